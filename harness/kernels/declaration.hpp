@@ -1,0 +1,32 @@
+// What a kernel says of its conventions and arithmetic. docs/kernels.md lists the keys.
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "harness/core/integers.hpp"
+
+namespace kvgate::harness {
+
+class Declaration {
+ public:
+  // Every key at its default.
+  Declaration();
+
+  // With "key=value,..." applied; a preset goes before single keys. Throws BadInput.
+  Declaration with(std::string_view changes) const;
+
+  const std::string& text(const std::string& key) const { return values_.at(key); }
+  Index integer(const std::string& key) const;
+  // Bytes past this tensor's end that the kernel may read.
+  Index padding(const std::string& tensor) const;
+  const std::map<std::string, std::string>& values() const { return values_; }
+
+  bool operator==(const Declaration&) const = default;
+
+ private:
+  std::map<std::string, std::string> values_;
+};
+
+}  // namespace kvgate::harness

@@ -1,0 +1,13 @@
+# Builds every source in `folder` into the library that `--kernel <folder>` loads.
+function(kvgate_add_kernel_library folder)
+  kvgate_glob_sources(sources ${CMAKE_CURRENT_SOURCE_DIR}/${folder})
+  set(target kvgate_kernels_${folder})
+  add_library(${target} MODULE ${sources})
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(${target} PRIVATE kvgate::interface)
+  set_target_properties(${target} PROPERTIES
+    PREFIX "" OUTPUT_NAME ${folder}
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/kvgate
+    CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
+  install(TARGETS ${target} LIBRARY DESTINATION lib/kvgate)
+endfunction()
