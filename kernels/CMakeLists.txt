@@ -1,9 +1,9 @@
 # Builds every source in `folder` into the library that `--kernel <folder>` loads.
 function(kvgate_add_kernel_library folder)
-  kvgate_glob_sources(sources ${CMAKE_CURRENT_SOURCE_DIR}/${folder})
+  kvgate_glob_sources(sources ${PROJECT_SOURCE_DIR}/kernels/${folder})
   set(target kvgate_kernels_${folder})
   add_library(${target} MODULE ${sources})
-  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/kernels)
   target_link_libraries(${target} PRIVATE kvgate::interface)
   set_target_properties(${target} PROPERTIES
     PREFIX "" OUTPUT_NAME ${folder}
@@ -11,3 +11,7 @@ function(kvgate_add_kernel_library folder)
     CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
   install(TARGETS ${target} LIBRARY DESTINATION lib/kvgate)
 endfunction()
+
+if(KVGATE_CUDA AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/hopper/CMakeLists.txt)
+  add_subdirectory(hopper)
+endif()

@@ -1,0 +1,136 @@
+// The arguments of paged_attention, mla_decode and sparse_mla_decode, which are one computation
+// over different caches. Plain values, to be passed to a device. Strides are in elements, and a
+// pointer is null where its feature is off (and always in query). read_attention.hpp fills them.
+#pragma once
+
+#include "common/portable.hpp"
+#include "kvgate/kernel.h"
+
+namespace kvgate::kernels {
+
+inline constexpr int mla_latent_dim = 512;
+inline constexpr int mla_rope_dim = 64;
+inline constexpr int most_splits = 256;
+
+// One factor for the tensor (stride 0), one per KV head (stride 1), or none.
+struct Scale {
+  const float* data = nullptr;
+  int stride = 0;
+
+  KVGATE_PORTABLE float of(int kv_head) const {
+    return data != nullptr ? data[kv_head * stride] : 1.0f;
+  }
+};
+
+// q, out or lse. With ragged_q the batch stride is 0 and tokens count from the batch's first.
+struct HeadRows {
+  void* data = nullptr;
+  kvgate_dtype dtype = KVGATE_F32;
+  int64_t batch_stride = 0;
+  int64_t token_stride = 0;
+  int64_t head_stride = 0;
+
+  KVGATE_PORTABLE int64_t offset(int request, int token, int head) const {
+    return request * batch_stride + token * token_stride + head * head_stride;
+  }
+};
+
+enum class CacheFormat { plain, mla_656, mla_584 };
+
+// K or V. MLA's are the same memory. The packed formats are KVGATE_U8; for mla_584 the token
+// stride is that of the data rows, 576.
+struct Cache {
+  const void* data = nullptr;
+  kvgate_dtype dtype = KVGATE_BF16;
+  int64_t page_stride = 0;
+  int64_t token_stride = 0;
+  int64_t head_stride = 0;
+  Scale scale;
+
+  KVGATE_PORTABLE int64_t offset(int page, int token, int kv_head) const {
+    return page * page_stride + token * token_stride + kv_head * head_stride;
+  }
+};
+
+// A dense, interleaved or CSR table.
+struct PageTable {
+  const int32_t* pages = nullptr;    // page_table, or page_indices
+  const int32_t* lengths = nullptr;  // lengths, or last_page_len
+  const int32_t* indptr = nullptr;
+  int64_t row_stride = 0;
+  int64_t v_offset = 0;  // From a K page's entry to its V page's; 0 unless interleaved.
+  int width = 0;         // W, or max_pages
+  int page_size = 1;
+
+  KVGATE_PORTABLE const int32_t* row(int request) const {
+    return pages + (indptr != nullptr ? indptr[request] : request * row_stride);
+  }
+  KVGATE_PORTABLE int length(int request) const {
+    if (indptr == nullptr) return lengths[request];
+    const int count = indptr[request + 1] - indptr[request];
+    return count == 0 ? 0 : (count - 1) * page_size + lengths[request];
+  }
+};
+
+// sparse_mla_decode's indices, which stand in for the page table.
+struct SlotLists {
+  const int32_t* data = nullptr;
+  int64_t batch_stride = 0;
+  int64_t token_stride = 0;
+  int count = 0;
+
+  KVGATE_PORTABLE const int32_t* row(int request, int token) const {
+    return data + request * batch_stride + token * token_stride;
+  }
+};
+
+// A request's query tokens within q, out and lse.
+struct TokenRange {
+  int first;
+  int count;
+};
+
+struct AttentionArgs {
+  int device = 0;
+  int batch = 0;
+  int q_tokens = 0;    // Sq, or max_q_tokens
+  int64_t tokens = 0;  // Of the whole batch: B * Sq, or T
+  int heads = 0;
+  int kv_heads = 1;
+  int qk_dim = 0;
+  int v_dim = 0;
+  int pool_pages = 0;
+  int splits = 0;  // 0 is automatic.
+
+  HeadRows q, out, lse;
+  Scale q_scale;
+  const int32_t* q_indptr = nullptr;
+
+  CacheFormat format = CacheFormat::plain;
+  bool v_is_k = false;  // MLA: V is the first v_dim values of K.
+  Cache k, v;
+  PageTable table;  // When sparse, only its page size is set.
+  bool sparse = false;
+  SlotLists slots;
+
+  float scale = 1.0f;
+  float softcap = 0.0f;  // 0 is off.
+  int window = 0;        // 0 is off.
+  const float* sinks = nullptr;
+  const float* alibi_slopes = nullptr;
+  const uint8_t* tree_mask = nullptr;  // [batch, q_tokens, q_tokens]
+
+  KVGATE_PORTABLE int group() const { return heads / kv_heads; }
+
+  // No request has more keys. Known without reading device memory.
+  KVGATE_PORTABLE int64_t most_keys() const {
+    return sparse ? slots.count : int64_t{table.width} * table.page_size;
+  }
+
+  KVGATE_PORTABLE TokenRange queries(int request) const {
+    if (q_indptr == nullptr) return {0, q_tokens};
+    return {q_indptr[request], q_indptr[request + 1] - q_indptr[request]};
+  }
+};
+
+}  // namespace kvgate::kernels

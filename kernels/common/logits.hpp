@@ -1,0 +1,87 @@
+// The arguments of paged_mqa_logits as plain values, and their validation. Strides are in elements.
+#pragma once
+
+#include "common/portable.hpp"
+#include "common/reader.hpp"
+
+namespace kvgate::kernels {
+
+struct LogitsArgs {
+  int device = 0;
+  int batch = 0;
+  int q_tokens = 0;
+  int heads = 0;
+  int dim = 0;
+  int page_size = 0;
+  int pool_pages = 0;
+  int table_width = 0;
+  int max_len = 0;
+  kvgate_dtype dtype = KVGATE_E4M3;  // Of q and of the cache's values.
+  bool preshuffled = false;
+
+  const uint8_t* q = nullptr;        // [rows, heads, dim]
+  const float* weights = nullptr;    // [rows, heads]
+  const int32_t* lengths = nullptr;  // [rows]
+  const uint8_t* cache = nullptr;
+  int64_t page_stride = 0;
+  const int32_t* page_table = nullptr;
+  int64_t table_stride = 0;
+  void* logits = nullptr;
+  kvgate_dtype logits_dtype = KVGATE_F32;
+  int64_t logits_stride = 0;
+
+  KVGATE_PORTABLE int64_t rows() const { return int64_t{batch} * q_tokens; }
+
+  KVGATE_PORTABLE const int32_t* pages(int request) const {
+    return page_table + request * table_stride;
+  }
+  KVGATE_PORTABLE const uint8_t* page(int id) const { return cache + id * page_stride; }
+
+  // Where value d of a token is in its page. Runs of 16 values are contiguous in both layouts.
+  KVGATE_PORTABLE int value_offset(int token, int d) const {
+    if (!preshuffled) return token * dim + d;
+    return (token / 16 * dim + d / 16 * 16 + token % 16) * 16 + d % 16;
+  }
+  KVGATE_PORTABLE float key_scale(const uint8_t* page, int token) const {
+    return reinterpret_cast<const float*>(page + page_size * dim)[token];
+  }
+};
+
+inline LogitsArgs read_logits(const Call& call) {
+  LogitsArgs args;
+  args.dtype = call.uses("kv_e4m3_fnuz") ? KVGATE_E4M3_FNUZ : KVGATE_E4M3;
+  args.logits_dtype = call.uses("bf16_logits") ? KVGATE_BF16 : KVGATE_F32;
+  args.preshuffled = call.uses("preshuffled");
+
+  Reader reader(call);
+  const Tensor q = reader.tensor("q", args.dtype, {"batch", "query tokens", "heads", "head dim"});
+  const Tensor cache = reader.tensor("kv_cache", KVGATE_U8, {"pages", "page bytes"});
+  const Tensor weights = reader.tensor("weights", KVGATE_F32, {"batch", "query tokens", "heads"});
+  const Tensor table = reader.tensor("page_table", KVGATE_I32, {"batch", "width"});
+  const Tensor lengths = reader.tensor("lengths", KVGATE_I32, {"batch", "query tokens"});
+  const Tensor logits = reader.tensor("logits", args.logits_dtype, {"rows", "columns"});
+  reader.vote("lengths", "rows", int64_t{reader.size("batch")} * reader.size("query tokens"));
+  reader.vote("weights", "rows", int64_t{reader.size("batch")} * reader.size("query tokens"));
+  args.device = reader.finish();
+
+  args.batch = reader.size("batch");
+  args.q_tokens = reader.size("query tokens");
+  args.heads = reader.size("heads");
+  args.dim = reader.size("head dim");
+  args.page_size = packed_page_size(cache, args.dim + static_cast<int>(sizeof(float)));
+  args.pool_pages = reader.size("pages");
+  args.table_width = reader.size("width");
+  args.max_len = reader.size("columns");
+  args.q = q.data<uint8_t>();
+  args.weights = weights.data<float>();
+  args.lengths = lengths.data<int32_t>();
+  args.cache = cache.data<uint8_t>();
+  args.page_stride = cache.stride(0);
+  args.page_table = table.data<int32_t>();
+  args.table_stride = table.stride(0);
+  args.logits = logits.data();
+  args.logits_stride = logits.stride(0);
+  return args;
+}
+
+}  // namespace kvgate::kernels
