@@ -1,0 +1,4 @@
+# wgmma and setmaxnreg exist only in the sm_90a target, whose code runs on no other GPU.
+set(CMAKE_CUDA_ARCHITECTURES 90a-real)
+kvgate_add_kernel_library(hopper)
+target_link_libraries(kvgate_kernels_hopper PRIVATE CUDA::cudart_static)

@@ -1,0 +1,28 @@
+// Launches a kernel with Hopper's options: large shared memory, clusters, dependent launch.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstddef>
+
+namespace kvgate::kernels::hopper {
+
+struct Launch {
+  dim3 grid;
+  int threads = 0;
+  std::size_t shared_bytes = 0;
+  cudaStream_t stream = nullptr;
+  int cluster = 1;         // Blocks per cluster, along x. At most 16.
+  bool dependent = false;  // May start early; the kernel must call wait_for_prior_kernel().
+};
+
+void launch_untyped(const void* kernel, const Launch& how, void** arguments);
+
+// Throws if the launch fails. May be captured in a graph.
+template <class... Arguments>
+void launch(void (*kernel)(Arguments...), const Launch& how, Arguments... arguments) {
+  void* addresses[] = {&arguments...};
+  launch_untyped(reinterpret_cast<const void*>(kernel), how, addresses);
+}
+
+}  // namespace kvgate::kernels::hopper

@@ -1,0 +1,35 @@
+// Shared memory by its 32-bit address, which is how PTX names it.
+#pragma once
+
+#include <cstdint>
+
+namespace kvgate::kernels::hopper {
+
+inline constexpr int kWarpSize = 32;
+inline constexpr unsigned kAllLanes = 0xffffffff;
+
+__device__ inline uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// The block's dynamic shared memory, aligned as swizzled tiles need. The kernel must have no
+// static shared memory.
+template <class Layout>
+__device__ Layout& dynamic_shared() {
+  extern __shared__ __align__(1024) unsigned char dynamic_shared_bytes[];
+  return *reinterpret_cast<Layout*>(dynamic_shared_bytes);
+}
+
+// Where the 16-byte `chunk` of `row` lies in a tile of 128-byte rows under the 128-byte swizzle.
+__device__ constexpr uint32_t swizzle_128(uint32_t row, uint32_t chunk) {
+  return row * 128 + ((chunk ^ (row % 8)) * 16);
+}
+
+// The warp's index, in a form that the compiler knows to be the same in every lane.
+__device__ inline int warp_index() {
+  return __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x) / kWarpSize, 0);
+}
+
+__device__ inline int lane_index() { return static_cast<int>(threadIdx.x) % kWarpSize; }
+
+}  // namespace kvgate::kernels::hopper
