@@ -1,0 +1,70 @@
+// How split-KV work is shared out. A row is a run of tiles that one set of queries attends to, such
+// as a request, or a request and KV head. A piece is a part of a row, and a worker is a block (or a
+// team of blocks) that runs a chain of pieces. planner.cuh fills a schedule; merge.cuh ends a run.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace kvgate::kernels::hopper {
+
+inline constexpr int kNone = -1;
+
+// Worker w starts with piece w.
+struct alignas(16) Piece {
+  int row;  // kNone: nothing to do here, but `next` still counts.
+  int first_tile;
+  int end_tile;  // A row with no tiles has one piece, which must write its empty result.
+  int length;    // As the planner was told, to save a dependent load.
+  int slot;      // Of the partial result; kNone if this is the whole row.
+  int next;      // The worker's next piece, or kNone.
+};
+
+// A row whose partial results are in `slots` consecutive slots.
+struct alignas(16) SplitRow {
+  int row;
+  int first_slot;
+  int slots;
+};
+
+struct alignas(16) MergeSummary {
+  int split_rows;
+  int most_slots;  // Of any one row.
+};
+
+// What is known without reading device memory.
+struct WorkShape {
+  int rows = 0;
+  std::int64_t most_tiles = 0;  // Of any one row.
+  int queries = 0;              // Per row.
+  int width = 0;                // Values per query in the output: a multiple of 64.
+  int resident_workers = 0;     // How many the GPU runs at once.
+  int piece_cost = 1;           // Starting and ending a piece takes as long as this many tiles.
+  int split_cost = 1;           // And so do writing and merging partial results, per worker.
+  int forced_splits = 0;        // 0 is automatic. No row gets more pieces than it has tiles.
+  bool persistent = true;       // Otherwise each piece has a worker of its own.
+};
+
+// Sizes and places within a workspace, which depend on the shape alone and so suit a graph.
+struct Schedule {
+  // `workspace` is aligned to 256 bytes, and may be null if only the sizes are wanted.
+  Schedule(const WorkShape& shape, void* workspace);
+
+  // If not, there is no need to launch the merge.
+  bool may_split() const { return slots > 0; }
+
+  WorkShape shape;
+  int splits;     // Pieces per row, unless the planner deals tiles evenly.
+  bool may_deal;  // Whether it may.
+  int workers;    // To launch.
+  int slots;
+  std::size_t workspace_bytes = 0;
+
+  Piece* pieces;
+  MergeSummary* summary;
+  SplitRow* split_rows;
+  float* partial_lse;  // [queries, slots], in base 2; -inf where no key was seen.
+  float* partial_out;  // [slots, queries, width], normalised; 0 where no key was seen.
+};
+
+}  // namespace kvgate::kernels::hopper
