@@ -42,7 +42,9 @@ __device__ inline void cut_uniformly(const Schedule& schedule, int row, RowExten
                               .end_tile = edge(part + 1),
                               .length = extent.length,
                               .slot = count > 1 ? index : kNone,
-                              .next = next < schedule.shape.rows * schedule.splits ? next : kNone};
+                              .next = next < schedule.shape.rows * schedule.splits ? next : kNone,
+                              .first_slot = row * schedule.splits,
+                              .slots = count};
   }
   request_merge(schedule, {row, row * schedule.splits, count});
 }
@@ -75,7 +77,9 @@ __device__ inline void deal(const Schedule& schedule, int row, RowExtent extent,
         .end_tile = edge(worker + 1),
         .length = extent.length,
         .slot = first < last ? row + worker : kNone,
-        .next = worker == last && leads_a_row ? schedule.workers + row + 1 : kNone};
+        .next = worker == last && leads_a_row ? schedule.workers + row + 1 : kNone,
+        .first_slot = row + first,
+        .slots = last - first + 1};
   }
   request_merge(schedule, {row, row + first, last - first + 1});
 }

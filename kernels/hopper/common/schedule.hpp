@@ -14,10 +14,12 @@ inline constexpr int kNone = -1;
 struct alignas(16) Piece {
   int row;  // kNone: nothing to do here, but `next` still counts.
   int first_tile;
-  int end_tile;  // A row with no tiles has one piece, which must write its empty result.
-  int length;    // As the planner was told, to save a dependent load.
-  int slot;      // Of the partial result; kNone if this is the whole row.
-  int next;      // The worker's next piece, or kNone.
+  int end_tile;    // A row with no tiles has one piece, which must write its empty result.
+  int length;      // As the planner was told, to save a dependent load.
+  int slot;        // Of the partial result; kNone if this is the whole row.
+  int next;        // The worker's next piece, or kNone.
+  int first_slot;  // With `slots`, those of the whole row, for a kernel that merges by itself.
+  int slots;
 };
 
 // A row whose partial results are in `slots` consecutive slots.
