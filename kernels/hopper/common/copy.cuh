@@ -21,6 +21,18 @@ __device__ inline void copy_async(uint32_t to, const void* from, bool valid = tr
                "r"(valid ? 16 : 0)
                : "memory");
 }
+__device__ inline void copy_async(uint32_t to, const void* from, bool valid, Eviction eviction) {
+  asm volatile(
+      "cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;" ::"r"(to),
+      "l"(from), "r"(valid ? 16 : 0), "l"(static_cast<uint64_t>(eviction))
+      : "memory");
+}
+// The same for 4 bytes.
+__device__ inline void copy_word_async(uint32_t to, const void* from, bool valid = true) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from),
+               "r"(valid ? 4 : 0)
+               : "memory");
+}
 __device__ inline void commit_async_copies() {
   asm volatile("cp.async.commit_group;" ::: "memory");
 }
@@ -59,6 +71,10 @@ __device__ inline void copy_box(uint32_t to, const CUtensorMap& map, int4 at, Mb
       "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(landed.address()),
       "l"(static_cast<uint64_t>(eviction))
       : "memory");
+}
+
+__device__ inline void prefetch_to_l2(const void* line) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
 }
 
 __device__ inline void prefetch_tensor_map(const CUtensorMap& map) {

@@ -1,0 +1,91 @@
+// What one instance of the kernel is compiled for, and where each of its warps stands.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <numbers>
+#include <type_traits>
+
+#include "hopper/attention/params.hpp"
+#include "hopper/attention/shape.hpp"
+#include "hopper/common/row_tile.cuh"
+
+namespace kvgate::kernels::hopper::attention {
+
+inline constexpr float kLog2e = std::numbers::log2e_v<float>;
+inline constexpr float kLn2 = std::numbers::ln2_v<float>;
+
+template <kvgate_dtype kCacheType, int kHeadDim, int kWarpQueries>
+struct Config {
+  static constexpr kvgate_dtype kCache = kCacheType;
+  static constexpr int kElementBytes = element_bytes(kCache);
+  static constexpr bool kFp8 = kElementBytes == 1;
+  // FP8 is widened to FP16, which takes one instruction a pair; BF16 would take several.
+  using Operand = std::conditional_t<kCache == KVGATE_BF16, __nv_bfloat16, __half>;
+  static constexpr float kPrescale = kCache == KVGATE_BF16 ? 1 : kHalfPrescale;
+
+  static constexpr int kDim = kHeadDim;
+  static constexpr int kQueries = kWarpQueries;
+  static constexpr int kRowBytes = kDim * kElementBytes;
+  static constexpr int kKeys = tile_keys(kRowBytes);
+
+  // Counts of 16x8x16 matrix instructions along each axis.
+  static constexpr int kDimSteps = kDim / 16;
+  static constexpr int kKeySteps = kKeys / 16;
+  static constexpr int kQuerySteps = kQueries / 8;
+
+  using Tile = RowTile<kKeys, kRowBytes>;
+  static constexpr int kStageBytes = 2 * Tile::kBytes;
+  static constexpr int kRingBytes = ring_bytes(kRowBytes);
+};
+
+// A team is the warps that share tiles, each taking other queries of the same KV head. A block has
+// several teams for each of its KV heads, and they take turns at the keys.
+struct Role {
+  __device__ explicit Role(const Params& params) : warp(warp_index()) {
+    const BlockLayout& layout = params.layout;
+    team = warp >> layout.log_team_warps;
+    member = warp & (layout.team_warps() - 1);
+    turn = team & (layout.turns() - 1);
+    kv_head = (static_cast<int>(blockIdx.x) << layout.log_heads) + (team >> layout.log_turns);
+  }
+
+  int warp;
+  int team;
+  int member;
+  int turn;
+  int kv_head;
+};
+
+// A piece of the schedule, in keys.
+struct Segment {
+  __device__ Segment(const AttentionArgs& args, const Piece& piece, int tile_keys)
+      : request(piece.row),
+        tokens(args.queries(request)),
+        length(piece.length),
+        begin(max(piece.first_tile * tile_keys, first_visible_key(args, length, tokens.count))),
+        end(min(piece.end_tile * tile_keys, length)) {}
+
+  int request;
+  TokenRange tokens;
+  int length;
+  int begin;
+  int end;
+};
+
+// One of the queries that share a KV head: they are numbered by token, then by head in the group.
+struct Query {
+  __device__ Query(const Params& params, int kv_head, int index)
+      : token(static_cast<int>(static_cast<unsigned>(index) / params.group)),
+        head((kv_head - token) * params.group + index) {}
+
+  int token;
+  int head;
+};
+
+// In the result of a matrix instruction, a lane holds two queries for two keys or two dims.
+__device__ inline int fragment_row() { return lane_index() / 4; }
+__device__ inline int fragment_column() { return lane_index() % 4 * 2; }
+
+}  // namespace kvgate::kernels::hopper::attention

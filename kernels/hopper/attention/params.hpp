@@ -1,0 +1,47 @@
+// What the host passes to the kernel.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "common/attention.hpp"
+#include "hopper/common/schedule.hpp"
+
+namespace kvgate::kernels::hopper::attention {
+
+// A block's warps are KV heads x turns at the keys x members of a team, each a power of two.
+struct BlockLayout {
+  int log_heads = 0;
+  int log_turns = 0;
+  int log_team_warps = 0;
+  int warp_queries = 8;
+
+  KVGATE_PORTABLE int heads() const { return 1 << log_heads; }
+  KVGATE_PORTABLE int turns() const { return 1 << log_turns; }
+  KVGATE_PORTABLE int team_warps() const { return 1 << log_team_warps; }
+  KVGATE_PORTABLE int warps() const { return 1 << (log_heads + log_turns + log_team_warps); }
+};
+
+// The schedule's rows are requests, and its workers are rows of the grid: block x has the x-th run
+// of KV heads. A partial result numbers its queries by token, then by head.
+struct Params {
+  Schedule schedule;
+  BlockLayout layout;
+  int group;
+  float inverse_softcap;
+  unsigned* arrivals;  // [batch, grid x], zero between runs. Null if a second kernel merges.
+  uint64_t eviction;
+  int prefetch;
+  AttentionArgs args;
+};
+
+// No query of a request sees a key before this one.
+KVGATE_PORTABLE int first_visible_key(const AttentionArgs& args, int length, int q_tokens) {
+  const int first_position = length - q_tokens;
+  return args.window != 0 && first_position >= args.window ? first_position - args.window + 1 : 0;
+}
+
+// Each type of cache has a source file of its own, so that they compile side by side.
+template <kvgate_dtype kCache>
+void launch_for_cache(const Params& params, cudaStream_t stream);
+
+}  // namespace kvgate::kernels::hopper::attention

@@ -1,0 +1,237 @@
+// The logits kernel. docs/hopper-attention.md describes its schedule.
+#pragma once
+
+#include "common/logits.hpp"
+#include "hopper/common/mma.cuh"
+#include "hopper/common/row_tile.cuh"
+#include "hopper/common/schedule.hpp"
+#include "hopper/common/wgmma.cuh"
+
+namespace kvgate::kernels::hopper::logits {
+
+inline constexpr int kStages = 2;
+inline constexpr int kTileKeys = kWarpSize;
+inline constexpr int kMostTokens = 8;
+inline constexpr int kQueryRowBytes = 128;
+
+struct Params {
+  const Piece* pieces;
+  uint64_t eviction;
+  int prefetch;
+  LogitsArgs args;
+};
+
+// Heads are padded with zeros to kPaddedHeads.
+template <int kPaddedHeads, int kHeadDim, int kBlockWarps>
+struct Config {
+  static constexpr int kHeads = kPaddedHeads;
+  static constexpr int kDim = kHeadDim;
+  static constexpr int kWarps = kBlockWarps;
+  static constexpr int kThreads = kWarps * kWarpSize;
+  static constexpr int kDimSteps = kDim / 32;
+  using Tile = RowTile<kTileKeys, kDim>;
+
+  struct Stage {
+    char keys[Tile::kBytes];
+    float scales[kTileKeys];
+  };
+
+  // A launch has room for only as many queries as there are tokens.
+  struct Shared {
+    Stage rings[kWarps][kStages];
+    float weights[kMostTokens][kHeads];
+    int lengths[kMostTokens];
+    alignas(1024) char queries[kMostTokens][kHeads * kQueryRowBytes];
+  };
+};
+
+// Streams one warp's tiles of keys and scales into its ring.
+template <class C>
+class Loader {
+ public:
+  static constexpr int kStride = C::kWarps * kTileKeys;
+
+  // Starts to read the table entries of the first tiles.
+  __device__ Loader(const Params& params, int request, int first, int end)
+      : args_(params.args),
+        eviction_(static_cast<Eviction>(params.eviction)),
+        entries_(args_.pages(request)),
+        next_(first),
+        end_(end) {
+#pragma unroll
+    for (int i = 0; i < kStages; ++i) pages_[i] = look_up(first + i * kStride);
+  }
+
+  // Queues the next tile; past the last, an empty group, which keeps the count of groups regular.
+  __device__ void refill(typename C::Stage& stage) {
+    const auto* page = reinterpret_cast<const char*>(args_.page(pages_[0]));
+#pragma unroll
+    for (int i = 0; i < kStages - 1; ++i) pages_[i] = pages_[i + 1];
+    pages_[kStages - 1] = look_up(next_ + kStages * kStride);
+
+    if (const int keys = end_ - next_; keys > 0) {
+      const int token = static_cast<unsigned>(next_ + lane_index()) % args_.page_size;
+      const char* row = page + token * C::kDim;
+      if (args_.page_stride % kChunkBytes == 0) {
+        C::Tile::gather(shared_address(stage.keys), row, keys, eviction_);
+      } else {
+        C::Tile::gather_words(shared_address(stage.keys), row, keys);
+      }
+      copy_word_async(shared_address(&stage.scales[lane_index()]),
+                      page + args_.page_size * C::kDim + token * sizeof(float),
+                      lane_index() < keys);
+    }
+    commit_async_copies();
+    next_ += kStride;
+  }
+
+ private:
+  __device__ int look_up(int first) const {
+    const int key = first + lane_index();
+    return key < end_ ? __ldg(entries_ + static_cast<unsigned>(key) / args_.page_size) : 0;
+  }
+
+  const LogitsArgs& args_;
+  Eviction eviction_;
+  const int32_t* entries_;
+  int next_;
+  int end_;
+  int pages_[kStages];
+};
+
+// Queues a request's queries, weights and lengths, as one group.
+template <class C>
+__device__ void load_request(const LogitsArgs& args, int request, typename C::Shared& shared) {
+  constexpr int kChunks = C::kDim / kChunkBytes;
+  const int64_t first_row = int64_t{request} * args.q_tokens;
+#pragma unroll 1
+  for (unsigned item = threadIdx.x; item < args.q_tokens * C::kHeads * kChunks;
+       item += C::kThreads) {
+    const int chunk = item % kChunks;
+    const int head = item / kChunks % C::kHeads;
+    const int token = item / kChunks / C::kHeads;
+    const bool real = head < args.heads;
+    const int64_t query = (first_row + token) * args.heads + (real ? head : 0);
+    copy_async(shared_address(shared.queries[token]) + swizzle_128(head, chunk),
+               args.q + query * C::kDim + chunk * kChunkBytes, real);
+    if (chunk != 0) continue;
+
+    // The four of every 16 heads that meet in one lane get their weights side by side.
+    const int place = head / 16 * 16 + head % 8 / 2 * 4 + head / 8 % 2 * 2 + head % 2;
+    copy_word_async(shared_address(&shared.weights[token][place]), args.weights + query, real);
+    if (head == 0)
+      copy_word_async(shared_address(&shared.lengths[token]), args.lengths + first_row + token);
+  }
+  commit_async_copies();
+}
+
+// For two of 16 keys, the weighted sum over this lane's quarter of the heads.
+template <class C>
+__device__ float2 weigh_heads(const uint4 (&keys)[C::kDimSteps], Descriptor queries,
+                              const float* weights) {
+  float products[C::kHeads / 2];
+  wgmma_begin();
+#pragma unroll
+  for (int step = 0; step < C::kDimSteps; ++step) {
+    wgmma<__nv_fp8_e4m3>(products, keys[step], queries + 32 * step, step > 0);
+  }
+  wgmma_commit();
+  wgmma_wait();
+  pin(products);
+
+  float sums[4] = {};
+#pragma unroll
+  for (int run = 0; run < C::kHeads / 16; ++run) {
+    const float4 four = reinterpret_cast<const float4*>(weights)[4 * run + lane_index() % 4];
+    const float weight[] = {four.x, four.y, four.z, four.w};
+#pragma unroll
+    for (int i = 0; i < 8; ++i)
+      sums[i % 4] += weight[i / 4 * 2 + i % 2] * fmaxf(products[8 * run + i], 0.0f);
+  }
+  return {sums[0] + sums[1], sums[2] + sums[3]};
+}
+
+// Two lanes each hold a part of two sums. The lower lane gets the first sum, the upper the second.
+__device__ inline float add_across(float2 parts, int distance) {
+  const bool upper = (lane_index() & distance) != 0;
+  return (upper ? parts.y : parts.x) +
+         __shfl_xor_sync(kAllLanes, upper ? parts.x : parts.y, distance);
+}
+
+__device__ inline void store_logit(const LogitsArgs& args, int64_t offset, float logit) {
+  if (args.logits_dtype == KVGATE_F32) {
+    static_cast<float*>(args.logits)[offset] = logit;
+  } else {
+    static_cast<__nv_bfloat16*>(args.logits)[offset] = __float2bfloat16(logit);
+  }
+}
+
+template <class C>
+__device__ void run_piece(const Params& params, const Piece& piece) {
+  const LogitsArgs& args = params.args;
+  auto& shared = dynamic_shared<typename C::Shared>();
+  const int warp = warp_index();
+  const int first = (piece.first_tile + warp) * kTileKeys;
+  const int end = min(piece.end_tile * kTileKeys, piece.length);
+
+  // Start every load, then wait for the queries, which wgmma reads from shared memory.
+  Loader<C> loader(params, piece.row, first, end);
+  load_request<C>(args, piece.row, shared);
+#pragma unroll 1
+  for (auto& stage : shared.rings[warp]) loader.refill(stage);
+  wait_async_copies<kStages>();
+  fence_async_proxy();
+  __syncthreads();
+
+  // A warpgroup goes on while its first warp has keys.
+  const int warpgroup_end = end + warp % 4 * kTileKeys;
+  const int own_key = lane_index() % 4 * 8 + lane_index() / 4;
+  RingPosition<kStages> ring;
+  for (int key = first; key < warpgroup_end; key += loader.kStride, ring.advance()) {
+    // Move the tile to registers, which frees its stage at once.
+    auto& stage = shared.rings[warp][ring.stage];
+    wait_async_copies<kStages - 1>();
+    __syncwarp();
+    uint4 keys[2][C::kDimSteps];
+#pragma unroll
+    for (int i = 0; i < 2 * C::kDimSteps; ++i) {
+      keys[i % 2][i / 2] = load_matrices(shared_address(stage.keys) +
+                                         C::Tile::down_then_across(i % 2 * 16, i / 2 * 2));
+    }
+    const float scale = stage.scales[own_key];
+    __syncwarp();
+    loader.refill(stage);
+
+    // Score it for each query token. Each lane ends with one key.
+#pragma unroll 1
+    for (int token = 0; token < args.q_tokens; ++token) {
+      const Descriptor queries(shared_address(shared.queries[token]));
+      const float2 early = weigh_heads<C>(keys[0], queries, shared.weights[token]);
+      const float2 late = weigh_heads<C>(keys[1], queries, shared.weights[token]);
+      const float sum = add_across({add_across(early, 1), add_across(late, 1)}, 2);
+      if (key + own_key < min(end, shared.lengths[token])) {
+        const int64_t row = int64_t{piece.row} * args.q_tokens + token;
+        store_logit(args, row * args.logits_stride + key + own_key, sum * scale);
+      }
+    }
+  }
+}
+
+template <class C>
+__global__ void __launch_bounds__(C::kThreads, 512 / C::kThreads)
+    logits_kernel(const __grid_constant__ Params params) {
+  if (params.prefetch & 1) {
+    const LogitsArgs& args = params.args;
+    const int64_t entry = (int64_t{blockIdx.x} + threadIdx.x * gridDim.x) * 8;
+    if (entry < (args.batch - 1) * args.table_stride + args.table_width)
+      prefetch_to_l2(args.page_table + entry);
+  }
+  for (int index = static_cast<int>(blockIdx.x); index != kNone;) {
+    const Piece piece = params.pieces[index];
+    if (piece.row != kNone && piece.end_tile > piece.first_tile) run_piece<C>(params, piece);
+    index = piece.next;
+    __syncthreads();
+  }
+}
+
+}  // namespace kvgate::kernels::hopper::logits
