@@ -23,4 +23,10 @@ using BadInput = Error<struct BadInputTag>;
 // Something that the user asked for cannot run here: `not_run`, and exit status 3.
 using CannotRun = Error<struct CannotRunTag>;
 
+// The kernel does not implement this case, or lacks an ability that the check needs.
+using NotSupported = Error<struct NotSupportedTag>;
+
+// The device can no longer be used by this process, as after an illegal access.
+using DeviceFault = Error<struct DeviceFaultTag>;
+
 }  // namespace kvgate::harness
