@@ -1,0 +1,27 @@
+/* Makes a program a worker, so that kvgate can run kernels that are no shared object of their own:
+ * those of a Python interpreter, or of a test binary. Link with libkvgate. */
+#ifndef KVGATE_WORKER_H
+#define KVGATE_WORKER_H
+
+#include "kvgate/kernel.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Whether kvgate started this process as a worker. */
+KVGATE_EXPORT int kvgate_is_worker(void);
+
+/* Answers kvgate until it has no more to ask; returns the process's exit status. With a null
+ * library, it tells kvgate that the kernels could not be loaded because of `error`. */
+KVGATE_EXPORT int kvgate_serve(const kvgate_library* library, const char* error);
+
+/* From inside a kernel: the time from a call with 1 to a call with 0 counts as compiling, which has
+ * a longer limit than running. Time in setup always does. */
+KVGATE_EXPORT void kvgate_compiling(int compiling);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
