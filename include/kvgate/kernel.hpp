@@ -313,7 +313,7 @@ struct Entry {
 
 // Adds K to this library. One class may be added under several names; Setup::info tells which.
 template <class K>
-KVGATE_LOCAL bool add_kernel(const Info& info = K::info) {
+static bool add_kernel(const Info& info = K::info) {
   auto& all = detail::registry();
   auto& kernel = all.kernels.emplace_back();
   kernel.size = sizeof kernel;
