@@ -12,6 +12,19 @@ function(kvgate_add_kernel_library folder)
   install(TARGETS ${target} LIBRARY DESTINATION lib/kvgate)
 endfunction()
 
+function(kvgate_vectorise target)
+  target_link_libraries(${target} PRIVATE OpenMP::OpenMP_CXX)
+  target_compile_options(${target} PRIVATE
+    "$<$<COMPILE_LANGUAGE:CXX>:-O3;-ffp-contract=fast;-fno-math-errno>")
+endfunction()
+
+kvgate_add_kernel_library(cpu)
+kvgate_vectorise(kvgate_kernels_cpu)
+
+if(KVGATE_CUDA)
+  kvgate_add_kernel_library(cuda)
+endif()
+
 if(KVGATE_CUDA AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/hopper/CMakeLists.txt)
   add_subdirectory(hopper)
 endif()

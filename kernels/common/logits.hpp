@@ -1,7 +1,7 @@
 // The arguments of paged_mqa_logits as plain values, and their validation. Strides are in elements.
 #pragma once
 
-#include "common/portable.hpp"
+#include "common/numbers.hpp"
 #include "common/reader.hpp"
 
 namespace kvgate::kernels {
@@ -41,6 +41,12 @@ struct LogitsArgs {
   KVGATE_PORTABLE int value_offset(int token, int d) const {
     if (!preshuffled) return token * dim + d;
     return (token / 16 * dim + d / 16 * 16 + token % 16) * 16 + d % 16;
+  }
+  KVGATE_PORTABLE Run key_run(const uint8_t* page, int token, int d) const {
+    return {page + value_offset(token, d), dtype, preshuffled ? 16 - d % 16 : dim - d};
+  }
+  KVGATE_PORTABLE Run query_run(int64_t row, int head) const {
+    return {q + (row * heads + head) * dim, dtype, dim};
   }
   KVGATE_PORTABLE float key_scale(const uint8_t* page, int token) const {
     return reinterpret_cast<const float*>(page + page_size * dim)[token];

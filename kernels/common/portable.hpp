@@ -21,4 +21,9 @@ KVGATE_PORTABLE constexpr int64_t divide_up(int64_t value, int64_t divisor) {
   return (value + divisor - 1) / divisor;
 }
 
+template <class T>
+KVGATE_PORTABLE constexpr T smaller(T a, T b) {
+  return b < a ? b : a;
+}
+
 }  // namespace kvgate::kernels

@@ -3,10 +3,17 @@
 
 #include <string>
 
-#include "common/portable.hpp"
+#include "common/numbers.hpp"
 #include "common/reader.hpp"
 
 namespace kvgate::kernels {
+
+// Integers in the order of the scores, with NaN lowest and the two zeros equal.
+KVGATE_PORTABLE uint32_t rank_of(float score) {
+  if (score != score) return 0;
+  const uint32_t bits = score == 0 ? 0 : to_bits(score);
+  return bits > magnitude_mask ? ~bits : bits | ~magnitude_mask;
+}
 
 struct TopkArgs {
   int device = 0;
@@ -26,6 +33,9 @@ struct TopkArgs {
   int page_size = 1;
 
   KVGATE_PORTABLE int length(int row) const { return lengths[row] > 0 ? lengths[row] : 0; }
+
+  KVGATE_PORTABLE const float* scores(int row) const { return logits + row * logits_stride; }
+  KVGATE_PORTABLE int32_t* chosen(int row) const { return indices + row * indices_stride; }
 
   // What is written for a chosen position.
   KVGATE_PORTABLE int32_t index_of(int row, int position) const {
