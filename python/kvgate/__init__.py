@@ -1,0 +1,1 @@
+"""Checks that LLM decode kernels are right, safe and fast."""

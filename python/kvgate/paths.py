@@ -1,0 +1,21 @@
+"""Where the compiled parts of kvgate lie."""
+
+import os
+from pathlib import Path
+
+
+def prefix() -> Path:
+    """The folder that holds bin/, lib/ and share/: a wheel's own, or the checkout's build."""
+    package = Path(__file__).parent
+    in_wheel = package / "prefix"
+    if in_wheel.is_dir():
+        return in_wheel
+    build = Path(os.environ.get("KVGATE_BUILD") or package.parents[1] / "build").absolute()
+    if not (build / "bin" / "kvgate").is_file():
+        raise FileNotFoundError(f"{build} has no bin/kvgate; run ci/quickstart to build it")
+    return build
+
+
+def command() -> Path:
+    """The C++ program that checks, times and lists."""
+    return prefix() / "bin" / "kvgate"
