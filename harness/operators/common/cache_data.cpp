@@ -1,0 +1,142 @@
+#include "harness/operators/common/cache_data.hpp"
+
+#include <algorithm>
+
+namespace kvgate::harness {
+namespace {
+
+// In place of a request.
+constexpr Index everyone = -1;
+constexpr Index nobody = -2;
+
+Quantiser quantiser_of(const std::string& name, const CacheView& view) {
+  Quantiser quantiser = name == "k_cache" ? k_quantiser : v_quantiser;
+  quantiser.power_of_two = view.scale_format == Format::ue8m0;
+  return quantiser;
+}
+
+struct Seat {
+  Index request = nobody;
+  Index first_position = 0;
+};
+
+std::vector<Seat> seats_of(const Paging& paging, const PageMap& map) {
+  std::vector<Seat> seats(map.seats());
+  for (Index i = 0; i < paging.shared_seats(); ++i) seats[i] = {everyone, i * paging.page_size};
+  for (Index request = 0; request < paging.batch(); ++request) {
+    for (Index i = paging.shared_seats(); i < paging.pages_of(request); ++i) {
+      seats[map.seat_of(request, i)] = {request, i * paging.page_size};
+    }
+  }
+  return seats;
+}
+
+class PoolWriter {
+ public:
+  PoolWriter(const PoolContents& contents, const Paging& paging, const PageMap& map)
+      : contents_(contents), paging_(paging), map_(map), seats_(seats_of(paging, map)) {}
+
+  void write_seat(Index index) const {
+    const Seat& seat = seats_[index];
+    if (!is_covered(seat)) poison_seat(index);
+    for (Index token = 0; token < paging_.page_size; ++token) {
+      if (is_read(seat, token)) {
+        write_token(index, token, seat.request, seat.first_position + token);
+      } else if (contents_.unused == Unused::plausible) {
+        write_token(index, token, nobody, paging_.prefix + 1 + index * paging_.page_size + token);
+      }
+    }
+  }
+
+ private:
+  bool is_read(const Seat& seat, Index token) const {
+    if (seat.request < 0) return seat.request == everyone;
+    const Index position = seat.first_position + token;
+    return position < paging_.lengths[seat.request] && contents_.is_read(seat.request, position);
+  }
+
+  // Whether tokens will overwrite all of the seat's bytes. UE8M0 scales leave a pad byte.
+  bool is_covered(const Seat& seat) const {
+    const CacheView& view = contents_.caches.front().view();
+    if (view.page_stride > view.page_bytes || view.scale_format == Format::ue8m0) return false;
+    for (Index token = 0; token < paging_.page_size; ++token) {
+      if (!is_read(seat, token)) return false;
+    }
+    return true;
+  }
+
+  void poison_seat(Index index) const {
+    for (Index side = 0; side < std::ssize(contents_.caches); ++side) {
+      const CacheView& view = contents_.caches[side].view();
+      Poison::for_input(contents_.unused, view.format)
+          .fill(view.whole_page(map_.page_at(index, side)));
+    }
+  }
+
+  void write_token(Index index, Index token, Index request, Index position) const {
+    for (Index side = 0; side < std::ssize(contents_.caches); ++side) {
+      contents_.caches[side].write({map_.page_at(index, side), token}, request, position);
+    }
+  }
+
+  const PoolContents& contents_;
+  const Paging& paging_;
+  const PageMap& map_;
+  std::vector<Seat> seats_;
+};
+
+}  // namespace
+
+CacheData::CacheData(const Problem& problem, const std::string& name, const Paging& paging,
+                     const CachePattern& pattern, Index indexer_dim)
+    : name_(name),
+      view_(cache_view(problem, name, indexer_dim)),
+      pattern_(pattern),
+      stream_(paging.seed, name),
+      prefix_(paging.prefix),
+      values_(pattern.distribution, view_.format, quantiser_of(name, view_)) {
+  if (view_.rope > 0) rope_.emplace(pattern.distribution, Format::bf16, v_quantiser);
+}
+
+Stream CacheData::token_stream(Index request, Index position) const {
+  // The prefix's last step ends on the bits of the position after it, so those are shared too.
+  const bool steps = pattern_.distribution.draw == Draw::steps;
+  const bool shared = position < prefix_ + (steps && prefix_ > 0 ? 1 : 0);
+  return stream_[shared ? everyone : request]
+                [pattern_.period > 0 ? position % pattern_.period : position];
+}
+
+RowSource CacheData::source(Index request, Index position, Index head) const {
+  return {token_stream(request, position)[head], token_stream(request, position + 1)[head], head};
+}
+
+void CacheData::write(const CacheRow& to, Index request, Index position) const {
+  const Stream token = token_stream(request, position);
+  const Stream next = token_stream(request, position + 1);
+  for (CacheRow row = to; row.head < view_.heads; ++row.head) {
+    const RowSource from{token[row.head], next[row.head], row.head};
+    for (Index first = 0; first < view_.values; first += view_.run()) {
+      values_.write(from, first, view_.run(), view_.value_at(row, first));
+    }
+    if (rope_) rope_->write(from, view_.values, view_.rope, view_.rope_at(row));
+  }
+  for (Index g = 0; g < view_.groups(); ++g) {
+    ref::store(view_.scale_format, values_.group_scale(token[-1], g), view_.scale_at(to, g));
+  }
+}
+
+void CacheData::write_scales(const Problem& problem) const {
+  if (const Tensor* scales = problem.find(scale_name(name_))) values_.write_scales(problem, *scales);
+}
+
+void fill_pools(const Problem& problem, const PoolContents& contents, const Paging& paging,
+                const PageMap& map) {
+  for (const CacheData& cache : contents.caches) cache.write_scales(problem);
+  const PoolWriter writer(contents, paging, map);
+  const Index page_bytes = contents.caches.front().view().page_bytes;
+  const Index grain = ceil_div(least_threaded_work, page_bytes);
+#pragma omp parallel for schedule(dynamic, grain) if (map.seats() > 2 * grain)
+  for (Index seat = 0; seat < map.seats(); ++seat) writer.write_seat(seat);
+}
+
+}  // namespace kvgate::harness

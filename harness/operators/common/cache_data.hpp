@@ -1,0 +1,59 @@
+// The contents of caches, as a function of request, position and head, and never of the layout.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/operators/common/cache_view.hpp"
+#include "harness/operators/common/paging.hpp"
+#include "harness/operators/common/poison.hpp"
+#include "harness/operators/common/values.hpp"
+
+namespace kvgate::harness {
+
+struct CachePattern {
+  Distribution distribution = {};
+  Index period = 0;  // Tokens repeat after this many; 0 is never.
+};
+
+class CacheData {
+ public:
+  CacheData(const Problem& problem, const std::string& name, const Paging& paging,
+            const CachePattern& pattern, Index indexer_dim = 0);
+
+  const CacheView& view() const { return view_; }
+  // Where a token's values come from. A query drawn from the same source points at that key.
+  RowSource source(Index request, Index position, Index head) const;
+  // Every head of one token.
+  void write(const CacheRow& to, Index request, Index position) const;
+  // The cache's scale tensor, if it has one.
+  void write_scales(const Problem& problem) const;
+
+ private:
+  Stream token_stream(Index request, Index position) const;
+
+  std::string name_;
+  CacheView view_;
+  CachePattern pattern_;
+  Stream stream_;
+  Index prefix_;
+  Values values_;
+  std::optional<Values> rope_;
+};
+
+// Whether any query reads this position of a request. It is asked only below the request's length.
+using IsRead = std::function<bool(Index request, Index position)>;
+
+struct PoolContents {
+  std::vector<CacheData> caches;  // One, or K and V.
+  IsRead is_read;
+  Unused unused;
+};
+
+// Writes every page that exists, and the caches' scales. Tokens that nobody reads get poison.
+void fill_pools(const Problem& problem, const PoolContents& contents, const Paging& paging,
+                const PageMap& map);
+
+}  // namespace kvgate::harness

@@ -1,0 +1,181 @@
+#include "references/attention.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "references/products.hpp"
+#include "references/softmax.hpp"
+
+namespace kvgate::ref {
+namespace {
+
+// Cut by length alone, so that the answer does not depend on the number of threads.
+Index parts_of(Index keys) { return std::clamp<Index>(keys / 1024, 1, 32); }
+
+// Calls body(part, first, count) on every block of [0, keys); the parts may run side by side.
+void for_each_block(Index keys, const std::function<void(Index, Index, Index)>& body) {
+  const Index parts = parts_of(keys);
+#pragma omp taskloop default(shared) grainsize(1) if (parts > 1)
+  for (Index part = 0; part < parts; ++part) {
+    const Index end = keys * (part + 1) / parts;
+    for (Index first = keys * part / parts; first < end; first += block_keys) {
+      body(part, first, std::min(block_keys, end - first));
+    }
+  }
+}
+
+Matrix load_block(const Attention::Load& load, Index dim, Index first, Index count) {
+  Matrix block(dim, count);
+  for (Index i = 0; i < count; ++i) load(first + i, column(block, i));
+  return block;
+}
+
+// KeyWeights of every query: a row per key that any of them may see, from key `first` on.
+struct Weights {
+  Index first;
+  Matrix p;
+  Matrix error;
+  Matrix tilt;
+};
+
+Weights multiply_keys(const Attention& attention) {
+  const Index dim = std::ssize(attention.queries.front().q);
+  Matrix q(dim, attention.queries.size());
+  Index first = attention.keys;
+  Index end = 0;
+  for (Index i = 0; i < q.cols(); ++i) {
+    const Query& query = attention.queries[i];
+    std::ranges::copy(query.q, column(q, i).begin());
+    first = std::min(first, attention.first_key(query));
+    end = std::max(end, query.tree.empty() ? query.position + 1 : attention.keys);
+  }
+  const Matrix abs_q = q.cwiseAbs();
+  const Index keys = std::max<Index>(std::min(end, attention.keys) - first, 0);
+  Weights weights{first, Matrix(keys, q.cols()), Matrix(keys, q.cols()), Matrix(keys, q.cols())};
+  for_each_block(keys, [&](Index, Index at, Index count) {
+    Matrix k = load_block(attention.load_key, dim, first + at, count);
+    set_dots(weights.p.middleRows(at, count), k, q);
+    k = k.cwiseAbs();
+    set_dots(weights.error.middleRows(at, count), k, abs_q);
+  });
+  return weights;
+}
+
+// Weighted sums of the values, a column per query.
+struct Moments {
+  Matrix out;     // sum p v
+  Matrix tilt;    // sum tilt v
+  Matrix error;   // sum error |v|
+  Matrix square;  // sum p v^2
+  double largest_value = 0;
+};
+
+Moments multiply_values(const Attention& attention, const Weights& weights) {
+  const Matrix zero = Matrix::Zero(attention.v_dim, weights.p.cols());
+  std::vector<Moments> parts(parts_of(weights.p.rows()), {zero, zero, zero, zero});
+  for_each_block(weights.p.rows(), [&](Index part, Index at, Index count) {
+    Moments& sums = parts[part];
+    Matrix v = load_block(attention.load_value, attention.v_dim, weights.first + at, count);
+    add_product(sums.out, v, weights.p.middleRows(at, count));
+    if (attention.census) {
+      sums.largest_value = std::max(sums.largest_value, v.cwiseAbs().maxCoeff());
+      return;
+    }
+    add_product(sums.tilt, v, weights.tilt.middleRows(at, count));
+    v = v.cwiseAbs();
+    add_product(sums.error, v, weights.error.middleRows(at, count));
+    v = v.cwiseAbs2();
+    add_product(sums.square, v, weights.p.middleRows(at, count));
+  });
+  Moments total = std::move(parts.front());
+  for (const Moments& part : std::span(parts).subspan(1)) {
+    total.out += part.out;
+    total.tilt += part.tilt;
+    total.error += part.error;
+    total.square += part.square;
+    total.largest_value = std::max(total.largest_value, part.largest_value);
+  }
+  return total;
+}
+
+// What the formats that a value passes through may lose of it below their normal range.
+double underflow_errors(const Arithmetic& arithmetic) {
+  return underflow_error(arithmetic.output) + underflow_error(arithmetic.partials) +
+         (arithmetic.rounded_cache ? underflow_error(arithmetic.half()) : 0);
+}
+
+void bound_any_data(AttentionRow& row, const Softmax& softmax, const Moments& moments, Index query,
+                    const Arithmetic& arithmetic) {
+  const double u_out = unit_roundoff(arithmetic.output);
+  const double underflow = underflow_errors(arithmetic);
+  for (Index d = 0; d < moments.out.rows(); ++d) {
+    const double size = std::abs(row.out[d]);
+    const double deviation = std::sqrt(std::max(moments.square(d, query) - size * size, 0.0));
+    const double before_cast =
+        moments.error(d, query) + softmax.normaliser * size + softmax.shift * deviation;
+    row.bound[d] = u_out * size + underflow + (1 + u_out) * before_cast;
+  }
+}
+
+void bound_census(AttentionRow& row, double largest_value, const Arithmetic& arithmetic) {
+  const double one_key = largest_value / static_cast<double>(row.keys);
+  const double u_part = unit_roundoff(arithmetic.partials);
+  // Every probability is 1, and is cast as the prescale itself.
+  const double cast = round_to(arithmetic.probabilities, arithmetic.prescale) / arithmetic.prescale;
+  const double relative = unit_roundoff(arithmetic.output) + arithmetic.cache_error() + u_part +
+                          arithmetic.exp_error() + std::abs(cast - 1) + 0x1p-20;
+  const double absolute = underflow_errors(arithmetic) + 0x1p-21 * most_splits * one_key;
+  for (std::size_t d = 0; d < row.out.size(); ++d) {
+    row.bound[d] = relative * std::abs(row.out[d]) + absolute;
+  }
+  row.bound_per_split = u_part * one_key;
+}
+
+std::vector<double> copy_column(const Matrix& matrix, Index index) {
+  return {matrix.col(index).data(), matrix.col(index).data() + matrix.rows()};
+}
+
+}  // namespace
+
+Index Attention::first_key(const Query& query) const {
+  return window == 0 ? 0 : std::max<Index>(query.position - window + 1, 0);
+}
+
+bool Attention::sees(const Query& query, Index key) const {
+  if (query.position < 0 || key < first_key(query)) return false;
+  const Index draft = key - (keys - std::ssize(query.tree));
+  return draft >= 0 ? query.tree[draft] != 0 : key <= query.position;
+}
+
+std::vector<AttentionRow> attend(const Attention& attention, const Arithmetic& arithmetic) {
+  const Index queries = std::ssize(attention.queries);
+  Weights weights = multiply_keys(attention);
+  std::vector<Softmax> softmaxes(queries);
+#pragma omp taskloop default(shared) grainsize(1) if (parts_of(weights.p.rows()) > 1)
+  for (Index i = 0; i < queries; ++i) {
+    softmaxes[i] = softmax(
+        attention, attention.queries[i], arithmetic,
+        {weights.first, column(weights.p, i), column(weights.error, i), column(weights.tilt, i)});
+  }
+  const Moments moments = multiply_values(attention, weights);
+
+  std::vector<AttentionRow> rows(queries);
+  for (Index i = 0; i < queries; ++i) {
+    AttentionRow& row = rows[i] = {.out = copy_column(moments.out, i),
+                                   .bound = std::vector<double>(attention.v_dim),
+                                   .tilt = copy_column(moments.tilt, i),
+                                   .lse = softmaxes[i].lse,
+                                   .lse_bound = softmaxes[i].lse_bound,
+                                   .keys = softmaxes[i].keys,
+                                   .diffuse = softmaxes[i].diffuse};
+    if (row.keys == 0) continue;
+    if (attention.census) {
+      bound_census(row, moments.largest_value, arithmetic);
+    } else {
+      bound_any_data(row, softmaxes[i], moments, i, arithmetic);
+    }
+  }
+  return rows;
+}
+
+}  // namespace kvgate::ref

@@ -1,0 +1,61 @@
+// Softmax attention of a few queries over one list of keys, with a bound on a kernel's error.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <span>
+#include <vector>
+
+#include "references/arithmetic.hpp"
+
+namespace kvgate::ref {
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+// No kernel cuts a row into more parts than this.
+constexpr Index most_splits = 256;
+
+struct Query {
+  std::vector<double> q;
+  Index position = 0;  // It sees the keys up to this one; none if that is negative.
+  double slope = 0;
+  double sink = -infinity;
+  // In place of the causal rule, which of the last tree.size() keys it sees.
+  std::vector<std::uint8_t> tree = {};
+};
+
+struct Attention {
+  // Writes the real values of one key. Several threads may call it at once.
+  using Load = std::function<void(Index key, std::span<double> row)>;
+
+  std::vector<Query> queries;
+  Index keys = 0;
+  Index v_dim = 0;
+  Load load_key;  // Never asked for a key that is behind every query's window.
+  Load load_value;
+  double scale = 1;
+  double softcap = 0;   // 0 is none.
+  Index window = 0;     // 0 is none.
+  bool census = false;  // Scores are 0 and sums of values exact, so the census bound holds.
+
+  // The first key that is not behind the query's window.
+  Index first_key(const Query& query) const;
+  bool sees(const Query& query, Index key) const;
+};
+
+struct AttentionRow {
+  std::vector<double> out;
+  std::vector<double> bound;
+  std::vector<double> tilt;    // The derivative of `out` by the logarithm of the scale.
+  double bound_per_split = 0;  // To be added to `bound` for each split of the row.
+  double lse = -infinity;
+  double lse_bound = 0;
+  Index keys = 0;  // How many the query sees.
+  // Rounding errors spread over so many keys that they average out, as the gain test assumes.
+  bool diffuse = false;
+};
+
+// One row per query. Within an OpenMP parallel region, idle threads help with a long list of keys.
+std::vector<AttentionRow> attend(const Attention& attention, const Arithmetic& arithmetic);
+
+}  // namespace kvgate::ref
