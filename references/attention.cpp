@@ -38,7 +38,7 @@ struct Weights {
   Matrix tilt;
 };
 
-Weights multiply_keys(const Attention& attention) {
+Weights multiply_keys(const Attention& attention, const Arithmetic& arithmetic) {
   const Index dim = std::ssize(attention.queries.front().q);
   Matrix q(dim, attention.queries.size());
   Index first = attention.keys;
@@ -49,7 +49,10 @@ Weights multiply_keys(const Attention& attention) {
     first = std::min(first, attention.first_key(query));
     end = std::max(end, query.tree.empty() ? query.position + 1 : attention.keys);
   }
-  const Matrix abs_q = q.cwiseAbs();
+  // A scaled q that is subnormal is rounded as coarsely as the smallest normal one.
+  const double least_normal = underflow_error(arithmetic.half()) / unit_roundoff(arithmetic.half());
+  const Matrix abs_q =
+      q.cwiseAbs().cwiseMax(arithmetic.rounded_q ? least_normal / std::abs(attention.scale) : 0);
   const Index keys = std::max<Index>(std::min(end, attention.keys) - first, 0);
   Weights weights{first, Matrix(keys, q.cols()), Matrix(keys, q.cols()), Matrix(keys, q.cols())};
   for_each_block(keys, [&](Index, Index at, Index count) {
@@ -149,7 +152,7 @@ bool Attention::sees(const Query& query, Index key) const {
 
 std::vector<AttentionRow> attend(const Attention& attention, const Arithmetic& arithmetic) {
   const Index queries = std::ssize(attention.queries);
-  Weights weights = multiply_keys(attention);
+  Weights weights = multiply_keys(attention, arithmetic);
   std::vector<Softmax> softmaxes(queries);
 #pragma omp taskloop default(shared) grainsize(1) if (parts_of(weights.p.rows()) > 1)
   for (Index i = 0; i < queries; ++i) {
@@ -170,7 +173,9 @@ std::vector<AttentionRow> attend(const Attention& attention, const Arithmetic& a
                                    .diffuse = softmaxes[i].diffuse};
     if (row.keys == 0) continue;
     if (attention.census) {
-      bound_census(row, moments.largest_value, arithmetic);
+      // Each new token that a tree hides starts another run of keys.
+      const auto runs = static_cast<double>(1 + std::ranges::count(attention.queries[i].tree, 0));
+      bound_census(row, runs * moments.largest_value, arithmetic);
     } else {
       bound_any_data(row, softmaxes[i], moments, i, arithmetic);
     }

@@ -20,8 +20,8 @@ double unit_roundoff(Format format);
 double underflow_error(Format format);
 
 double decode(Format format, std::uint32_t code);
-// To the nearest, ties to even. A finite value saturates, as does an infinity that the format lacks.
-// UE8M0 holds scales, and so rounds up.
+// To the nearest, ties to even. A finite value saturates, as does an infinity that the format
+// lacks. UE8M0 holds scales, and so rounds up.
 std::uint32_t encode(Format format, double value);
 inline double round_to(Format format, double value) {
   return decode(format, encode(format, value));

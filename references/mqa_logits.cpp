@@ -21,7 +21,8 @@ Logit sum_heads(std::span<const double> weights, std::span<const double> dots,
     const double d = dot_error * masses[h];
     const double relu = (dots[h] + std::abs(dots[h])) / 2;
     logit.value += weights[h] * relu;
-    logit.error += std::abs(weights[h]) * (d * static_cast<double>(dots[h] > -d) + sum_error * relu);
+    logit.error +=
+        std::abs(weights[h]) * (d * static_cast<double>(dots[h] > -d) + sum_error * relu);
   }
   return logit;
 }

@@ -126,7 +126,8 @@ void CacheData::write(const CacheRow& to, Index request, Index position) const {
 }
 
 void CacheData::write_scales(const Problem& problem) const {
-  if (const Tensor* scales = problem.find(scale_name(name_))) values_.write_scales(problem, *scales);
+  if (const Tensor* scales = problem.find(scale_name(name_)))
+    values_.write_scales(problem, *scales);
 }
 
 void fill_pools(const Problem& problem, const PoolContents& contents, const Paging& paging,

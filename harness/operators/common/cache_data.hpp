@@ -16,6 +16,8 @@ namespace kvgate::harness {
 struct CachePattern {
   Distribution distribution = {};
   Index period = 0;  // Tokens repeat after this many; 0 is never.
+
+  bool operator==(const CachePattern&) const = default;
 };
 
 class CacheData {
@@ -24,6 +26,7 @@ class CacheData {
             const CachePattern& pattern, Index indexer_dim = 0);
 
   const CacheView& view() const { return view_; }
+  const Distribution& distribution() const { return pattern_.distribution; }
   // Where a token's values come from. A query drawn from the same source points at that key.
   RowSource source(Index request, Index position, Index head) const;
   // Every head of one token.

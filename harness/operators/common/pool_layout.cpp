@@ -4,6 +4,7 @@
 #include <numeric>
 #include <set>
 
+#include "harness/core/error.hpp"
 #include "harness/operators/common/cache_view.hpp"
 
 namespace kvgate::harness {
@@ -41,7 +42,8 @@ Packing packing_of(const PoolShape& shape, const Paging& paging, Index alignment
   const Index part = round_up(shape.page_bytes(), std::lcm(multiple, alignment));
   const Index own_parts = one_pool ? 1 : caches;
   const Index parts = own_parts * (paging.cache == "layers" ? packed_layers : 1);
-  for (Index i = 0; i < caches; ++i) packing.offsets[i] = (parts - own_parts + i % own_parts) * part;
+  for (Index i = 0; i < caches; ++i)
+    packing.offsets[i] = (parts - own_parts + i % own_parts) * part;
   packing.stride = parts * part;
   packing.one_buffer = true;
   return packing;
@@ -68,6 +70,22 @@ std::vector<ByteRange> live_ranges(const Paging& paging, Index stride, Index ele
 
 Axis kv_axis(std::vector<std::string> choices) {
   return choice_axis("kv", std::move(choices), "format of the cache; fp8 is E4M3");
+}
+
+Axis kv_heads_axis() { return integer_axis("kv_heads", "8", 1, 1024, "heads of K and V"); }
+
+Axis dim_axis(Index multiple) {
+  Axis axis = integer_axis("dim", "128", multiple, 1024, "values in a head");
+  axis.canonical = [multiple, in_range = axis.canonical](const std::string& text) {
+    auto value = in_range(text);
+    if (std::stoll(value) % multiple == 0) return value;
+    throw BadInput("expected a multiple of {}, got '{}'", multiple, text);
+  };
+  return axis;
+}
+
+Axis scales_axis() {
+  return choice_axis("scales", {"tensor", "head"}, "what one scale of an FP8 cache covers");
 }
 
 Index PoolShape::page_bytes() const {

@@ -12,13 +12,16 @@ namespace kvgate::harness {
 
 // The `kv` axis. The first choice is the default.
 Axis kv_axis(std::vector<std::string> choices);
+Axis kv_heads_axis();
+Axis dim_axis(Index multiple);
+Axis scales_axis();
 
 struct PoolShape {
   std::vector<std::string> names;  // One cache, or K and V.
   kvgate_dtype dtype;
-  Shape page;                  // The shape after the axis of pages.
-  Shape strides = {};          // Within a page; none means contiguous.
-  Index stride_multiple = 1;   // Of the page stride, in bytes.
+  Shape page;                 // The shape after the axis of pages.
+  Shape strides = {};         // Within a page; none means contiguous.
+  Index stride_multiple = 1;  // Of the page stride, in bytes.
   std::vector<std::string> features = {};
 
   Index page_bytes() const;

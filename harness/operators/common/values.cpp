@@ -67,6 +67,10 @@ void draw_levels(const std::uint16_t* codes, Stream stream, Index first, Index c
 
 }  // namespace
 
+double Distribution::root_mean_square() const {
+  return draw == Draw::normal ? std::sqrt(mean * mean + deviation * deviation) : 1.5;
+}
+
 Values::Values(const Distribution& distribution, Format format, const Quantiser& quantiser)
     : distribution_(distribution), format_(format), power_of_two_(quantiser.power_of_two) {
   if (is_fp8(format)) scale_ = fp8_scale(distribution, format, quantiser);

@@ -23,6 +23,9 @@ struct Distribution {
 
   // Whether sums of its values are exact, provided that their scales are powers of two.
   bool exact() const { return draw == Draw::integers || draw == Draw::steps; }
+  // Roughly, unless the draw is normal.
+  double root_mean_square() const;
+  bool operator==(const Distribution&) const = default;
 };
 
 // How a tensor is quantised if it is FP8. Each has its own, so that their scales differ.

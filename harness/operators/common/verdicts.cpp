@@ -29,12 +29,12 @@ Finding kind_of(const Mismatch& mismatch) {
 }
 
 Finding gain_finding(const std::string& tensor, const std::string& what, const ref::Gain& gain) {
-  return {"wrong_gain",
-          what + " is off by a constant factor",
-          fmt::format("wrong gain: {} is {:.2f}% too {} throughout; rounding explains {:.2f}%", what,
-                      100 * std::abs(gain.value), gain.value > 0 ? "large" : "small",
-                      100 * gain.limit),
-          {{"tensor", tensor}, {"gain", gain.value}, {"bound", gain.limit}}};
+  return {
+      "wrong_gain",
+      what + " is off by a constant factor",
+      fmt::format("wrong gain: {} is {:.2f}% too {} throughout; rounding explains {:.2f}%", what,
+                  100 * std::abs(gain.value), gain.value > 0 ? "large" : "small", 100 * gain.limit),
+      {{"tensor", tensor}, {"gain", gain.value}, {"bound", gain.limit}}};
 }
 
 }  // namespace

@@ -32,6 +32,24 @@ Worst worst_of(std::span<const double> got, std::span<const double> expected,
 // For a row that the reference skipped.
 Worst first_not_finite(std::span<const double> got);
 
+// The worst of a list of verdicts, and how many of them are over their bounds.
+struct Tally {
+  double share = 0;
+  Index worst = 0;
+  Index wrong = 0;
+};
+
+template <class Verdict, class Share>
+Tally tally(const std::vector<Verdict>& verdicts, Share share_of) {
+  Tally sum;
+  for (Index i = 0; i < std::ssize(verdicts); ++i) {
+    const double share = share_of(verdicts[i]);
+    if (share > 1) ++sum.wrong;
+    if (share > sum.share) sum = {share, i, sum.wrong};
+  }
+  return sum;
+}
+
 // As in {{"request", 3}, {"head", 5}}.
 using Place = std::vector<std::pair<std::string, Index>>;
 
@@ -56,7 +74,8 @@ Finding finding_of(const Mismatch& mismatch);
 void count_rows(Finding& finding, Index wrong, Index rows);
 
 // Applies the gain test, unless the judgement has a finding already.
-void judge_gain(Judgement& judgement, const std::string& tensor, std::span<const ref::GainRow> rows);
+void judge_gain(Judgement& judgement, const std::string& tensor,
+                std::span<const ref::GainRow> rows);
 
 // Continues a hash. Zeros of either sign hash alike, as do all NaNs.
 std::uint64_t digest(std::uint64_t hash, std::span<const double> values);

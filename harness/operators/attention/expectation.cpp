@@ -1,0 +1,173 @@
+#include "harness/operators/attention/expectation.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <numbers>
+
+#include "harness/operators/attention/answers.hpp"
+#include "harness/operators/common/gaps.hpp"
+#include "harness/operators/common/verdicts.hpp"
+
+namespace kvgate::harness {
+namespace {
+
+// What one row of a kernel's answer comes to.
+struct RowVerdict {
+  Worst out;
+  double lse_share = 0;
+  ref::GainRow gain;
+};
+
+struct Bounded {
+  double value;
+  double bound;
+};
+
+Place place_of(const QueryRow& row) {
+  return {{"request", row.request}, {"token", row.token}, {"head", row.head}};
+}
+
+class AttentionExpectation final : public Expectation {
+ public:
+  AttentionExpectation(const AttentionInputs& inputs, const Declaration& declaration,
+                       double max_flops)
+      : index_(inputs.index()),
+        arithmetic_(arithmetic_of(declaration, format_of(inputs.problem().tensor("out").dtype),
+                                  inputs.lists().k.format)),
+        answers_(attention_answers(inputs, arithmetic_, max_flops)),
+        lse_unit_(declaration.text("lse_base") == "2" ? std::numbers::ln2 : 1),
+        empty_lse_(declaration.text("lse_empty") == "+inf" ? ref::infinity : -ref::infinity),
+        compares_lse_(!arithmetic_.shifted_alibi || !inputs.problem().uses("alibi")),
+        tests_gain_(inputs.problem().pattern == "normal") {}
+
+  Judgement judge(const Problem& before, const Problem& after) const override {
+    const auto verdicts = judge_rows(after);
+    const Tally out = tally(verdicts, [](const RowVerdict& v) { return v.out.share; });
+    const Tally lse = tally(verdicts, [](const RowVerdict& v) { return v.lse_share; });
+    Judgement judgement{out.share, find_write_in_gaps(before, after, "out")};
+    if (!judgement.finding && out.wrong > 0) {
+      judgement.finding = wrong_out(before, after, out.worst, verdicts[out.worst].out.index);
+      count_rows(*judgement.finding, out.wrong, index_.rows());
+    }
+    if (tests_gain_) {
+      std::vector<ref::GainRow> gains(verdicts.size());
+      std::ranges::transform(verdicts, gains.begin(), &RowVerdict::gain);
+      judge_gain(judgement, "out", gains);
+    }
+    judgement.bound_share = std::max(judgement.bound_share, lse.share);
+    if (!judgement.finding && lse.wrong > 0) {
+      judgement.finding = wrong_lse(before, after, lse.worst);
+      count_rows(*judgement.finding, lse.wrong, index_.rows());
+    }
+    return judgement;
+  }
+
+  std::vector<std::uint64_t> digests(const Problem& after) const override {
+    const Tensor& out = after.tensor("out");
+    const Tensor* lse = lse_of(after);
+    std::vector<std::uint64_t> hashes(index_.batch());
+#pragma omp parallel for schedule(dynamic) if (out.elements() > least_threaded_work)
+    for (Index request = 0; request < index_.batch(); ++request) {
+      std::uint64_t hash = 0;
+      for (Index i = 0; i < index_.tokens(request) * index_.heads(); ++i) {
+        const QueryRow row{request, i / index_.heads(), i % index_.heads()};
+        auto values = index_.read(after, out, row);
+        if (lse != nullptr) values.push_back(read_lse(after, *lse, row));
+        hash = digest(hash, values);
+      }
+      hashes[request] = hash;
+    }
+    return hashes;
+  }
+
+ private:
+  const Tensor* lse_of(const Problem& problem) const {
+    return compares_lse_ ? problem.find("lse") : nullptr;
+  }
+
+  double read_lse(const Problem& problem, const Tensor& lse, const QueryRow& row) const {
+    return ref::load(Format::fp32, index_.data(problem, lse, row));
+  }
+
+  // In the kernel's conventions.
+  Bounded expected_lse(const ref::AttentionRow& answer) const {
+    if (answer.lse == -ref::infinity) return {empty_lse_, 0};
+    return {answer.lse / lse_unit_, answer.lse_bound / lse_unit_};
+  }
+
+  // What the problem's splits add to each bound of a row.
+  static double slack(const Problem& problem, const ref::AttentionRow& answer) {
+    const Index forced = problem.uses("splits") ? problem.integer("splits") : ref::most_splits;
+    return answer.bound_per_split * static_cast<double>(std::min(forced, answer.keys));
+  }
+
+  std::vector<RowVerdict> judge_rows(const Problem& after) const {
+    const Tensor& out = after.tensor("out");
+    const Tensor* lse = lse_of(after);
+    std::vector<RowVerdict> verdicts(index_.rows());
+#pragma omp parallel for if (out.elements() > least_threaded_work)
+    for (Index number = 0; number < index_.rows(); ++number) {
+      const QueryRow row = index_.row(number);
+      const ref::AttentionRow& answer = answers_[number];
+      const auto got = index_.read(after, out, row);
+      RowVerdict& verdict = verdicts[number];
+      if (answer.out.empty()) {
+        verdict.out = first_not_finite(got);
+        continue;
+      }
+      verdict.out = worst_of(got, answer.out, answer.bound, slack(after, answer));
+      if (tests_gain_ && answer.diffuse) verdict.gain = ref::gain_row(got, answer.out, answer.tilt);
+      if (lse == nullptr) continue;
+      const Bounded expected = expected_lse(answer);
+      verdict.lse_share = bound_share(read_lse(after, *lse, row), expected.value, expected.bound);
+    }
+    return verdicts;
+  }
+
+  bool untouched(const Problem& before, const Problem& after, const std::string& name,
+                 const QueryRow& row, Index column) const {
+    const Index bytes = element_bytes(before.tensor(name).dtype);
+    return std::memcmp(index_.data(before, before.tensor(name), row) + column * bytes,
+                       index_.data(after, after.tensor(name), row) + column * bytes, bytes) == 0;
+  }
+
+  Finding wrong_out(const Problem& before, const Problem& after, Index number, Index column) const {
+    const QueryRow row = index_.row(number);
+    const ref::AttentionRow& answer = answers_[number];
+    Mismatch mismatch{.tensor = "out",
+                      .place = place_of(row),
+                      .got = index_.read(after, after.tensor("out"), row)[column],
+                      .untouched = untouched(before, after, "out", row, column)};
+    mismatch.place.emplace_back("dim", column);
+    if (!answer.out.empty()) {
+      mismatch.expected = answer.out[column];
+      mismatch.bound = answer.bound[column] + slack(after, answer);
+    }
+    return finding_of(mismatch);
+  }
+
+  Finding wrong_lse(const Problem& before, const Problem& after, Index number) const {
+    const QueryRow row = index_.row(number);
+    const Bounded expected = expected_lse(answers_[number]);
+    return finding_of({"lse", place_of(row), read_lse(after, after.tensor("lse"), row),
+                       expected.value, expected.bound, untouched(before, after, "lse", row, 0)});
+  }
+
+  QueryIndex index_;
+  ref::Arithmetic arithmetic_;
+  std::vector<ref::AttentionRow> answers_;
+  double lse_unit_;
+  double empty_lse_;
+  bool compares_lse_;
+  bool tests_gain_;
+};
+
+}  // namespace
+
+std::unique_ptr<Expectation> expect_attention(const Problem& problem, ReadKeyLists read,
+                                              const Declaration& declaration, double max_flops) {
+  return std::make_unique<AttentionExpectation>(AttentionInputs(problem, read), declaration,
+                                                max_flops);
+}
+
+}  // namespace kvgate::harness

@@ -1,0 +1,14 @@
+// The reference's answer to an attention problem, and the judgement of a kernel's.
+#pragma once
+
+#include <memory>
+
+#include "harness/operators/attention/inputs.hpp"
+#include "harness/operators/operator.hpp"
+
+namespace kvgate::harness {
+
+std::unique_ptr<Expectation> expect_attention(const Problem& problem, ReadKeyLists read,
+                                              const Declaration& declaration, double max_flops);
+
+}  // namespace kvgate::harness

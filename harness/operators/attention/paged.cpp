@@ -1,0 +1,151 @@
+#include "harness/operators/attention/paged.hpp"
+
+#include <algorithm>
+
+#include "harness/operators/attention/expectation.hpp"
+#include "harness/operators/attention/masks.hpp"
+#include "harness/operators/attention/patterns.hpp"
+#include "harness/operators/common/page_table.hpp"
+
+namespace kvgate::harness {
+namespace {
+
+constexpr Index most_tree_tokens = 4096;
+constexpr double deepseek_scale = 0.135234;
+
+bool has_head_scales(const Case& c) { return c.has("scales") && !c.is_default("scales"); }
+
+// How many keys the queries at positions below `length` see between them.
+double keys_seen_below(Index length, Index window) {
+  const auto all = static_cast<double>(std::max<Index>(length, 0));
+  const double rising = window > 0 ? std::min<double>(all, window) : all;
+  return rising * (rising + 1) / 2 + (all - rising) * rising;
+}
+
+KeyLists read_paged_lists(const Problem& problem) {
+  const bool shared = problem.find("kv_cache") != nullptr;
+  const CacheView k = cache_view(problem, shared ? "kv_cache" : "k_cache");
+  const auto table = std::make_shared<const PageTable>(problem, k);
+  const QueryIndex index(problem);
+  const auto find = [table, index](const QueryRow& row) {
+    const Index length = table->length(row.request);
+    const Index first = length - index.tokens(row.request);
+    return KeyList{length,
+                   [&pages = *table, request = row.request](Index key, Index side) {
+                     return pages.row(request, key, side);
+                   },
+                   [first](Index token) { return first + token; }};
+  };
+  return {k, shared ? k : cache_view(problem, "v_cache"), problem.tensor("q").shape[1],
+          index.heads() / k.heads, find};
+}
+
+}  // namespace
+
+struct PagedOperator::Plan {
+  Queries queries;
+  Paging paging;
+  PoolShape pool;
+  Index window;
+
+  // How many of a request's last keys its queries read.
+  Index reach(Index request) const {
+    const Index tokens = queries.tokens[request];
+    if (tokens == 0) return 0;
+    return window > 0 ? window + tokens - 1 : paging.lengths[request];
+  }
+
+  Index token_bytes() const { return pool.page_bytes() / paging.page_size; }
+
+  KeyEdges edges(const QueryRow& row) const {
+    const Index length = paging.lengths[row.request];
+    const Index tokens = queries.tokens[row.request];
+    const Index position = length - tokens + row.token;
+    const Index first = window > 0 ? std::max<Index>(position - window + 1, 0) : 0;
+    return {length, first, position, tokens, paging.page_size};
+  }
+
+  void add_work(Work& work) const {
+    const double read = paging.unique_tokens([this](Index request) { return reach(request); });
+    work.bytes += read * static_cast<double>(token_bytes() * std::ssize(pool.names));
+    const Index per_key = 2 * queries.heads * (queries.shape.qk_dim + queries.shape.v_dim);
+    for (Index request = 0; request < paging.batch(); ++request) {
+      const Index length = paging.lengths[request];
+      work.flops += per_key * (keys_seen_below(length, window) -
+                               keys_seen_below(length - queries.tokens[request], window));
+    }
+  }
+};
+
+PagedOperator::Plan PagedOperator::plan(const Case& c) const {
+  Paging paging(c);
+  PoolShape pool = pool_shape(c, paging);
+  if (paging.table == "interleaved") paging.pages_per_seat = std::ssize(pool.names);
+  return {Queries(c, head_shape(c)), std::move(paging), std::move(pool), window_of(c)};
+}
+
+std::string PagedOperator::why_invalid(const Case& c) const {
+  const Plan p = plan(c);
+  if (auto why = why_queries_invalid(c, p.queries); !why.empty()) return why;
+  if (has_head_scales(c) && element_bytes(p.pool.dtype) > 1) {
+    return fmt::format("scales=head needs an FP8 cache, got kv={}", c.text("kv"));
+  }
+  const Index tokens = p.queries.most_tokens();
+  if (!c.is_default("mask") && (tokens < 2 || tokens > most_tree_tokens)) {
+    return fmt::format("mask={} needs 2 to {} tokens, got {}", c.text("mask"), most_tree_tokens,
+                       tokens);
+  }
+  return p.paging.why_invalid(p.token_bytes());
+}
+
+Problem PagedOperator::lay_out(const Case& c, const Conventions& conventions) const {
+  const Plan p = plan(c);
+  const Index scales = has_head_scales(c) ? p.queries.shape.kv_heads : 1;
+  Problem problem{.op = name(), .pattern = c.text("data")};
+  lay_out_queries(problem, p.queries, conventions, scales);
+  lay_out_pools(problem, p.pool, p.paging, {conventions.declaration.integer("alignment"), scales});
+  lay_out_table(problem, p.paging);
+  lay_out_splits(problem, c);
+  lay_out_score_options(problem, c, p.queries);
+  if (has_head_scales(c)) problem.features.insert("head_scales");
+  p.add_work(problem.work);
+  return problem;
+}
+
+void PagedOperator::fill(const Case& c, const Problem& problem) const {
+  const Plan p = plan(c);
+  const AttentionPattern& pattern = attention_pattern(c);
+  PoolContents contents{.is_read =
+                            [&p](Index request, Index position) {
+                              return position >= p.paging.lengths[request] - p.reach(request);
+                            },
+                        .unused = unused_of(c)};
+  for (const std::string& cache : p.pool.names) {
+    contents.caches.emplace_back(problem, cache, p.paging, pattern.of(cache));
+  }
+  const PageMap map = map_pages(problem, p.pool.names.front(), p.paging);
+  fill_pools(problem, contents, p.paging, map);
+  fill_table(problem, p.paging, map, contents.unused);
+  fill_masks(problem, c, p.queries);
+
+  const CacheData& k = contents.caches.front();
+  const Index group = p.queries.heads / p.queries.shape.kv_heads;
+  const auto target = [&](const QueryRow& row) {
+    const Index key = aimed_key(pattern.aim, p.edges(row), row, p.paging.seed);
+    return k.source(row.request, key, row.head / group);
+  };
+  fill_queries(c, problem, p.queries, {pattern, k, target});
+}
+
+std::unique_ptr<Expectation> PagedOperator::expect(const Problem& problem,
+                                                   const Declaration& declaration,
+                                                   double max_flops) const {
+  return expect_attention(problem, read_paged_lists, declaration, max_flops);
+}
+
+HeadShape latent_shape(const Case& c) {
+  return {1, c.text("kv") == "584" ? latent_dim : latent_dim + rope_dim, latent_dim,
+          deepseek_scale};
+}
+
+}  // namespace kvgate::harness

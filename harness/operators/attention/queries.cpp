@@ -1,0 +1,220 @@
+#include "harness/operators/attention/queries.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "harness/core/hash.hpp"
+#include "harness/operators/common/elements.hpp"
+#include "harness/operators/common/pool_layout.hpp"
+#include "references/attention.hpp"
+
+namespace kvgate::harness {
+namespace {
+
+constexpr Index token_limit = Index{1} << 17;
+constexpr std::string_view upto = "upto-";
+
+std::vector<Index> token_numbers(const std::string& text) {
+  const bool drawn = text.starts_with(upto);
+  std::vector<Index> numbers;
+  for (const auto& part : split(text.substr(drawn ? upto.size() : 0), ':')) {
+    numbers.push_back(parse_integer(part).value_or(-1));
+  }
+  if (numbers.empty() || (drawn && numbers.size() > 1) || numbers.front() < 1 ||
+      std::ranges::min(numbers) < 0 || std::ranges::max(numbers) > token_limit) {
+    throw BadInput("expected 1 to {} tokens, as in 4, upto-4 or 1:0:129; got '{}'", token_limit,
+                   text);
+  }
+  return numbers;
+}
+
+std::string canonical_tokens(const std::string& text) {
+  std::vector<std::string> parts;
+  for (const Index number : token_numbers(text)) parts.push_back(std::to_string(number));
+  return std::string(text.starts_with(upto) ? upto : "") + join(parts, ":");
+}
+
+std::vector<Index> request_tokens(const std::string& text, Index batch) {
+  const auto numbers = token_numbers(text);
+  std::vector<Index> tokens(batch);
+  for (Index i = 0; i < batch; ++i) {
+    const Index n = numbers[i % std::ssize(numbers)];
+    const auto draw = static_cast<Index>(mix(hash_text("tokens") + n, i) >> 1);
+    tokens[i] = i > 0 && text.starts_with(upto) ? draw % (n + 1) : n;
+  }
+  return tokens;
+}
+
+kvgate_dtype q_dtype(const Case& c) {
+  if (c.text("q") == "fp8") return kv_dtype(c.text("kv"));
+  return c.text("q") == "fp16" || c.text("kv") == "fp16" ? KVGATE_F16 : KVGATE_BF16;
+}
+
+Shape view_strides(const Queries& queries, const Shape& shape, kvgate_dtype dtype) {
+  if (queries.views == "contiguous") return {};
+  const Index step = 16 / element_bytes(dtype);
+  const bool gapped = queries.views == "gapped";
+  const Index head = round_up(shape[3], step) + (gapped ? step : 0);
+  // A fused tensor holds each token's K and V after its Q.
+  const Index token = gapped ? shape[2] * head + 3 * step : (shape[2] + 2) * head;
+  Shape strides{shape[1] * token + (gapped ? 5 * step : 0), token, head, 1};
+  for (std::size_t axis = 0; gapped && axis < 3; ++axis) {
+    if (shape[axis] == 1) strides[axis] = 3;
+  }
+  return strides;
+}
+
+}  // namespace
+
+Axis tokens_axis(bool ragged) {
+  if (!ragged) return integer_axis("tokens", "1", 1, token_limit, "query tokens per request");
+  return {"tokens", "1", "query tokens per request; upto-N and 1:0:129 pack unequal counts",
+          canonical_tokens};
+}
+
+Axis heads_axis(const std::string& fallback) {
+  return integer_axis("heads", fallback, 1, 1024, "query heads");
+}
+
+Axis q_axis() {
+  return choice_axis("q", {"auto", "fp16", "fp8"},
+                     "format of q; auto is that of a 16-bit cache, and otherwise BF16");
+}
+
+Axis splits_axis() {
+  return integer_axis("splits", "auto", 1, ref::most_splits, "parts of each row's keys", {"auto"});
+}
+
+Axis scale_axis() {
+  return real_axis("scale", "auto", 0.001, 16, "softmax scale; auto is what models use", {"auto"});
+}
+
+Axis switch_axis(std::string name, std::string help) {
+  return choice_axis(std::move(name), {"off", "on"}, std::move(help));
+}
+
+Axis mask_axis() {
+  return choice_axis("mask", {"causal", "tree", "full"}, "which new tokens each new token sees");
+}
+
+Axis views_axis() {
+  return choice_axis("views", {"contiguous", "fused", "gapped"}, "strides of q and out");
+}
+
+Queries::Queries(const Case& c, const HeadShape& shape)
+    : shape(shape),
+      tokens(request_tokens(c.text("tokens"), c.integer("batch"))),
+      ragged(!parse_integer(c.text("tokens"))),
+      heads(c.integer("heads")),
+      dtype(q_dtype(c)),
+      views(c.text("views")),
+      // A kernel takes it as a float.
+      scale(static_cast<float>(c.is_default("scale") ? shape.usual_scale : c.real("scale"))) {}
+
+Index Queries::most_tokens() const { return std::ranges::max(tokens); }
+Index Queries::all_tokens() const { return std::reduce(tokens.begin(), tokens.end()); }
+
+std::string why_queries_invalid(const Case& c, const Queries& queries) {
+  const std::string& kv = c.text("kv");
+  const bool packed = kv == "656" || kv == "584";
+  if (c.text("q") == "fp8" && (packed || !queries.fp8())) {
+    return fmt::format("q=fp8 needs a plain FP8 cache, got kv={}", kv);
+  }
+  if (c.text("q") == "fp16" && (packed || kv == "bf16")) {
+    return fmt::format("q=fp16 does not go with kv={}, which holds BF16", kv);
+  }
+  if (queries.heads % queries.shape.kv_heads != 0) {
+    return fmt::format("kv_heads={} does not divide heads={}", queries.shape.kv_heads,
+                       queries.heads);
+  }
+  if (queries.all_tokens() > std::numeric_limits<std::int32_t>::max()) {
+    return fmt::format("{} query tokens do not fit in int32", queries.all_tokens());
+  }
+  return "";
+}
+
+void lay_out_queries(Problem& problem, const Queries& queries, const Conventions& conventions,
+                     Index scales) {
+  const Index outer = queries.ragged ? 1 : queries.batch();
+  const Index inner = queries.all_tokens() / outer;
+  const auto add = [&](const char* name, Role role, kvgate_dtype dtype, Index dim) {
+    const Shape shape{outer, inner, queries.heads, dim};
+    const Tensor& added =
+        problem.add(name, role, dtype, shape, view_strides(queries, shape, dtype));
+    problem.work.bytes += static_cast<double>(added.elements() * element_bytes(dtype));
+  };
+  add("q", Role::data, queries.dtype, queries.shape.qk_dim);
+  add("out", Role::output, queries.out_dtype(), queries.shape.v_dim);
+  if (conventions.lse) {
+    const bool by_head = conventions.declaration.text("lse_layout") == "head_token";
+    problem.add("lse", Role::output, KVGATE_F32, {outer, inner, queries.heads},
+                by_head ? Shape{inner * queries.heads, 1, inner} : Shape{});
+  }
+  if (queries.fp8()) {
+    problem.add("q_scale", Role::parameter, KVGATE_F32, {scales});
+    problem.features.insert("q_fp8");
+  }
+  if (queries.ragged) {
+    problem.add("q_indptr", Role::metadata, KVGATE_I32, {queries.batch() + 1});
+    problem.scalars["max_q_tokens"] = queries.most_tokens();
+    problem.features.insert("ragged_q");
+  }
+  if (queries.dtype == KVGATE_F16) problem.features.insert("fp16");
+  if (queries.most_tokens() > 1) problem.features.insert("multi_token");
+  if (queries.views != "contiguous") problem.features.insert("strided_q");
+  problem.scalars["scale"] = queries.scale;
+}
+
+void lay_out_splits(Problem& problem, const Case& c) {
+  problem.scalars["splits"] = c.is_default("splits") ? Index{0} : c.integer("splits");
+  if (!c.is_default("splits")) problem.features.insert("splits");
+}
+
+void fill_q_indptr(const Problem& problem, const Queries& queries) {
+  if (!queries.ragged) return;
+  auto* indptr = problem.data<std::int32_t>(problem.tensor("q_indptr"));
+  indptr[0] = 0;
+  std::partial_sum(queries.tokens.begin(), queries.tokens.end(), indptr + 1);
+}
+
+QueryIndex::QueryIndex(const Problem& problem)
+    : heads_(problem.tensor("q").shape[2]), packed_(problem.uses("ragged_q")) {
+  const Shape& shape = problem.tensor("q").shape;
+  if (!packed_) {
+    for (Index request = 0; request <= shape[0]; ++request) starts_.push_back(request * shape[1]);
+    return;
+  }
+  const Tensor& indptr = problem.tensor("q_indptr");
+  const auto* starts = problem.data<std::int32_t>(indptr);
+  starts_.assign(starts, starts + indptr.shape[0]);
+  if (starts_.empty() || starts_.front() != 0 || starts_.back() != shape[1]) {
+    throw BadInput("q_indptr: expected it to run from 0 to the {} tokens of q", shape[1]);
+  }
+  const Index most = problem.integer("max_q_tokens");
+  for (Index request = 0; request < batch(); ++request) {
+    if (tokens(request) >= 0 && tokens(request) <= most) continue;
+    throw BadInput("q_indptr: expected 0 to {} tokens for request {}, got {}", most, request,
+                   tokens(request));
+  }
+}
+
+QueryRow QueryIndex::row(Index number) const {
+  const Index token = number / heads_;
+  const Index request = std::ranges::upper_bound(starts_, token) - starts_.begin() - 1;
+  return {request, token - starts_[request], number % heads_};
+}
+
+std::byte* QueryIndex::data(const Problem& problem, const Tensor& tensor,
+                            const QueryRow& row) const {
+  if (packed_) return problem.data(tensor, {0, starts_[row.request] + row.token, row.head});
+  return problem.data(tensor, {row.request, row.token, row.head});
+}
+
+std::vector<double> QueryIndex::read(const Problem& problem, const Tensor& tensor,
+                                     const QueryRow& row, double scale) const {
+  std::vector<double> values(tensor.shape.back());
+  ref::load_row(format_of(tensor.dtype), data(problem, tensor, row), values, scale);
+  return values;
+}
+
+}  // namespace kvgate::harness

@@ -1,0 +1,16 @@
+// The bytes between the rows of an output, which a kernel must leave alone.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "harness/core/problem.hpp"
+
+namespace kvgate::harness {
+
+// The first changed byte between two rows of a tensor that has a buffer of its own, and whose rows
+// lie in the order of their indices. A row includes its overhang.
+std::optional<Finding> find_write_in_gaps(const Problem& before, const Problem& after,
+                                          const std::string& tensor);
+
+}  // namespace kvgate::harness

@@ -1,0 +1,56 @@
+// Grouped-query attention over a paged cache.
+#include <cmath>
+
+#include "harness/cases/lengths.hpp"
+#include "harness/operators/attention/paged.hpp"
+#include "harness/operators/attention/patterns.hpp"
+
+namespace kvgate::harness {
+namespace {
+
+std::vector<Axis> paged_attention_axes() {
+  return {batch_axis(),
+          len_axis(),
+          tokens_axis(true),
+          heads_axis("32"),
+          kv_heads_axis(),
+          dim_axis(8),
+          page_axis("16"),
+          kv_axis({"bf16", "fp16", "fp8", "e5m2", "fnuz"}),
+          q_axis(),
+          splits_axis(),
+          scale_axis(),
+          integer_axis("window", "none", 1, max_length, "keys that a query sees at most", {"none"}),
+          real_axis("softcap", "none", 0.01, 1000, "limit of the scaled scores", {"none"}),
+          switch_axis("sinks", "a logit per head that joins the denominator"),
+          switch_axis("alibi", "a bias per head that grows with the distance"),
+          mask_axis(),
+          scales_axis(),
+          cache_axis({"nhd", "hnd", "combined", "padded", "layers"}),
+          views_axis(),
+          table_axis({"dense", "strided", "csr", "interleaved"}),
+          order_axis(),
+          prefix_axis(),
+          capacity_axis(),
+          attention_data_axis()};
+}
+
+class PagedAttention final : public PagedOperator {
+ public:
+  PagedAttention() : PagedOperator("paged_attention", paged_attention_axes()) {}
+
+ private:
+  HeadShape head_shape(const Case& c) const override {
+    const Index dim = c.integer("dim");
+    return {c.integer("kv_heads"), dim, dim, 1 / std::sqrt(dim)};
+  }
+
+  PoolShape pool_shape(const Case& c, const Paging& paging) const override {
+    return head_pools(c.text("kv"), paging, c.integer("kv_heads"), c.integer("dim"));
+  }
+};
+
+const bool registered = Operators::add(std::make_unique<PagedAttention>());
+
+}  // namespace
+}  // namespace kvgate::harness
