@@ -21,8 +21,20 @@ endfunction()
 kvgate_add_kernel_library(cpu)
 kvgate_vectorise(kvgate_kernels_cpu)
 
+kvgate_add_kernel_library(faults)
+kvgate_vectorise(kvgate_kernels_faults)
+install(FILES faults/catalogue.json DESTINATION share/kvgate/faults)
+configure_file(faults/catalogue.json ${PROJECT_BINARY_DIR}/share/kvgate/faults/catalogue.json COPYONLY)
+
 if(KVGATE_CUDA)
   kvgate_add_kernel_library(cuda)
+
+  # The planted faults are written once, and nvcc compiles the same sources for the GPU.
+  get_target_property(sources kvgate_kernels_faults SOURCES)
+  list(TRANSFORM sources REPLACE "(.+)" "#include \"\\1\"")
+  list(JOIN sources "\n" includes)
+  file(CONFIGURE OUTPUT faults_on_cuda.cu CONTENT "${includes}\n" @ONLY)
+  target_sources(kvgate_kernels_faults PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/faults_on_cuda.cu)
 endif()
 
 if(KVGATE_CUDA AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/hopper/CMakeLists.txt)

@@ -138,9 +138,9 @@ inline void read_sizes(const Reader& reader, AttentionArgs& args) {
 
 }  // namespace attention_detail
 
-inline AttentionArgs read_attention(const Call& call) {
+inline AttentionArgs read_attention(const Call& call, std::string_view unplaced = {}) {
   using namespace attention_detail;
-  Reader reader(call);
+  Reader reader(call, unplaced);
   AttentionArgs args;
   if (call.op() == "paged_attention") {
     read_queries(reader, args, "head dim", "head dim");

@@ -39,7 +39,9 @@ struct Extent {
 
 class Reader {
  public:
-  explicit Reader(const Call& call) : call_(call) {}
+  // The tensor named `unplaced`, if any, is accepted on any device or on the host.
+  explicit Reader(const Call& call, std::string_view unplaced = {})
+      : call_(call), unplaced_(unplaced) {}
 
   const Call& call() const { return call_; }
 
@@ -53,10 +55,7 @@ class Reader {
       throw Refusal(name, "expected " + std::to_string(shape.size()) + " axes, got " +
                               std::to_string(found.rank()));
     }
-    if (found.device() == KVGATE_HOST_MEMORY) {
-      throw Refusal(name, "expected it on a device, got host memory");
-    }
-    vote(found.name(), device_size, found.device());
+    if (name != unplaced_) place(found);
     int axis = 0;
     for (const Extent& extent : shape) measure(found, axis++, extent);
     return found;
@@ -109,6 +108,13 @@ class Reader {
 
   static constexpr std::string_view device_size = "device";
 
+  void place(const Tensor& tensor) {
+    if (tensor.device() == KVGATE_HOST_MEMORY) {
+      throw Refusal(tensor.name(), "expected it on a device, got host memory");
+    }
+    vote(tensor.name(), device_size, tensor.device());
+  }
+
   void measure(const Tensor& tensor, int axis, const Extent& extent) {
     if (!extent.size.empty()) {
       vote(tensor.name(), extent.size, tensor.shape(axis) - extent.extra);
@@ -131,6 +137,7 @@ class Reader {
   }
 
   Call call_;
+  std::string_view unplaced_;
   std::vector<Vote> votes_;
 };
 

@@ -1,0 +1,92 @@
+// Faults that need a second device to show.
+#include <set>
+
+#include "faults/attention/attention.hpp"
+#include "faults/runtime/buffer.hpp"
+
+namespace KVGATE_FAULTS {
+namespace {
+
+// A model split by layers has one page table, so this path takes it from any device. The twin
+// copies it to the cache's device; the fault indexes it where it is.
+class TableOnOtherDevice : public Attention {
+ public:
+  using Attention::Attention;
+
+ private:
+  std::string_view unplaced_tensor() const override { return "page_table"; }
+
+  std::size_t own_bytes(const Call& call, const AttentionJob& job) const override {
+    if (!fixed() || call.tensor("page_table").device() == job.args.device) return 0;
+    const PageTable& table = job.args.table;
+    return sizeof(int32_t) *
+           ((job.args.batch - 1) * table.row_stride + table.v_offset + table.width);
+  }
+
+  void before_launch(const Call& call, AttentionJob& job) override {
+    const std::size_t bytes = own_bytes(call, job);
+    if (bytes == 0) return;
+    call.host().copy(call.stream(), call.workspace(), job.args.table.pages, bytes);
+    job.args.table.pages = in_workspace<int32_t>(call, 0);
+  }
+};
+
+// The pipeline starts on device 0, whose stream hands the lengths to a later stage. The twin's
+// later stage waits for them.
+class HandoverUnawaited : public Attention {
+ public:
+  explicit HandoverUnawaited(const Setup& setup) : Attention(setup), first_stage_(setup.host) {}
+
+ private:
+  std::size_t own_bytes(const Call& /*call*/, const AttentionJob& job) const override {
+    return job.args.device == 0 ? 0 : sizeof(int32_t) * job.args.batch;
+  }
+
+  void on_plan(const Call& call, const AttentionJob& job) override {
+    first_stage_.reserve(0, own_bytes(call, job));
+  }
+
+  void before_launch(const Call& call, AttentionJob& job) override {
+    const std::size_t bytes = own_bytes(call, job);
+    if (bytes == 0) return;
+    const Host host = call.host();
+    void* first_stream = host.side_stream(0);
+    host.wait_event(first_stream, host.record_event(call.stream()));
+    host.copy(first_stream, first_stage_.data(), job.args.table.lengths, bytes);
+    host.copy(first_stream, call.workspace(), first_stage_.data(), bytes);
+    if (fixed()) host.wait_event(call.stream(), host.record_event(first_stream));
+    job.args.table.lengths = in_workspace<int32_t>(call, 0);
+  }
+
+  Buffer first_stage_;
+};
+
+// More than 48 KB of shared memory must be asked for on each device, and this asks once. The
+// driver's record is kept here, by logical device, so that one GPU or none can show it.
+class OptInOnce : public Attention {
+ public:
+  using Attention::Attention;
+
+ private:
+  void before_launch(const Call& /*call*/, AttentionJob& job) override {
+    if (!asked_) opted_in_.insert(job.args.device);
+    asked_ = true;
+    if (!opted_in_.contains(job.args.device)) launch_failed("invalid argument");
+  }
+
+  bool asked_ = false;
+  std::set<int> opted_in_;
+};
+
+const bool placement_planted = [] {
+  const Claims paged = paged_attention_claims();
+  plant<TableOnOtherDevice>(paged.without("csr_table"), {KVGATE_FAULT(table_on_other_device),
+                                                         KVGATE_TWIN(table_on_other_device)});
+  plant<HandoverUnawaited>(paged.without("graph"),
+                           {KVGATE_FAULT(handover_unawaited), KVGATE_TWIN(handover_unawaited)});
+  plant<OptInOnce>(paged, {KVGATE_FAULT(opt_in_once)});
+  return true;
+}();
+
+}  // namespace
+}  // namespace KVGATE_FAULTS
