@@ -87,6 +87,15 @@ __device__ inline void named_barrier_arrive(int id, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
+// Every thread of the cluster. It publishes only what each wrote to its own block's shared memory,
+// and so need not wait for stores to reach L2.
+__device__ inline void sync_cluster_shared() {
+  asm volatile(
+      "fence.release.sync_restrict::shared::cta.cluster;"
+      "barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::
+          : "memory");
+}
+
 // Programmatic dependent launch: the next kernel may start once every block has allowed it, and
 // must wait before it touches anything that this one reads or writes.
 __device__ inline void allow_dependent_launch() {

@@ -20,6 +20,12 @@ __device__ Layout& dynamic_shared() {
   return *reinterpret_cast<Layout*>(dynamic_shared_bytes);
 }
 
+// What the cluster's block of this rank has at the same place in its shared memory.
+template <class Value>
+__device__ Value load_from_block(const Value* own, int rank) {
+  return *static_cast<const Value*>(__cluster_map_shared_rank(own, rank));
+}
+
 // Where the 16-byte `chunk` of `row` lies in a tile of 128-byte rows under the 128-byte swizzle.
 __device__ constexpr uint32_t swizzle_128(uint32_t row, uint32_t chunk) {
   return row * 128 + ((chunk ^ (row % 8)) * 16);

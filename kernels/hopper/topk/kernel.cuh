@@ -1,0 +1,263 @@
+// The top-k kernel. docs/hopper-attention.md describes its schedule.
+#pragma once
+
+#include "common/topk.hpp"
+#include "hopper/common/copy.cuh"
+#include "hopper/topk/slice.cuh"
+
+namespace kvgate::kernels::hopper::topk {
+
+inline constexpr int kMostThreads = 1024;
+
+// One block gets through this many runs sooner than a cluster, which has to exchange its counts.
+inline constexpr int kRunsAlone = 8;
+
+struct Params {
+  TopkArgs args;
+  int blocks;       // Per row.
+  int most_runs;    // Per block.
+  int copied_runs;  // A slice no longer than this is read once, and kept in shared memory.
+  int prefetch;
+  int alone;
+};
+
+struct Histograms {
+  Histogram<kFirstBits> first;
+  Histogram<kLaterBits> later[kLaterDigits];
+};
+
+// The marks, the copy of the slice and the block's positions follow, in that order.
+struct alignas(16) Shared {
+  Histograms histograms;
+  Cut cut;
+  int2 warp_counts[kMostThreads / kWarpSize];
+};
+
+constexpr std::size_t shared_bytes(int most_runs, int copied_runs, int k) {
+  return sizeof(Shared) + most_runs * kWarpSize * sizeof(Marks) +
+         copied_runs * kRunLength * sizeof(float) + k * sizeof(int);
+}
+
+class Selection {
+ public:
+  __device__ Selection(const Params& params, const Team& team, int row, int length)
+      : args_(params.args),
+        team_(team),
+        row_(row),
+        slice_(team, length),
+        shared_(dynamic_shared<Shared>()),
+        marks_(reinterpret_cast<Marks*>(&shared_ + 1)),
+        copy_(reinterpret_cast<float*>(marks_ + params.most_runs * kWarpSize)),
+        positions_(reinterpret_cast<int*>(copy_ + params.copied_runs * kRunLength)),
+        copied_(slice_.length <= params.copied_runs * kRunLength),
+        scores_(args_.logits + row * args_.logits_stride + slice_.start),
+        cut_{.wanted = args_.k} {}
+
+  __device__ void run() {
+    // The first digit takes two passes over every score.
+    count_first_digit();
+    agree_on_digit(shared_.histograms.first);
+    mark_by_first_digit();
+
+    // The others visit only the scores that are still tied.
+    int shift = 32 - kFirstBits;
+#pragma unroll 1
+    for (auto* histogram = shared_.histograms.later; shift > 0 && cut_.tied > cut_.wanted;
+         ++histogram) {
+      shift -= kLaterBits;
+      count_tied(*histogram, shift);
+      agree_on_digit(*histogram);
+      mark_tied(shift);
+    }
+
+    // A block's histograms must outlast the others' reads of them.
+    if (team_.blocks > 1) __cluster_barrier_arrive_relaxed();
+    write_positions();
+    if (team_.blocks > 1) __cluster_barrier_wait();
+  }
+
+ private:
+  __device__ Marks& marks(int run) const { return marks_[run * kWarpSize + lane_index()]; }
+
+  __device__ void count_first_digit() {
+    auto& histogram = shared_.histograms.first;
+    for (int run = slice_.first_run; run < slice_.end_run; ++run) {
+      float values[kWarpSize];
+      slice_.load(values, scores_, run);
+#pragma unroll
+      for (int bit = 0; bit < kWarpSize; ++bit) {
+        atomicAdd(&histogram.bins[key_of(values[bit]) >> (32 - kFirstBits)], 1);
+        if (copied_) copy_[Slice::place(run, bit)] = values[bit];
+      }
+    }
+    if (copied_) scores_ = copy_;
+    __syncthreads();
+
+    // Eight lanes sum a group.
+    static_assert(histogram.kGroupBins == 8 * 16);
+    if (threadIdx.x >= 8 * kWarpSize) return;
+    const int4* quads =
+        reinterpret_cast<const int4*>(histogram.bins) + threadIdx.x / 8 * 32 + threadIdx.x % 8;
+    int sum = total_of(quads[0]) + total_of(quads[8]) + total_of(quads[16]) + total_of(quads[24]);
+#pragma unroll
+    for (int distance = 1; distance < 8; distance *= 2)
+      sum += __shfl_xor_sync(kAllLanes, sum, distance);
+    if (threadIdx.x % 8 == 0) histogram.groups[threadIdx.x / 8] = sum;
+  }
+
+  template <int kBits>
+  __device__ void agree_on_digit(const Histogram<kBits>& histogram) {
+    team_.sync();
+    if (warp_index() == 0) {
+      narrow(cut_, team_, histogram);
+      if (lane_index() == 0) shared_.cut = cut_;
+    }
+    __syncthreads();
+    cut_ = shared_.cut;
+  }
+
+  // Goes backwards, so that a slice too long to copy starts with what L1 still holds.
+  __device__ void mark_by_first_digit() {
+    constexpr int kShift = 32 - kFirstBits;
+    const uint32_t least_tied = cut_.prefix << kShift;
+    if (least_tied <= key_of(-INFINITY)) {
+      // No score lies below such a cut to serve as its bound.
+      for (int run = slice_.first_run; run < slice_.end_run; ++run) marks(run) = {0, ~0u};
+      return mark_tied(kShift);
+    }
+    for (int run = slice_.end_run - 1; run >= slice_.first_run; --run) {
+      float values[kWarpSize];
+      slice_.load(values, scores_, run);
+      const uint32_t chosen = mask_above(values, score_of(least_tied + (1 << kShift) - 1));
+      marks(run) = {chosen, mask_above(values, score_of(least_tied - 1)) & ~chosen};
+    }
+  }
+
+  __device__ void count_tied(Histogram<kLaterBits>& histogram, int shift) {
+    for (int run = slice_.first_run; run < slice_.end_run; ++run) {
+      for_each_bit(marks(run).tied, [&](int bit) {
+        const uint32_t digit =
+            (key_of(slice_.load(scores_, run, bit)) >> shift) % (1 << kLaterBits);
+        atomicAdd(&histogram.bins[digit], 1);
+        atomicAdd(&histogram.groups[digit / histogram.kGroupBins], 1);
+      });
+    }
+  }
+
+  __device__ void mark_tied(int shift) {
+    for (int run = slice_.first_run; run < slice_.end_run; ++run) {
+      Marks own = marks(run);
+      for_each_bit(own.tied, [&](int bit) {
+        const uint32_t prefix = key_of(slice_.load(scores_, run, bit)) >> shift;
+        if (prefix > cut_.prefix) own.chosen |= 1u << bit;
+        if (prefix != cut_.prefix) own.tied &= ~(1u << bit);
+      });
+      marks(run) = own;
+    }
+  }
+
+  // How many of the output's entries come before a point with these counts of marks before it.
+  __device__ int entries_before(int chosen, int tied) const {
+    return chosen + min(tied, cut_.wanted);
+  }
+
+  __device__ void write_positions() {
+    // Count the marks before this warp, and before the next block.
+    int2 own{};
+#pragma unroll 1
+    for (int run = slice_.first_run; run < slice_.end_run; ++run) {
+      own = {own.x + __popc(marks(run).chosen), own.y + __popc(marks(run).tied)};
+    }
+    const int warp = warp_index();
+    own = {__reduce_add_sync(kAllLanes, own.x), __reduce_add_sync(kAllLanes, own.y)};
+    if (lane_index() == 0) shared_.warp_counts[warp] = own;
+    __syncthreads();
+    const auto marks_before = [&](int end_warp) {
+      const int2 counts = lane_index() < end_warp ? shared_.warp_counts[lane_index()] : int2{};
+      return int2{cut_.chosen_before + __reduce_add_sync(kAllLanes, counts.x),
+                  cut_.tied_before + __reduce_add_sync(kAllLanes, counts.y)};
+    };
+    int2 before = marks_before(warp);
+    const int2 after = marks_before(static_cast<int>(blockDim.x) / kWarpSize);
+
+    // List the positions in shared memory, so that they go out in whole lines.
+    for (int run = slice_.first_run; run < slice_.end_run; ++run) list_run(run, before);
+    __syncthreads();
+    int32_t* indices = args_.indices + row_ * args_.indices_stride;
+    const int end = entries_before(after.x, after.y);
+#pragma unroll 2
+    for (int entry =
+             entries_before(cut_.chosen_before, cut_.tied_before) + static_cast<int>(threadIdx.x);
+         entry < end; entry += static_cast<int>(blockDim.x)) {
+      indices[entry] = args_.index_of(row_, positions_[entry]);
+    }
+  }
+
+  // `before` counts the chosen and the tied before this run, and moves on to the next.
+  __device__ void list_run(int run, int2& before) {
+    const uint32_t chosen = transpose_bits(marks(run).chosen);
+    uint32_t tied = transpose_bits(marks(run).tied);
+    const int counts = __popc(chosen) | __popc(tied) << 16;
+    const int through = running_sum(counts);
+    const int tied_before = before.y + ((through - counts) >> 16);
+    int* entry = positions_ + entries_before(before.x + ((through - counts) & 0xffff), tied_before);
+
+    // Drop the ties that come too late.
+    const int room = cut_.wanted - tied_before;
+    if (room <= 0) tied = 0;
+    while (tied != 0 && __popc(tied) > room) tied ^= 0x80000000u >> __clz(static_cast<int>(tied));
+
+    const int first = slice_.start + run * kRunLength + lane_index() * kWarpSize;
+    for_each_bit(chosen | tied, [&](int bit) { *entry++ = first + bit; });
+    const int total = __shfl_sync(kAllLanes, through, kWarpSize - 1);
+    before = {before.x + (total & 0xffff), before.y + (total >> 16)};
+  }
+
+  const TopkArgs& args_;
+  Team team_;
+  int row_;
+  Slice slice_;
+  Shared& shared_;
+  Marks* marks_;
+  float* copy_;
+  int* positions_;
+  bool copied_;
+  const float* scores_;
+  Cut cut_;
+};
+
+// A row no longer than k needs no scores.
+__device__ inline void write_all_positions(const TopkArgs& args, int row, int length) {
+  int32_t* indices = args.indices + row * args.indices_stride;
+
+#pragma unroll 1
+  for (int entry = static_cast<int>(threadIdx.x); entry < args.k;
+       entry += static_cast<int>(blockDim.x)) {
+    indices[entry] = entry < length ? args.index_of(row, entry) : -1;
+  }
+}
+
+__global__ void __launch_bounds__(kMostThreads) topk_kernel(const __grid_constant__ Params params) {
+  const TopkArgs& args = params.args;
+  const int row = static_cast<int>(__clusterIdx().x);
+  const int rank = static_cast<int>(__clusterRelativeBlockRank());
+  const int length = args.length(row);
+  if (params.prefetch) {
+    const int position =
+        rank * params.most_runs * kRunLength + static_cast<int>(threadIdx.x) * params.prefetch;
+    if (position < args.max_len) prefetch_to_l2(args.logits + row * args.logits_stride + position);
+  }
+
+  // Clear the histograms while the length is on its way.
+  auto* counts = reinterpret_cast<int4*>(&dynamic_shared<Shared>().histograms);
+  for (unsigned i = threadIdx.x; i < sizeof(Histograms) / sizeof(int4); i += blockDim.x)
+    counts[i] = {};
+  __syncthreads();
+
+  const Team team{length <= max(args.k, params.alone * kRunLength) ? 1 : params.blocks, rank};
+  if (rank >= team.blocks) return;
+  if (length <= args.k) return write_all_positions(args, row, length);
+  Selection(params, team, row, length).run();
+}
+
+}  // namespace kvgate::kernels::hopper::topk
