@@ -7,17 +7,25 @@
 
 namespace kvgate::kernels::hopper::attention {
 
-__device__ inline float fast_exp2(float x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-
 // What a warp leaves in its ring once it has seen all its keys.
 template <class C>
 struct WarpResult {
   float out[C::kQueries][C::kDim + 4];  // The padding avoids bank conflicts.
   float lse[C::kQueries];               // In base 2.
 };
+
+// One warp's shared memory.
+template <class C>
+union WarpMemory {
+  char ring[C::kRingBytes];
+  WarpResult<C> result;
+};
+
+template <class C>
+__device__ WarpMemory<C>& warp_memory(int warp) {
+  static_assert(sizeof(WarpMemory<C>) == C::kRingBytes);
+  return (&dynamic_shared<WarpMemory<C>>())[warp];
+}
 
 template <class C>
 class Accumulator {

@@ -16,6 +16,11 @@ namespace kvgate::kernels::hopper::attention {
 inline constexpr float kLog2e = std::numbers::log2e_v<float>;
 inline constexpr float kLn2 = std::numbers::ln2_v<float>;
 
+__device__ inline float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 template <kvgate_dtype kCacheType, int kHeadDim, int kWarpQueries>
 struct Config {
   static constexpr kvgate_dtype kCache = kCacheType;
@@ -47,14 +52,18 @@ struct Role {
     const BlockLayout& layout = params.layout;
     team = warp >> layout.log_team_warps;
     member = warp & (layout.team_warps() - 1);
-    turn = team & (layout.turns() - 1);
-    kv_head = (static_cast<int>(blockIdx.x) << layout.log_heads) + (team >> layout.log_turns);
+    rank = static_cast<int>(blockIdx.x) & (layout.cluster() - 1);
+    turn = ((team & (layout.turns() - 1)) << layout.log_cluster) + rank;
+    first_head = static_cast<int>(blockIdx.x) >> layout.log_cluster << layout.log_heads;
+    kv_head = first_head + (team >> layout.log_turns);
   }
 
   int warp;
   int team;
   int member;
-  int turn;
+  int rank;        // Of the block, in its cluster.
+  int turn;        // Among the whole cluster's.
+  int first_head;  // Of the block's KV heads.
   int kv_head;
 };
 
@@ -77,8 +86,8 @@ struct Segment {
 // One of the queries that share a KV head: they are numbered by token, then by head in the group.
 struct Query {
   __device__ Query(const Params& params, int kv_head, int index)
-      : token(static_cast<int>(static_cast<unsigned>(index) / params.group)),
-        head((kv_head - token) * params.group + index) {}
+      : token(params.group.quotient(index)),
+        head((kv_head - token) * params.group.value() + index) {}
 
   int token;
   int head;

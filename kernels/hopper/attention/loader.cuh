@@ -12,6 +12,7 @@ class Loader {
   __device__ Loader(const Params& params, const Segment& segment, int kv_head, int first,
                     int stride)
       : args_(params.args),
+        page_size_(params.page_size),
         eviction_(static_cast<Eviction>(params.eviction)),
         entries_(args_.table.row(segment.request)),
         kv_head_(kv_head),
@@ -50,9 +51,8 @@ class Loader {
   __device__ Place look_up(int first) const {
     const int key = first + lane_index() % C::kKeys;
     if (key >= end_) return {};
-    const unsigned page_size = args_.table.page_size;
-    const int32_t* entry = entries_ + key / page_size;
-    return {__ldg(entry), __ldg(entry + args_.table.v_offset), static_cast<int>(key % page_size)};
+    const int32_t* entry = entries_ + page_size_.quotient(key);
+    return {__ldg(entry), __ldg(entry + args_.table.v_offset), page_size_.remainder(key)};
   }
 
   __device__ const char* row(const Cache& cache, int page, int token) const {
@@ -72,6 +72,7 @@ class Loader {
   }
 
   const AttentionArgs& args_;
+  const Divisor& page_size_;
   Eviction eviction_;
   const int32_t* entries_;
   int kv_head_;

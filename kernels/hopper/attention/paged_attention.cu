@@ -15,7 +15,7 @@ namespace attention {
 namespace {
 
 // Starting a piece, or merging it, takes about as long as a block needs to read this much.
-constexpr int kPieceCostBytes = 32 << 10;
+[[maybe_unused]] constexpr int kPieceCostBytes = 32 << 10;
 
 int row_bytes(const AttentionArgs& args) { return args.qk_dim * element_bytes(args.k.dtype); }
 
@@ -48,6 +48,7 @@ int log2_up(int64_t count) {
 BlockLayout choose_layout(const AttentionArgs& args) {
   const int queries = args.q_tokens * args.group();
   BlockLayout layout;
+  layout.lockstep = tuning.lockstep;
   layout.warp_queries = queries <= 8 ? 8 : 16;
   layout.log_team_warps = log2_up(divide_up(queries, layout.warp_queries));
   layout.log_turns = log2_up(block_warps(args)) - layout.log_team_warps;
@@ -61,6 +62,11 @@ BlockLayout choose_layout(const AttentionArgs& args) {
     --layout.log_turns;
     ++layout.log_heads;
   }
+  while (layout.cluster() < tuning.cluster &&
+         int64_t{args.batch} * args.kv_heads * layout.cluster() * 2 <=
+             tuning.blocks * layout.heads() &&
+         args.splits == 0)
+    ++layout.log_cluster;
   return layout;
 }
 
@@ -69,20 +75,21 @@ WorkShape work_shape(const AttentionArgs& args, const BlockLayout& layout) {
   int64_t most_keys = args.most_keys();
   if (args.window != 0)
     most_keys = std::min(most_keys, int64_t{args.window} + args.q_tokens + keys);
-  const int cost =
-      static_cast<int>(divide_up(kPieceCostBytes, 2 * keys * row_bytes(args) * layout.heads()));
+  const int cost = static_cast<int>(divide_up(tuning.cost * 1024 * layout.cluster(),
+                                              2 * keys * row_bytes(args) * layout.heads()));
   return {.rows = args.batch,
           .most_tiles = divide_up(most_keys, keys),
           .queries = args.q_tokens * args.heads,
           .width = args.v_dim,
-          .resident_workers = std::max(tuning.blocks * layout.heads() / args.kv_heads, 1),
+          .resident_workers =
+              std::max(tuning.blocks * layout.heads() / (args.kv_heads * layout.cluster()), 1),
           .piece_cost = cost,
           .split_cost = cost,
           .forced_splits = args.splits};
 }
 
 std::size_t arrivals_bytes(const AttentionArgs& args) {
-  return sizeof(unsigned) * args.batch * args.kv_heads;
+  return sizeof(unsigned) * args.batch * args.kv_heads * 16;
 }
 
 Params make_params(const AttentionArgs& args, void* workspace) {
@@ -96,11 +103,16 @@ Params make_params(const AttentionArgs& args, void* workspace) {
   }
   return {.schedule = schedule,
           .layout = layout,
-          .group = args.group(),
+          .group = Divisor(args.group()),
+          .page_size = Divisor(args.table.page_size),
           .inverse_softcap = args.softcap != 0.0f ? 1.0f / args.softcap : 0.0f,
           .arrivals = arrivals,
           .eviction = static_cast<uint64_t>(tuning.evict ? Eviction::first : Eviction::normal),
           .prefetch = tuning.prefetch,
+          .table_entries = args.table.indptr != nullptr
+                               ? 0u
+                               : static_cast<unsigned>((args.batch - 1) * args.table.row_stride +
+                                                       args.table.width),
           .args = args};
 }
 
@@ -123,7 +135,9 @@ struct MergedOutput {
     const TokenRange tokens = args.queries(merged.row);
     const int token = merged.query / args.heads;
     if (token < tokens.count)
-      write_output(args, tokens.first + token, merged.query % args.heads, merged);
+      write_output(args,
+                   {merged.row, tokens.first + token, merged.query % args.heads, merged.column},
+                   {merged.values, merged.lse});
   }
 
   AttentionArgs args;

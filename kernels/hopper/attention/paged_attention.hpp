@@ -11,7 +11,8 @@
 namespace kvgate::kernels::hopper {
 
 struct AttentionTuning {
-  int blocks = 128, heads = 0, warps = 8, merge = 0, evict = 1, prefetch = 0;
+  int blocks = 128, heads = 0, warps = 8, merge = 0, evict = 1, prefetch = 3, cluster = 2,
+      cost = 32, lockstep = 0;
 };
 inline AttentionTuning tuning;
 

@@ -4,17 +4,22 @@
 #include <cuda_runtime.h>
 
 #include "common/attention.hpp"
+#include "hopper/common/divisor.hpp"
 #include "hopper/common/schedule.hpp"
 
 namespace kvgate::kernels::hopper::attention {
 
 // A block's warps are KV heads x turns at the keys x members of a team, each a power of two.
 struct BlockLayout {
+  int log_cluster = 0;  // The turns go round this many blocks.
   int log_heads = 0;
   int log_turns = 0;
   int log_team_warps = 0;
   int warp_queries = 8;
+  bool lockstep = false;
 
+  KVGATE_PORTABLE int cluster() const { return 1 << log_cluster; }
+  KVGATE_PORTABLE int cluster_turns() const { return 1 << (log_cluster + log_turns); }
   KVGATE_PORTABLE int heads() const { return 1 << log_heads; }
   KVGATE_PORTABLE int turns() const { return 1 << log_turns; }
   KVGATE_PORTABLE int team_warps() const { return 1 << log_team_warps; }
@@ -26,11 +31,13 @@ struct BlockLayout {
 struct Params {
   Schedule schedule;
   BlockLayout layout;
-  int group;
+  Divisor group;
+  Divisor page_size;
   float inverse_softcap;
   unsigned* arrivals;  // [batch, grid x], zero between runs. Null if a second kernel merges.
   uint64_t eviction;
   int prefetch;
+  unsigned table_entries;
   AttentionArgs args;
 };
 

@@ -1,6 +1,7 @@
 // Offers paged_attention.hpp to the harness.
 #include <string>
 
+#include "common/check_tables.hpp"
 #include "common/device_guard.hpp"
 #include "common/read_attention.hpp"
 #include "hopper/attention/paged_attention.hpp"
@@ -23,6 +24,9 @@ struct PagedAttention {
       value = std::stoi(s.option(key, std::to_string(value)));
     };
     get("blocks", mine.blocks);
+    get("lockstep", mine.lockstep);
+    get("cluster", mine.cluster);
+    get("cost", mine.cost);
     get("heads", mine.heads);
     get("warps", mine.warps);
     get("merge", mine.merge);
@@ -45,6 +49,7 @@ struct PagedAttention {
     tuning = mine;
     const AttentionArgs args = read_attention(call);
     const DeviceGuard guard(call.host(), args.device);
+    check_tables(call, args);
     plan_paged_attention(args, call.workspace(), call.stream<cudaStream_t>());
   }
 

@@ -20,10 +20,23 @@ __device__ Layout& dynamic_shared() {
   return *reinterpret_cast<Layout*>(dynamic_shared_bytes);
 }
 
-// What the cluster's block of this rank has at the same place in its shared memory.
+// What the cluster's block of this rank has at an address of its shared memory.
 template <class Value>
-__device__ Value load_from_block(const Value* own, int rank) {
-  return *static_cast<const Value*>(__cluster_map_shared_rank(own, rank));
+__device__ Value load_from_block(uint32_t address, int rank) {
+  static_assert(sizeof(Value) == 4 || sizeof(Value) == 16);
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  uint4 words;
+  if constexpr (sizeof(Value) == 4) {
+    asm volatile("ld.shared::cluster.b32 %0, [%1];" : "=r"(words.x) : "r"(address) : "memory");
+  } else {
+    asm volatile("ld.shared::cluster.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+                 : "r"(address)
+                 : "memory");
+  }
+  Value value;
+  memcpy(&value, &words, sizeof value);
+  return value;
 }
 
 // Where the 16-byte `chunk` of `row` lies in a tile of 128-byte rows under the 128-byte swizzle.
@@ -33,9 +46,9 @@ __device__ constexpr uint32_t swizzle_128(uint32_t row, uint32_t chunk) {
 
 // The warp's index, in a form that the compiler knows to be the same in every lane.
 __device__ inline int warp_index() {
-  return __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x) / kWarpSize, 0);
+  return __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x / kWarpSize), 0);
 }
 
-__device__ inline int lane_index() { return static_cast<int>(threadIdx.x) % kWarpSize; }
+__device__ inline int lane_index() { return static_cast<int>(threadIdx.x % kWarpSize); }
 
 }  // namespace kvgate::kernels::hopper

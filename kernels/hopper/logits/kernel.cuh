@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/logits.hpp"
+#include "hopper/common/divisor.hpp"
 #include "hopper/common/mma.cuh"
 #include "hopper/common/row_tile.cuh"
 #include "hopper/common/schedule.hpp"
@@ -16,6 +17,8 @@ inline constexpr int kQueryRowBytes = 128;
 
 struct Params {
   const Piece* pieces;
+  Divisor page_size;
+  unsigned table_entries;
   uint64_t eviction;
   int prefetch;
   LogitsArgs args;
@@ -54,6 +57,7 @@ class Loader {
   // Starts to read the table entries of the first tiles.
   __device__ Loader(const Params& params, int request, int first, int end)
       : args_(params.args),
+        page_size_(params.page_size),
         eviction_(static_cast<Eviction>(params.eviction)),
         entries_(args_.pages(request)),
         next_(first),
@@ -70,7 +74,7 @@ class Loader {
     pages_[kStages - 1] = look_up(next_ + kStages * kStride);
 
     if (const int keys = end_ - next_; keys > 0) {
-      const int token = static_cast<unsigned>(next_ + lane_index()) % args_.page_size;
+      const int token = page_size_.remainder(next_ + lane_index());
       const char* row = page + token * C::kDim;
       if (args_.page_stride % kChunkBytes == 0) {
         C::Tile::gather(shared_address(stage.keys), row, keys, eviction_);
@@ -88,10 +92,11 @@ class Loader {
  private:
   __device__ int look_up(int first) const {
     const int key = first + lane_index();
-    return key < end_ ? __ldg(entries_ + static_cast<unsigned>(key) / args_.page_size) : 0;
+    return key < end_ ? __ldg(entries_ + page_size_.quotient(key)) : 0;
   }
 
   const LogitsArgs& args_;
+  const Divisor& page_size_;
   Eviction eviction_;
   const int32_t* entries_;
   int next_;
@@ -220,16 +225,15 @@ __device__ void run_piece(const Params& params, const Piece& piece) {
 template <class C>
 __global__ void __launch_bounds__(C::kThreads, 512 / C::kThreads)
     logits_kernel(const __grid_constant__ Params params) {
+  Piece piece = params.pieces[blockIdx.x];
   if (params.prefetch & 1) {
-    const LogitsArgs& args = params.args;
-    const int64_t entry = (int64_t{blockIdx.x} + threadIdx.x * gridDim.x) * 8;
-    if (entry < (args.batch - 1) * args.table_stride + args.table_width)
-      prefetch_to_l2(args.page_table + entry);
+    const unsigned entry = (blockIdx.x + threadIdx.x * gridDim.x) * 8;
+    if (entry < params.table_entries) prefetch_to_l2(params.args.page_table + entry);
   }
-  for (int index = static_cast<int>(blockIdx.x); index != kNone;) {
-    const Piece piece = params.pieces[index];
+  while (true) {
     if (piece.row != kNone && piece.end_tile > piece.first_tile) run_piece<C>(params, piece);
-    index = piece.next;
+    if (piece.next == kNone) return;
+    piece = params.pieces[piece.next];
     __syncthreads();
   }
 }

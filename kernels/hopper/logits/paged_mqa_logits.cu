@@ -35,7 +35,7 @@ Schedule make_schedule(const LogitsArgs& args, void* workspace) {
   return {{.rows = args.batch,
            .most_tiles = divide_up(args.max_len, kTileKeys),
            .resident_workers = logits_tuning.blocks,
-           .piece_cost = kPieceCost,
+           .piece_cost = kPieceCost * logits_tuning.cost,
            .split_cost = 0},
           workspace};
 }
@@ -60,7 +60,8 @@ void launch_config(const LogitsArgs& args, const Schedule& schedule, cudaStream_
           .threads = C::kThreads,
           .shared_bytes = sizeof(Shared) - unused,
           .stream = stream},
-         Params{schedule.pieces,
+         Params{schedule.pieces, Divisor(args.page_size),
+                static_cast<unsigned>((args.batch - 1) * args.table_stride + args.table_width),
                 static_cast<uint64_t>(logits_tuning.evict ? Eviction::first : Eviction::normal),
                 logits_tuning.prefetch, args});
 }

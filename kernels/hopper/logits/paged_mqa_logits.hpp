@@ -11,7 +11,7 @@
 namespace kvgate::kernels::hopper {
 
 struct LogitsTuning {
-  int blocks = 128, warps = 16, evict = 1, prefetch = 0;
+  int blocks = 128, warps = 16, evict = 1, prefetch = 1, cost = 1;
 };
 inline LogitsTuning logits_tuning;
 

@@ -1,4 +1,5 @@
 // Offers paged_mqa_logits.hpp to the harness.
+#include "common/check_tables.hpp"
 #include "common/device_guard.hpp"
 #include "hopper/logits/paged_mqa_logits.hpp"
 
@@ -17,6 +18,7 @@ struct PagedMqaLogits {
       value = std::stoi(s.option(key, std::to_string(value)));
     };
     get("blocks", mine.blocks);
+    get("cost", mine.cost);
     get("warps", mine.warps);
     get("evict", mine.evict);
     get("prefetch", mine.prefetch);
@@ -33,6 +35,7 @@ struct PagedMqaLogits {
     logits_tuning = mine;
     const LogitsArgs args = read_logits(call);
     const DeviceGuard guard(call.host(), args.device);
+    check_tables(call, args);
     plan_paged_mqa_logits(args, call.workspace(), call.stream<cudaStream_t>());
   }
 

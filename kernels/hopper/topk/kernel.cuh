@@ -239,8 +239,8 @@ __device__ inline void write_all_positions(const TopkArgs& args, int row, int le
 
 __global__ void __launch_bounds__(kMostThreads) topk_kernel(const __grid_constant__ Params params) {
   const TopkArgs& args = params.args;
-  const int row = static_cast<int>(__clusterIdx().x);
-  const int rank = static_cast<int>(__clusterRelativeBlockRank());
+  const int row = static_cast<int>(blockIdx.x) >> (__ffs(params.blocks) - 1);
+  const int rank = static_cast<int>(blockIdx.x) & (params.blocks - 1);
   const int length = args.length(row);
   if (params.prefetch) {
     const int position =

@@ -83,7 +83,8 @@ __device__ int extend(Cut& cut, const Team& team, const Count* counts) {
     // Every load is made, from some block, so that all are in flight together.
 #pragma unroll
     for (int rank = 0; rank < kMostBlocks; ++rank) {
-      const int part = total_of(load_from_block(own, rank & (team.blocks - 1)));
+      const int part =
+          total_of(load_from_block<Count>(shared_address(own), rank & (team.blocks - 1)));
       if (rank < team.blocks) count += part;
       if (rank < team.rank) before += part;
     }
