@@ -1,0 +1,145 @@
+#include "harness/suites/suite_file.hpp"
+
+#include <algorithm>
+
+#include "harness/core/hash.hpp"
+#include "harness/operators/operator.hpp"
+#include "harness/suites/factors.hpp"
+
+namespace kvgate::harness {
+namespace {
+
+// A word with no slash and no extension is the name of a suite that comes with kvgate.
+Path locate(const std::string& name_or_path, const Path& folder) {
+  if (name_or_path.find_first_of("/.") != std::string::npos) return folder / name_or_path;
+  if (std::ranges::count(suite_names(), name_or_path) == 0) {
+    throw BadInput("{}", unknown("suite", name_or_path, suite_names()));
+  }
+  return share_folder() / "suites" / (name_or_path + ".json");
+}
+
+int read_cover(const Field& cover) {
+  if (cover.word() == "all") return Group::every_case;
+  const auto strength = parse_integer(cover.word()).value_or(0);
+  if (strength < 1 || strength > 3) cover.fail("expected 1, 2, 3 or \"all\", got " + cover.json());
+  return static_cast<int>(strength);
+}
+
+std::vector<std::string> read_checks(const Field& checks) {
+  if (checks.is_text() && checks.text() == "all") return {};
+  std::vector<std::string> names;
+  for (const auto& check : checks.one_or_more()) names.push_back(check.text());
+  return names;
+}
+
+class SuiteReader {
+ public:
+  SuiteFile read(const std::string& name_or_path) {
+    const auto path = locate(name_or_path, {});
+    const auto document = read_document(path);
+    Suite suite{.name = path.stem(), .hash = fmt::format("{:016x}", hash_)};
+    if (const auto text = document.find("description")) suite.description = text->text();
+    if (const auto version = document.find("version")) suite.version = version->integer(1);
+    if (groups_.empty()) document.fail("a suite needs `groups` or `include`");
+    return {std::move(suite), std::move(groups_)};
+  }
+
+ private:
+  Field read_document(const Path& path) {
+    auto document = Field::read(path);
+    document.allow_only({"description", "version", "include", "groups"});
+    hash_ = mix(hash_, hash_text(document.json()));
+    std::error_code ignored;
+    const auto identity = std::filesystem::weakly_canonical(path, ignored);
+    finished_[identity] = false;
+    if (const auto includes = document.find("include")) {
+      for (const auto& item : includes->one_or_more()) include(item, path.parent_path());
+    }
+    if (const auto groups = document.find("groups")) {
+      for (const auto& group : groups->list()) add(read_group(group), group);
+    }
+    finished_[identity] = true;
+    return document;
+  }
+
+  void include(const Field& item, const Path& folder) {
+    constexpr std::size_t max_files = 64;
+    const auto name = item.text();
+    item.blame([&] {
+      const auto path = locate(name, folder);
+      std::error_code ignored;
+      const auto known = finished_.find(std::filesystem::weakly_canonical(path, ignored));
+      if (known != finished_.end() && !known->second) throw BadInput("'{}' includes itself", name);
+      if (finished_.size() >= max_files) throw BadInput("the limit is {} files", max_files);
+      if (known == finished_.end()) read_document(path);
+    });
+  }
+
+  // The one case, an earlier group, or the operator at its defaults.
+  Group origin_of(const Field& field) const {
+    if (const auto id = field.find("case")) {
+      field.allow_only({"name", "case", "checks", "on_cpu"});
+      const auto text = id->text();
+      return {.base = id->blame([&] { return Case::parse(text); }), .cover = Group::every_case};
+    }
+    field.allow_only({"name", "operator", "like", "case", "checks", "axes", "exclude", "cover",
+                      "cases", "max_bytes", "max_flops", "on_cpu"});
+    if (const auto like = field.find("like")) {
+      if (field.find("operator")) field.fail("give `operator` or `like`, not both");
+      std::vector<std::string> names;
+      for (auto group = groups_.rbegin(); group != groups_.rend(); ++group) {
+        if (group->name == like->text()) return *group;
+        names.push_back(group->name);
+      }
+      like->fail(unknown("earlier group", like->text(), names));
+    }
+    const auto op = field.at("operator");
+    const auto name = op.text();
+    return {.base = op.blame([&] { return Case(Operators::find(name)); })};
+  }
+
+  Group read_group(const Field& field) const {
+    Group group = origin_of(field);
+    const auto name = field.find("name");
+    group.name = name ? name->text() : group.base.op().name();
+    group.place = field.place();
+    if (const auto checks = field.find("checks")) group.checks = read_checks(*checks);
+    if (const auto axes = field.find("axes")) read_factors(*axes, group);
+    if (const auto rules = field.find("exclude")) {
+      group.exclusions = read_exclusions(*rules, group.base);
+    }
+    if (const auto cover = field.find("cover")) group.cover = read_cover(*cover);
+    if (const auto cases = field.find("cases")) group.least_cases = cases->integer(0);
+    if (const auto bytes = field.find("max_bytes")) group.max_bytes = bytes->real(1);
+    if (const auto flops = field.find("max_flops")) group.max_flops = flops->real(1);
+    if (const auto share = field.find("on_cpu")) group.cpu_share = share->real(0, 1);
+    return group;
+  }
+
+  void add(Group group, const Field& field) {
+    cases_ += group.planned_cases();
+    if (cases_ > max_suite_cases) {
+      field.fail(fmt::format(
+          "this makes at least {:.0f} cases, and the limit is {}; lower `cover` or `cases`", cases_,
+          max_suite_cases));
+    }
+    if (group.planned_tuples() > max_group_tuples) {
+      field.fail(fmt::format("{:.0f} combinations to cover, and the limit is {}; lower `cover`",
+                             group.planned_tuples(), max_group_tuples));
+    }
+    groups_.push_back(std::move(group));
+  }
+
+  std::vector<Group> groups_;
+  std::map<Path, bool> finished_;
+  std::uint64_t hash_ = 0;
+  double cases_ = 0;
+};
+
+}  // namespace
+
+SuiteFile read_suite_file(const std::string& name_or_path) {
+  return SuiteReader().read(name_or_path);
+}
+
+}  // namespace kvgate::harness
