@@ -1,6 +1,7 @@
-// The arguments of paged_attention, mla_decode and sparse_mla_decode, which are one computation
-// over different caches. Plain values, to be passed to a device. Strides are in elements, and a
-// pointer is null where its feature is off (and always in query). read_attention.hpp fills them.
+// The arguments of paged_attention, mla_decode, sparse_mla_decode and block_sparse_attention, which
+// are one computation over different keys. Plain values, to be passed to a device. Strides are in
+// elements, and a pointer is null where its feature is off (and always in query).
+// read_attention.hpp fills them.
 #pragma once
 
 #include "common/portable.hpp"
@@ -84,6 +85,29 @@ struct SlotLists {
   }
 };
 
+// One tensor of block_sparse_attention's bundle. A broadcast axis has stride 0.
+struct BlockRows {
+  const int32_t* data = nullptr;
+  int64_t batch_stride = 0;
+  int64_t head_stride = 0;
+  int64_t block_stride = 0;
+
+  KVGATE_PORTABLE const int32_t* row(int request, int head, int q_block) const {
+    return data + request * batch_stride + head * head_stride + q_block * block_stride;
+  }
+};
+
+struct BlockList {
+  BlockRows counts, indices;
+};
+
+struct BlockLists {
+  BlockList mask, full;
+  int q_block = 1;
+  int kv_block = 1;
+  int width = 0;  // Nb
+};
+
 // A request's query tokens within q, out and lse.
 struct TokenRange {
   int first;
@@ -112,6 +136,8 @@ struct AttentionArgs {
   PageTable table;  // When sparse, only its page size is set.
   bool sparse = false;
   SlotLists slots;
+  bool block_sparse = false;  // Request b has page b, and the page size is L.
+  BlockLists blocks;
 
   float scale = 1.0f;
   float softcap = 0.0f;  // 0 is off.
@@ -124,6 +150,7 @@ struct AttentionArgs {
 
   // No request has more keys. Known without reading device memory.
   KVGATE_PORTABLE int64_t most_keys() const {
+    if (block_sparse) return table.page_size;
     return sparse ? slots.count : int64_t{table.width} * table.page_size;
   }
 

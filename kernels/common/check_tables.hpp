@@ -6,6 +6,7 @@
 
 #include "common/keys.hpp"
 #include "common/logits.hpp"
+#include "common/topk.hpp"
 
 namespace kvgate::kernels {
 
@@ -37,6 +38,45 @@ struct PagePool {
   }
 };
 
+// Negative slots are skipped. There is nothing to check where plan got no host copy.
+template <class Integer>
+void check_slots(std::string_view name, const Integer* slots, int64_t count, int64_t pool_slots) {
+  for (int64_t i = 0; slots != nullptr && i < count; ++i) {
+    if (slots[i] < pool_slots) continue;
+    throw Refusal(name, "expected the " + std::to_string(pool_slots) +
+                            " slots of the cache, got slot " + std::to_string(slots[i]));
+  }
+}
+
+// `list` is "mask" or "full".
+inline void check_blocks(const Call& call, const AttentionArgs& args, BlockList blocks,
+                         const std::string& list) {
+  blocks.counts.data = host_copy(call, list + "_block_cnt");
+  blocks.indices.data = host_copy(call, list + "_block_idx");
+  if (blocks.counts.data == nullptr || blocks.indices.data == nullptr) return;
+  const int64_t kv_blocks = divide_up(args.table.page_size, args.blocks.kv_block);
+  const auto check_row = [&](int count, const int32_t* indices) {
+    if (count < 0 || count > args.blocks.width) {
+      throw Refusal(list + (count < 0 ? "_block_cnt" : "_block_idx"),
+                    "a row counts " + std::to_string(count) + " blocks, but has room for 0 to " +
+                        std::to_string(args.blocks.width));
+    }
+    for (int i = 0; i < count; ++i) {
+      if (indices[i] >= 0 && indices[i] < kv_blocks) continue;
+      throw Refusal(list + "_block_idx", "expected the " + std::to_string(kv_blocks) +
+                                             " blocks of k, got block " +
+                                             std::to_string(indices[i]));
+    }
+  };
+  for (int request = 0; request < args.batch; ++request) {
+    for (int head = 0; head < args.heads; ++head) {
+      for (int m = 0; m < divide_up(args.q_tokens, args.blocks.q_block); ++m) {
+        check_row(*blocks.counts.row(request, head, m), blocks.indices.row(request, head, m));
+      }
+    }
+  }
+}
+
 // The same arguments, with the host's copies of tables and lengths in place of the device's.
 inline AttentionArgs on_host(const Call& call, AttentionArgs args) {
   const bool csr = call.uses("csr_table");
@@ -49,8 +89,15 @@ inline AttentionArgs on_host(const Call& call, AttentionArgs args) {
 }
 
 inline void check_tables(const Call& call, const AttentionArgs& on_device) {
-  if (on_device.sparse) return;
   const AttentionArgs args = on_host(call, on_device);
+  if (args.block_sparse) {
+    check_blocks(call, args, args.blocks.mask, "mask");
+    return check_blocks(call, args, args.blocks.full, "full");
+  }
+  if (args.sparse) {
+    return check_slots("indices", args.slots.data, args.tokens * args.slots.count,
+                       int64_t{args.pool_pages} * args.table.page_size);
+  }
   const bool csr = args.table.indptr != nullptr;
   const PagePool pool{csr ? "page_indices" : "page_table", args.pool_pages, args.table.page_size};
   if (csr && args.table.indptr[args.batch] > call.tensor("page_indices").shape(0)) {
@@ -77,6 +124,15 @@ inline void check_tables(const Call& call, LogitsArgs args) {
     check_length("page_table", int64_t{args.table_width} * args.page_size, row, length);
     check_length("logits", args.max_len, row, length);
     pool.check(args.pages(static_cast<int>(row / args.q_tokens)), {0, length});
+  }
+}
+
+inline void check_tables(const Call& call, TopkArgs args) {
+  args.lengths = host_copy(call, "lengths");
+  const auto table = call.find("page_table");
+  for (int row = 0; row < args.rows; ++row) {
+    check_length("logits", args.max_len, row, args.length(row));
+    if (table) check_length("page_table", table->shape(1) * args.page_size, row, args.length(row));
   }
 }
 

@@ -18,7 +18,9 @@ struct Query {
   int position = 0;
   int first_new = 0;  // The position of the request's first query.
   KeyRange keys;
-  const int32_t* pages = nullptr;  // Or its list of slots.
+  const int32_t* pages = nullptr;  // Or its list of slots, or of masked blocks.
+  const int32_t* full_blocks = nullptr;
+  int masked_blocks = 0;
   const uint8_t* tree_row = nullptr;
 };
 
@@ -33,14 +35,33 @@ KVGATE_PORTABLE int request_of(const AttentionArgs& args, int64_t packed) {
   return low;
 }
 
-// `packed` counts the tokens of the whole batch.
-KVGATE_PORTABLE Query find_query(const AttentionArgs& args, int64_t packed) {
+// The keys of the masked blocks are numbered first, and then those of the full ones.
+KVGATE_PORTABLE void list_blocks(const AttentionArgs& args, int head, Query& query) {
+  const BlockLists& lists = args.blocks;
+  const int q_block = query.token / lists.q_block;
+  query.position = args.table.page_size - args.q_tokens + query.token;
+  query.pages = lists.mask.indices.row(query.request, head, q_block);
+  query.masked_blocks = *lists.mask.counts.row(query.request, head, q_block);
+  int listed = query.masked_blocks;
+  if (lists.full.counts.data != nullptr) {
+    query.full_blocks = lists.full.indices.row(query.request, head, q_block);
+    listed += *lists.full.counts.row(query.request, head, q_block);
+  }
+  query.keys.end = listed * lists.kv_block;
+}
+
+// `packed` counts the tokens of the whole batch. Only block lists differ by head.
+KVGATE_PORTABLE Query find_query(const AttentionArgs& args, int64_t packed, int head) {
   Query query;
   query.request = request_of(args, packed);
   query.token = static_cast<int>(args.q_indptr != nullptr ? packed : packed % args.q_tokens);
   const TokenRange tokens = args.queries(query.request);
   const int index = query.token - tokens.first;
   if (index >= tokens.count) return query;  // Padding after the last request.
+  if (args.block_sparse) {
+    list_blocks(args, head, query);
+    return query;
+  }
   if (args.sparse) {
     query.pages = args.slots.row(query.request, index);
     query.keys.end = args.slots.count;
@@ -77,6 +98,14 @@ struct Key {
 // `j` is within query.keys.
 KVGATE_PORTABLE Key find_key(const AttentionArgs& args, const Query& query, int j) {
   const int page_size = args.table.page_size;
+  if (args.block_sparse) {
+    const int listed = j / args.blocks.kv_block;
+    const bool masked = listed < query.masked_blocks;
+    const int block =
+        masked ? query.pages[listed] : query.full_blocks[listed - query.masked_blocks];
+    const Slot slot{query.request, block * args.blocks.kv_block + j % args.blocks.kv_block};
+    return {slot.token < (masked ? query.position + 1 : page_size), slot, slot};
+  }
   if (args.sparse) {
     const Slot slot{query.pages[j] / page_size, query.pages[j] % page_size};
     return {query.pages[j] >= 0, slot, slot};

@@ -1,34 +1,17 @@
-// Reads and validates a call of paged_attention, mla_decode or sparse_mla_decode.
+// Reads and validates a call of any of the attention operators.
 #pragma once
 
 #include <string>
 
 #include "common/attention.hpp"
-#include "common/reader.hpp"
+#include "common/read_bundle.hpp"
+#include "common/read_cache.hpp"
 
 namespace kvgate::kernels {
-
-inline kvgate_dtype half_dtype(const Call& call) {
-  return call.uses("fp16") ? KVGATE_F16 : KVGATE_BF16;
-}
-
-// The type of a cache's values; of its FP8 part, if it is packed.
-inline kvgate_dtype cache_dtype(const Call& call) {
-  if (call.uses("kv_e4m3") || call.uses("kv_656") || call.uses("kv_584")) return KVGATE_E4M3;
-  if (call.uses("kv_e5m2")) return KVGATE_E5M2;
-  if (call.uses("kv_e4m3_fnuz")) return KVGATE_E4M3_FNUZ;
-  return half_dtype(call);
-}
 
 inline HeadRows head_rows(const Tensor& tensor) {
   return {tensor.data(), tensor.dtype(), tensor.shape(0) > 1 ? tensor.stride(0) : 0,
           tensor.stride(1), tensor.stride(2)};
-}
-
-inline Scale read_scale(Reader& reader, std::string_view name) {
-  const bool per_head = reader.call().uses("head_scales");
-  const Tensor scale = reader.tensor(name, KVGATE_F32, {per_head ? Extent("KV heads") : 1});
-  return {scale.data<const float>(), per_head ? 1 : 0};
 }
 
 namespace attention_detail {
@@ -56,32 +39,11 @@ inline void read_queries(Reader& reader, AttentionArgs& args, Extent qk_dim, Ext
   args.v_dim = static_cast<int>(out.shape(3));
 }
 
-inline Cache read_head_cache(Reader& reader, std::string_view name, std::string_view scale) {
-  const kvgate_dtype dtype = cache_dtype(reader.call());
-  const Tensor tensor = reader.tensor(name, dtype, {"pages", "page size", "KV heads", "head dim"});
-  Cache cache{tensor.data(), dtype, tensor.stride(0), tensor.stride(1), tensor.stride(2)};
-  if (dtype != half_dtype(reader.call())) cache.scale = read_scale(reader, scale);
-  return cache;
-}
-
-inline void read_latent_cache(Reader& reader, AttentionArgs& args) {
-  const Call& call = reader.call();
-  if (call.uses("kv_584")) {
-    const Tensor cache = reader.tensor("kv_cache", KVGATE_U8, {"pages", "page bytes"});
-    reader.vote("kv_cache", "page size", packed_page_size(cache, 584));
-    args.format = CacheFormat::mla_584;
-    args.k = {cache.data(), KVGATE_U8, cache.stride(0), 576};
-  } else {
-    const bool packed = call.uses("kv_656");
-    const kvgate_dtype dtype = packed ? KVGATE_U8 : cache_dtype(call);
-    const int width = packed ? 656 : mla_latent_dim + mla_rope_dim;
-    const Tensor cache = reader.tensor("kv_cache", dtype, {"pages", "page size", width});
-    args.format = packed ? CacheFormat::mla_656 : CacheFormat::plain;
-    args.k = {cache.data(), dtype, cache.stride(0), cache.stride(1)};
-    if (!packed && dtype != half_dtype(call)) args.k.scale = read_scale(reader, "kv_scale");
-  }
-  args.v = args.k;
-  args.v_is_k = true;
+// A request's keys are one page, as long as they are.
+inline Cache read_unpaged(Reader& reader, std::string_view name) {
+  const Tensor tensor =
+      reader.tensor(name, half_dtype(reader.call()), {"batch", "keys", "KV heads", "head dim"});
+  return {tensor.data(), tensor.dtype(), tensor.stride(0), tensor.stride(1), tensor.stride(2)};
 }
 
 inline PageTable read_table(Reader& reader) {
@@ -127,12 +89,13 @@ inline void read_sizes(const Reader& reader, AttentionArgs& args) {
   args.batch = reader.size("batch");
   args.q_tokens = reader.size("query tokens");
   args.heads = reader.size("heads");
-  args.pool_pages = reader.size("pages");
-  args.table.page_size = reader.size("page size");
+  args.pool_pages = reader.size(args.block_sparse ? "batch" : "pages");
+  args.table.page_size = reader.size(args.block_sparse ? "keys" : "page size");
   if (!args.v_is_k) args.kv_heads = reader.size("KV heads");
   if (args.kv_heads < 1 || args.heads % args.kv_heads != 0) {
-    throw Refusal("k_cache", "expected KV heads that divide the " + std::to_string(args.heads) +
-                                 " heads of q, got " + std::to_string(args.kv_heads));
+    throw Refusal(args.block_sparse ? "k" : "k_cache",
+                  "expected KV heads that divide the " + std::to_string(args.heads) +
+                      " heads of q, got " + std::to_string(args.kv_heads));
   }
 }
 
@@ -142,23 +105,30 @@ inline AttentionArgs read_attention(const Call& call, std::string_view unplaced 
   using namespace attention_detail;
   Reader reader(call, unplaced);
   AttentionArgs args;
-  if (call.op() == "paged_attention") {
+  args.sparse = call.op() == "sparse_mla_decode";
+  args.block_sparse = call.op() == "block_sparse_attention";
+  args.v_is_k = args.sparse || call.op() == "mla_decode";
+  if (args.v_is_k) {
+    read_queries(reader, args, latent_width(call), mla_latent_dim);
+    args.format = latent_format(call);
+    args.k = args.v = read_latent_cache(reader);
+  } else if (args.block_sparse) {
+    read_queries(reader, args, "head dim", "head dim");
+    args.k = read_unpaged(reader, "k");
+    args.v = read_unpaged(reader, "v");
+  } else {
     read_queries(reader, args, "head dim", "head dim");
     args.k = read_head_cache(reader, "k_cache", "k_scale");
     args.v = read_head_cache(reader, "v_cache", "v_scale");
-  } else {
-    const int qk_dim = call.uses("kv_584") ? mla_latent_dim : mla_latent_dim + mla_rope_dim;
-    read_queries(reader, args, qk_dim, mla_latent_dim);
-    read_latent_cache(reader, args);
   }
-  args.sparse = call.op() == "sparse_mla_decode";
   if (args.sparse) {
     args.slots = read_slots(reader);
-  } else {
+  } else if (!args.block_sparse) {
     args.table = read_table(reader);
   }
   read_score_options(reader, args);
   read_sizes(reader, args);
+  if (args.block_sparse) args.blocks = BundleReader(call, args, unplaced).read();
   return args;
 }
 

@@ -22,6 +22,17 @@ struct Mass {
   }
 };
 
+template <class MassOf>
+KVGATE_PORTABLE Mass sum_masses(int count, const MassOf& mass_of) {
+  Mass total = Mass::none();
+  for (int i = 0; i < count; ++i) total.max = fmaxf(total.max, mass_of(i).max);
+  for (int i = 0; i < count; ++i) {
+    const Mass mass = mass_of(i);
+    total.sum += mass.sum * mass.factor(total.max);
+  }
+  return total;
+}
+
 // One query token, some heads of one group, and one split of its keys.
 struct Task {
   int64_t packed;
@@ -68,14 +79,7 @@ struct Schedule {
     return *reinterpret_cast<Mass*>(sums(args, row, split) + args.v_dim);
   }
   KVGATE_PORTABLE Mass total_mass(const AttentionArgs& args, int64_t row) const {
-    Mass total = Mass::none();
-    for (int split = 0; split < splits; ++split) {
-      total.max = fmaxf(total.max, mass(args, row, split).max);
-    }
-    for (int split = 0; split < splits; ++split) {
-      total.sum += mass(args, row, split).sum * mass(args, row, split).factor(total.max);
-    }
-    return total;
+    return sum_masses(splits, [&](int split) { return mass(args, row, split); });
   }
 
   static KVGATE_PORTABLE int partial_floats(const AttentionArgs& args) { return args.v_dim + 2; }
@@ -96,7 +100,8 @@ struct SplitPolicy {
 
 // From capacities, never from lengths, so that a captured graph stays right as lengths grow.
 inline Schedule make_schedule(const AttentionArgs& args, SplitPolicy policy, void* workspace) {
-  Schedule schedule{policy.tile_heads, 1, static_cast<float*>(workspace)};
+  // With block lists, each head has keys of its own.
+  Schedule schedule{args.block_sparse ? 1 : policy.tile_heads, 1, static_cast<float*>(workspace)};
   const int64_t keys =
       args.window > 0 ? std::min<int64_t>(args.window, args.most_keys()) : args.most_keys();
   const int64_t automatic =

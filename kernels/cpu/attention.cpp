@@ -1,5 +1,5 @@
-// paged_attention, mla_decode and sparse_mla_decode: an online softmax over tiles of decoded keys,
-// split along the keys and merged.
+// The four attention operators: an online softmax over tiles of decoded keys, split along the keys
+// and merged.
 #include <array>
 #include <vector>
 
@@ -28,7 +28,7 @@ class Attender {
   Attender(const AttentionArgs& args, const Task& task)
       : args_(args),
         task_(task),
-        query_(find_query(args, task.packed)),
+        query_(find_query(args, task.packed, task.first_head)),
         q_(task.heads, args.qk_dim),
         k_(tile_keys, args.qk_dim),
         v_(args.v_is_k ? 0 : tile_keys, args.v_dim),
@@ -118,7 +118,7 @@ KVGATE_VECTORISED void merge(const AttentionArgs& args, const Schedule& schedule
     for (int d = 0; d < args.v_dim; ++d) sums[d] += factor * part[d];
   }
   const int head = static_cast<int>(row % args.heads);
-  finish_head(args, find_query(args, row / args.heads), head, total, sums.data());
+  finish_head(args, find_query(args, row / args.heads, head), head, total, sums.data());
 }
 
 struct Attention {
@@ -144,9 +144,11 @@ struct Attention {
 };
 
 constexpr const char* declaration = "arithmetic=fp32,determinism=rerun";
-const bool added = add<Attention>("paged_attention", features::paged_attention, declaration) &&
-                   add<Attention>("mla_decode", features::mla_decode, declaration) &&
-                   add<Attention>("sparse_mla_decode", features::sparse_mla_decode, declaration);
+const bool added =
+    add<Attention>("paged_attention", features::paged_attention, declaration) &&
+    add<Attention>("mla_decode", features::mla_decode, declaration) &&
+    add<Attention>("sparse_mla_decode", features::sparse_mla_decode, declaration) &&
+    add<Attention>("block_sparse_attention", features::block_sparse_attention, declaration);
 
 }  // namespace
 }  // namespace kvgate::kernels::cpu

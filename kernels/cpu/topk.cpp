@@ -5,6 +5,7 @@
 #include <functional>
 #include <vector>
 
+#include "common/check_tables.hpp"
 #include "cpu/kernel.hpp"
 
 namespace kvgate::kernels::cpu {
@@ -29,6 +30,8 @@ struct Topk {
     read_topk(call);
     return {};
   }
+
+  void plan(const Call& call) { check_tables(call, read_topk(call)); }
 
   void run(const Call& call) {
     const TopkArgs args = read_topk(call);

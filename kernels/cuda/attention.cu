@@ -1,5 +1,5 @@
-// paged_attention, mla_decode and sparse_mla_decode in FP32, with no tensor cores. A block takes
-// one task, and reads each of its keys once for all its heads; a second kernel merges the splits.
+// The four attention operators in FP32, with no tensor cores. A block takes one task, and reads
+// each of its keys once for all its heads; a second kernel merges the splits.
 #include "common/check_tables.hpp"
 #include "common/read_attention.hpp"
 #include "common/split.hpp"
@@ -161,7 +161,8 @@ __global__ void __launch_bounds__(block_threads)
   __shared__ Shared<tile_heads> shared;
   extern __shared__ float4 q[];
   const Task task = schedule.task(args, blockIdx.x);
-  Attender<tile_heads> attender{args, task, find_query(args, task.packed), shared, &q[0].x};
+  Attender<tile_heads> attender{args, task, find_query(args, task.packed, task.first_head), shared,
+                                &q[0].x};
   attender.start();
   attender.attend(schedule.keys_of_split(attender.query.keys, task.split));
   attender.write(schedule);
@@ -179,7 +180,7 @@ __global__ void __launch_bounds__(block_threads)
   }
   __syncthreads();
 
-  const Query query = find_query(args, row / args.heads);
+  const Query query = find_query(args, row / args.heads, head);
   const Normaliser norm = normaliser(args, head, total);
   for (int d = threadIdx.x; d < args.v_dim; d += block_threads) {
     float sum = 0.0f;
@@ -208,8 +209,9 @@ struct Attention {
   void run(const Call& call) {
     const AttentionArgs args = read_attention(call);
     const Schedule schedule = schedule_of(args, call.workspace());
-    const std::size_t q_bytes = sizeof(float) * schedule.tile_heads * args.qk_dim;
-    launch(schedule.tile_heads == few_heads ? attend<few_heads> : attend<many_heads>,
+    const bool few = schedule.tile_heads <= few_heads;
+    const std::size_t q_bytes = sizeof(float) * (few ? few_heads : many_heads) * args.qk_dim;
+    launch(few ? attend<few_heads> : attend<many_heads>,
            {schedule.tasks(args), block_threads, q_bytes}, call, args, schedule);
     if (schedule.splits == 1) return;
     launch(merge, {args.tokens * args.heads, block_threads}, call, args, schedule);
@@ -217,9 +219,11 @@ struct Attention {
 };
 
 constexpr const char* declaration = "arithmetic=fp32,determinism=rerun";
-const bool added = add<Attention>("paged_attention", features::paged_attention, declaration) &&
-                   add<Attention>("mla_decode", features::mla_decode, declaration) &&
-                   add<Attention>("sparse_mla_decode", features::sparse_mla_decode, declaration);
+const bool added =
+    add<Attention>("paged_attention", features::paged_attention, declaration) &&
+    add<Attention>("mla_decode", features::mla_decode, declaration) &&
+    add<Attention>("sparse_mla_decode", features::sparse_mla_decode, declaration) &&
+    add<Attention>("block_sparse_attention", features::block_sparse_attention, declaration);
 
 }  // namespace
 }  // namespace kvgate::kernels::cuda

@@ -1,4 +1,5 @@
 // topk by radix selection, a block per row. Of equal scores, the earliest are chosen.
+#include "common/check_tables.hpp"
 #include "common/topk.hpp"
 #include "cuda/kernel.cuh"
 
@@ -84,6 +85,8 @@ struct Topk {
     read_topk(call);
     return {};
   }
+
+  void plan(const Call& call) { check_tables(call, read_topk(call)); }
 
   void run(const Call& call) {
     const TopkArgs args = read_topk(call);

@@ -25,7 +25,7 @@ class Attender {
         args_(job.args),
         shared_(shared),
         task_(job.schedule.task(job.args, task)),
-        query_(find_query(job.args, task_.packed)) {}
+        query_(find_query(job.args, task_.packed, task_.first_head)) {}
 
   KVGATE_TEAM void run() {
     if (skips_row(job_, query_)) return;

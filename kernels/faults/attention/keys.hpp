@@ -79,7 +79,7 @@ KVGATE_TEAM void prefetch_page_ids(const AttentionJob& job, const Query& query) 
   }
 
   constexpr int tile = 128;
-  if (query.keys.end == 0) return;
+  if (query.keys.end == 0 || args.block_sparse) return;
   const int last_used = (query.keys.end - 1) / table.page_size;
   const int tile_end = round_up(query.keys.end, tile);
   if (job.fault == Fault::last_tile_pages) {

@@ -37,7 +37,7 @@ struct MergeSplits {
     const AttentionArgs& args = job.args;
     const int splits = job.schedule.splits;
     const int head = static_cast<int>(row % args.heads);
-    const Query query = find_query(args, row / args.heads);
+    const Query query = find_query(args, row / args.heads, head);
     if (splits == 1 || skips_row(job, query) || !all_arrived(row)) return;
 
     // One float for each of v_dim threads, with no loop: enough only while splits are few.
