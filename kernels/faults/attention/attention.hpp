@@ -1,4 +1,4 @@
-// The host's side of paged_attention, mla_decode and sparse_mla_decode.
+// The host's side of the four attention operators.
 #pragma once
 
 #include <cstddef>

@@ -1,6 +1,7 @@
 // Faults that need a second device to show.
 #include <set>
 
+#include "common/features.hpp"
 #include "faults/attention/attention.hpp"
 #include "faults/runtime/buffer.hpp"
 
@@ -78,6 +79,24 @@ class OptInOnce : public Attention {
   std::set<int> opted_in_;
 };
 
+// One tensor of the bundle is left out of the validation, so it is the launch that stumbles on it,
+// with an error that names nothing. The twin validates it as it does the others.
+class WriteOrderUnchecked : public Attention {
+ public:
+  using Attention::Attention;
+
+ private:
+  std::string_view unplaced_tensor() const override {
+    return has(Fault::write_order_unchecked) && !fixed() ? "dq_write_order" : "";
+  }
+
+  void before_launch(const Call& call, AttentionJob& job) override {
+    for (const Tensor& argument : call.tensors()) {
+      if (argument.device() != job.args.device) launch_failed("invalid device pointer");
+    }
+  }
+};
+
 const bool placement_planted = [] {
   const Claims paged = paged_attention_claims();
   plant<TableOnOtherDevice>(paged.without("csr_table"), {KVGATE_FAULT(table_on_other_device),
@@ -85,6 +104,10 @@ const bool placement_planted = [] {
   plant<HandoverUnawaited>(paged.without("graph"),
                            {KVGATE_FAULT(handover_unawaited), KVGATE_TWIN(handover_unawaited)});
   plant<OptInOnce>(paged, {KVGATE_FAULT(opt_in_once)});
+  plant<WriteOrderUnchecked>(
+      {"block_sparse_attention", features::block_sparse_attention, paged.declaration},
+      {KVGATE_FAULT(none), KVGATE_FAULT(write_order_unchecked),
+       KVGATE_TWIN(write_order_unchecked)});
   return true;
 }();
 

@@ -1,4 +1,5 @@
 // The host's side of topk.
+#include "common/check_tables.hpp"
 #include "common/features.hpp"
 #include "faults/runtime/buffer.hpp"
 #include "faults/runtime/planted.hpp"
@@ -20,6 +21,8 @@ class Topk : public Planted {
     read_topk(call);
     return {};
   }
+
+  void plan(const Call& call) { check_tables(call, read_topk(call)); }
 
   void run(const Call& call) {
     const TopkJob job{switches(), read_topk(call)};
