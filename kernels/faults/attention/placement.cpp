@@ -32,19 +32,15 @@ class TableOnOtherDevice : public Attention {
   }
 };
 
-// The pipeline starts on device 0, whose stream hands the lengths to a later stage. The twin's
-// later stage waits for them.
+// The pipeline starts on device 0, whose stream copies the lengths into the input of a later stage.
+// The twin's later stage waits for that copy.
 class HandoverUnawaited : public Attention {
  public:
-  explicit HandoverUnawaited(const Setup& setup) : Attention(setup), first_stage_(setup.host) {}
+  using Attention::Attention;
 
  private:
   std::size_t own_bytes(const Call& /*call*/, const AttentionJob& job) const override {
     return job.args.device == 0 ? 0 : sizeof(int32_t) * job.args.batch;
-  }
-
-  void on_plan(const Call& call, const AttentionJob& job) override {
-    first_stage_.reserve(0, own_bytes(call, job));
   }
 
   void before_launch(const Call& call, AttentionJob& job) override {
@@ -53,13 +49,10 @@ class HandoverUnawaited : public Attention {
     const Host host = call.host();
     void* first_stream = host.side_stream(0);
     host.wait_event(first_stream, host.record_event(call.stream()));
-    host.copy(first_stream, first_stage_.data(), job.args.table.lengths, bytes);
-    host.copy(first_stream, call.workspace(), first_stage_.data(), bytes);
+    host.copy(first_stream, call.workspace(), job.args.table.lengths, bytes);
     if (fixed()) host.wait_event(call.stream(), host.record_event(first_stream));
     job.args.table.lengths = in_workspace<int32_t>(call, 0);
   }
-
-  Buffer first_stage_;
 };
 
 // More than 48 KB of shared memory must be asked for on each device, and this asks once. The
