@@ -1,0 +1,46 @@
+// Blocks of a cluster that share loads: a copy into all of them, and barriers between them.
+#pragma once
+
+#include <cuda.h>
+
+#include <cstdint>
+
+#include "hopper/common/barrier.cuh"
+#include "hopper/common/copy.cuh"
+
+namespace kvgate::kernels::hopper {
+
+// Every thread of the cluster. It orders no memory but what fence_mbarrier_init() covers.
+__device__ inline void cluster_rendezvous() {
+  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+
+// Arrives at the same barrier in the cluster's block of this rank.
+__device__ inline void arrive_in_block(Mbarrier& barrier, int rank) {
+  asm volatile(
+      "{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1;"
+      "  mbarrier.arrive.shared::cluster.b64 _, [there]; }" ::"r"(barrier.address()),
+      "r"(rank)
+      : "memory");
+}
+
+// copy_box for five axes, into the same place in each of the cluster's `blocks`.
+__device__ inline void copy_box_to_cluster(uint32_t to, const CUtensorMap& map, const int (&at)[5],
+                                           Mbarrier& landed, int blocks, Eviction eviction) {
+#define KVGATE_COPY_BOX(multicast, mask)                                                      \
+  asm volatile(                                                                               \
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes" multicast \
+      ".L2::cache_hint [%0], [%1, {%2, %3, %4, %5, %6}], [%7], " mask "%9;" ::"r"(to),        \
+      "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]),                  \
+      "r"(landed.address()), "h"(static_cast<uint16_t>((1 << blocks) - 1)),                   \
+      "l"(static_cast<uint64_t>(eviction))                                                    \
+      : "memory")
+  if (blocks == 1) {
+    KVGATE_COPY_BOX("", "");
+  } else {
+    KVGATE_COPY_BOX(".multicast::cluster", "%8, ");
+  }
+#undef KVGATE_COPY_BOX
+}
+
+}  // namespace kvgate::kernels::hopper

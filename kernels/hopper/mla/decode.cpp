@@ -1,0 +1,114 @@
+#include "hopper/mla/decode.hpp"
+
+#include <cstdint>
+#include <string>
+
+#include "hopper/common/device.hpp"
+#include "hopper/common/tensor_map.hpp"
+#include "hopper/mla/params.hpp"
+#include "kvgate/kernel.hpp"
+
+namespace kvgate::kernels::hopper::mla {
+namespace {
+
+int row_queries(const AttentionArgs& args) {
+  return args.heads * (args.sparse ? 1 : args.q_tokens);
+}
+
+int block_queries(const AttentionArgs& args) {
+  const int queries = row_queries(args);
+  if (queries <= 16) return 16;
+  return queries <= 32 ? 32 : kWideQueries;
+}
+
+int team_size(const AttentionArgs& args) {
+  return static_cast<int>(divide_up(row_queries(args), block_queries(args)));
+}
+
+void require(bool condition, const char* reason) {
+  if (!condition) throw Unsupported(reason);
+}
+
+void require_supported(const AttentionArgs& args) {
+  require_hopper();
+  const bool packed = args.format == CacheFormat::mla_656;
+  require(args.q.dtype == KVGATE_BF16 || args.q.dtype == KVGATE_F16, "q must be BF16 or FP16");
+  require(packed || args.k.dtype == args.q.dtype || args.k.dtype == KVGATE_E4M3,
+          "the cache must have the type of q, or be E4M3, or have 656-byte tokens");
+  require(!packed || args.q.dtype == KVGATE_BF16, "656-byte tokens need a BF16 q");
+  require(args.q_indptr == nullptr && args.tree_mask == nullptr,
+          "packed queries and tree masks are not implemented");
+  require(args.scale > 0.0f, "the softmax scale must be positive");
+  require(row_queries(args) > 0 && team_size(args) <= sm_count(),
+          "a request must have from 1 query to 64 per multiprocessor");
+  require(args.tokens * args.heads <= INT32_MAX / mla_latent_dim,
+          "out must have under 2^31 elements");
+}
+
+Schedule make_schedule(const Decode& decode) {
+  const AttentionArgs& args = decode.args;
+  const bool wide = block_queries(args) == kWideQueries;
+  return {{.rows = args.batch * (args.sparse ? args.q_tokens : 1),
+           .most_tiles = divide_up(args.most_keys(), kTileKeys),
+           .queries = row_queries(args),
+           .width = mla_latent_dim,
+           .resident_workers = sm_count() / team_size(args),
+           .piece_cost = wide ? 2 : 1,
+           .split_cost = wide ? 4 : 2,
+           .forced_splits = args.splits,
+           .persistent = decode.persistent},
+          decode.workspace};
+}
+
+// The box is one group of a tile. The fourth axis moves it along a page and the second cuts it
+// short, with zeros for the rest: n keys from offset t of a page are at (0, 8 - n, 0, t + n, page).
+// The origin lies before the cache to make up for that, but nothing there is read.
+CUtensorMap make_cache_map(const AttentionArgs& args) {
+  constexpr int kValueBytes = 2;
+  const int64_t key_bytes = args.k.token_stride * kValueBytes;
+  const int64_t page_bytes = args.pool_pages > 1 ? args.k.page_stride * kValueBytes : key_bytes;
+  return make_tensor_map(static_cast<const char*>(args.k.data) - kGroupRows * key_bytes,
+                         {{kBlockColumns, kValueBytes, kBlockColumns},
+                          {kGroupRows, key_bytes, kGroupRows},
+                          {kBlocks, int64_t{kBlockColumns} * kValueBytes, kBlocks},
+                          {args.table.page_size + 1, key_bytes, 1},
+                          {args.pool_pages, page_bytes, 1}});
+}
+
+}  // namespace
+
+std::size_t workspace_bytes(const Decode& decode) {
+  require_supported(decode.args);
+  return make_schedule(decode).workspace_bytes;
+}
+
+void plan(const Decode& decode) {
+  require_supported(decode.args);
+  launch_plan(decode.args, make_schedule(decode), decode.stream);
+}
+
+void run(const Decode& decode) {
+  const AttentionArgs& args = decode.args;
+  require_supported(args);
+  Params params{.cache_map = {},
+                .args = args,
+                .schedule = make_schedule(decode),
+                .block_queries = block_queries(args),
+                .team = team_size(args),
+                .cluster = 1,
+                .tune = decode.tune};
+  if (params.schedule.workers == 0) return;
+  if (loads_by_tma(args)) {
+    params.cache_map = make_cache_map(args);
+    params.cluster = params.team % 2 == 0 ? decode.tune.v[0] : 1;
+    launch_tma(params, decode.stream);
+  } else if (args.k.dtype == args.q.dtype) {
+    launch_gather(params, decode.stream);
+  } else {
+    launch_widening(params, decode.stream);
+  }
+  if (decode.tune.v[6] == 0)  // TUNE
+    launch_merge(args, params.schedule, decode.stream);
+}
+
+}  // namespace kvgate::kernels::hopper::mla

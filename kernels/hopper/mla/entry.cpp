@@ -1,0 +1,61 @@
+// mla_decode and sparse_mla_decode behind the kernel interface.
+#include <string>
+
+#include "common/device_guard.hpp"
+#include "common/read_attention.hpp"
+#include "hopper/mla/decode.hpp"
+#include "kvgate/kernel.hpp"
+
+namespace kvgate::kernels::hopper::mla {
+namespace {
+
+class Kernel {
+ public:
+  explicit Kernel(const Setup& setup) {
+    const std::string schedule = setup.option("schedule", "persistent");
+    if (schedule != "persistent" && schedule != "grid") {
+      throw Refusal("schedule", "expected persistent or grid, got " + schedule);
+    }
+    persistent_ = schedule == "persistent";
+    const char* names[] = {"cl", "pa", "pb", "pf", "ev", "gd", "nm", "x"};  // TUNE
+    const char* defaults[] = {"2", "0", "8", "1", "1", "2", "0", "0"};      // TUNE
+    for (int i = 0; i < 8; ++i)
+      tune_.v[i] = std::stoi(setup.option(names[i], defaults[i]));  // TUNE
+  }
+
+  Needs query(const Call& call) const {
+    const Decode decode = read(call);
+    const DeviceGuard guard(call.host(), decode.args.device);
+    return {workspace_bytes(decode), call.uses("kv_656") ? "dequantise=rounded" : ""};
+  }
+  void plan(const Call& call) const { queue(mla::plan, call); }
+  void run(const Call& call) const { queue(mla::run, call); }
+
+ private:
+  Decode read(const Call& call) const {
+    return {read_attention(call), persistent_, call.workspace(), call.stream<cudaStream_t>(),
+            tune_};
+  }
+  void queue(void (*step)(const Decode&), const Call& call) const {
+    const Decode decode = read(call);
+    const DeviceGuard guard(call.host(), decode.args.device);
+    step(decode);
+  }
+
+  bool persistent_;
+  Tune tune_;  // TUNE
+};
+
+constexpr Info kDense{"hopper", "mla_decode", KVGATE_CUDA,
+                      "lse,splits,graph,validates,fp16,multi_token,kv_e4m3,kv_656,strided_cache,"
+                      "strided_q,strided_table,interleaved_table,csr_table",
+                      "arithmetic=tensor_core,determinism=rerun"};
+constexpr Info kSparse{"hopper", "sparse_mla_decode", KVGATE_CUDA,
+                       "lse,splits,graph,validates,fp16,multi_token,kv_e4m3,kv_656,strided_cache,"
+                       "strided_q,sinks",
+                       "arithmetic=tensor_core,determinism=rerun,lse_sink=excluded"};
+
+[[maybe_unused]] const bool registered = add_kernel<Kernel>(kDense) && add_kernel<Kernel>(kSparse);
+
+}  // namespace
+}  // namespace kvgate::kernels::hopper::mla

@@ -1,0 +1,46 @@
+// What the MLA kernels are launched with.
+#pragma once
+
+#include <cuda.h>
+#include <cuda_runtime.h>
+
+#include "common/attention.hpp"
+#include "hopper/common/schedule.hpp"
+#include "hopper/mla/decode.hpp"  // TUNE
+
+namespace kvgate::kernels::hopper::mla {
+
+inline constexpr int kTileKeys = 64;
+inline constexpr int kWideQueries = 64;
+
+// A tile in shared memory is 8 groups of 8 keys. A group is 9 blocks, and a block is 8 swizzled
+// rows of 64 16-bit values. So one box of a tensor map fills a group, whatever the page size.
+inline constexpr int kGroupRows = 8;
+inline constexpr int kBlockColumns = 64;
+inline constexpr int kLatentBlocks = mla_latent_dim / kBlockColumns;
+inline constexpr int kBlocks = kLatentBlocks + mla_rope_dim / kBlockColumns;
+
+// A row of the schedule is a request, or one query token of it if sparse. Its queries are its
+// tokens' heads, and a worker is a team of blocks that each take up to `block_queries` of them.
+struct Params {
+  CUtensorMap cache_map;  // Only if loads_by_tma().
+  AttentionArgs args;
+  Schedule schedule;
+  int block_queries;
+  int team;
+  int cluster;  // Blocks of a team that share their loads.
+  Tune tune;    // TUNE
+};
+
+inline bool loads_by_tma(const AttentionArgs& args) {
+  return !args.sparse && args.k.dtype == args.q.dtype && args.table.page_size % kGroupRows == 0;
+}
+
+// Each has a file of its own, to keep rebuilds short.
+void launch_tma(const Params& params, cudaStream_t stream);
+void launch_gather(const Params& params, cudaStream_t stream);
+void launch_widening(const Params& params, cudaStream_t stream);
+void launch_plan(const AttentionArgs& args, const Schedule& schedule, cudaStream_t stream);
+void launch_merge(const AttentionArgs& args, const Schedule& schedule, cudaStream_t stream);
+
+}  // namespace kvgate::kernels::hopper::mla

@@ -1,0 +1,77 @@
+// Instructions that only the MLA kernels use.
+#pragma once
+
+#include <cstdint>
+
+#include "hopper/common/barrier.cuh"
+
+namespace kvgate::kernels::hopper::mla {
+
+__device__ inline float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+__device__ inline void store_shared(uint32_t address, uint4 value) {
+  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(value.x),
+               "r"(value.y), "r"(value.z), "r"(value.w)
+               : "memory");
+}
+
+// The inverses of load_matrices and load_matrices_transposed.
+__device__ inline void store_matrices(uint32_t row_address, uint4 m) {
+  asm volatile(
+      "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row_address),
+      "r"(m.x), "r"(m.y), "r"(m.z), "r"(m.w)
+      : "memory");
+}
+__device__ inline void store_matrices_transposed(uint32_t row_address, uint4 m) {
+  asm volatile(
+      "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row_address),
+      "r"(m.x), "r"(m.y), "r"(m.z), "r"(m.w)
+      : "memory");
+}
+
+// Both the address and the size are multiples of 16.
+__device__ inline void prefetch_to_l2(const void* from, uint32_t bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+}
+
+// Whether barrier.wait(parity) would return at once.
+__device__ inline bool has_ended(const Mbarrier& barrier, uint32_t parity) {
+  uint32_t ended;
+  asm volatile(
+      "{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, "
+      "p; }"
+      : "=r"(ended)
+      : "r"(barrier.address()), "r"(parity)
+      : "memory");
+  return ended != 0;
+}
+
+// Without a branch, which would break up a batch of wgmma.
+__device__ inline void arrive_if(bool condition, Mbarrier& barrier) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(
+          barrier.address()),
+      "r"(int{condition})
+      : "memory");
+}
+
+// Among four neighbouring lanes, word i of lane j becomes word j of lane i. This turns 16
+// contiguous bytes per lane into matrix fragments, and back.
+__device__ inline uint4 transpose_quad(uint4 words) {
+  const auto trade = [](uint32_t& low, uint32_t& high, int distance) {
+    const bool upper = (lane_index() & distance) != 0;
+    const uint32_t received = __shfl_xor_sync(kAllLanes, upper ? low : high, distance);
+    low = upper ? received : low;
+    high = upper ? high : received;
+  };
+  trade(words.x, words.y, 1);
+  trade(words.z, words.w, 1);
+  trade(words.x, words.z, 2);
+  trade(words.y, words.w, 2);
+  return words;
+}
+
+}  // namespace kvgate::kernels::hopper::mla

@@ -1,0 +1,260 @@
+// Scorer and summers for 64 queries, which fill wgmma's rows. The summers' products keep the tensor
+// cores busy during the scorer's softmax.
+#pragma once
+
+#include <algorithm>
+
+#include "hopper/mla/softmax.cuh"
+
+namespace kvgate::kernels::hopper::mla {
+
+template <class Element, class Loader>
+class Wide {
+ public:
+  static constexpr int kLoaderRegisters = Loader::kRegisters;
+  static constexpr int kSummerRegisters = 160;
+  static constexpr int kScorerRegisters = 512 - kSummers * kSummerRegisters - kLoaderRegisters;
+
+  // The scorer keeps as many blocks of the queries in registers as it can, 16 for each. That saves
+  // reading them for every tile, and with all eight there is room for a third stage.
+  static constexpr int kRegisterBlocks = (kScorerRegisters - (Loader::kGathers ? 80 : 64)) / 16;
+  static constexpr int kStages = kRegisterBlocks == kLatentBlocks ? 3 : 2;
+
+  struct Shared {
+    SharedQueries<kWideQueries, kBlocks - kRegisterBlocks> queries;
+    Pipeline<kStages, kWideQueries> pipeline;
+  };
+
+  static __device__ void score(const Params& params, Shared& shared) {
+    auto& pipeline = shared.pipeline;
+    const Factors<Loader> factors(params.args);
+    Position at;
+    for_each_piece(params, [&](const Piece& piece) {
+      if (piece.first_tile == piece.end_tile) return finish_empty_row(params, piece);
+      QueryFragments queries;
+      shared.queries.start_loading(params, piece);
+      load_fragments(params, piece, queries);
+      shared.queries.finish_loading();
+      RunningSoftmax softmax[2];
+      int owed = kNone;
+      for (int tile = piece.first_tile; tile < piece.end_tile; ++tile, at.advance()) {
+        // A summer that still waits for the previous tile must not wait for memory too.
+        const TileMask<Loader::kGathers> mask(params, piece, tile);
+        Mbarrier& previous =
+            pipeline.scored[(at.stage == 0 ? kStages : at.stage) - 1][lane_index() % kSummers];
+        if (!has_ended(pipeline.loaded[at.stage], at.parity)) {
+          arrive_if(owed > 0, previous);
+          owed = kNone;
+          pipeline.loaded[at.stage].wait(at.parity);
+        }
+        if constexpr (Loader::kGathers) fence_async_proxy();
+
+        // Multiply the queries with the keys.
+        Scores scores;
+        multiply(scores, queries, shared, at, owed, previous);
+        if (mask.hides_any()) hide(scores, mask);
+
+        // Turn the products into weights, and hand them to the summers.
+        weigh(scores, softmax, factors.score, pipeline.rescale[at.stage]);
+        store_weights(scores, pipeline.tile(at));
+        const bool last = tile + 1 == piece.end_tile;
+        if (last) finish(params, piece, softmax, factors.value, pipeline.norm[at.stage]);
+        fence_async_proxy();
+        __syncwarp();
+        owed = lane_index() >= kSummers ? kNone : last ? 0 : params.tune.v[1 + lane_index() % 2];
+        arrive_if(owed == 0, pipeline.scored[at.stage][lane_index() % kSummers]);
+      }
+    });
+  }
+
+  static __device__ void sum(const Params& params, Shared& shared, int summer) {
+    auto& pipeline = shared.pipeline;
+    Position at;
+    for_each_piece(params, [&](const Piece& piece) {
+      Sums sums = {};
+      for (int tile = piece.first_tile; tile < piece.end_tile; ++tile, at.advance()) {
+        pipeline.scored[at.stage][summer].wait(at.parity);
+        scale(sums, pipeline.rescale[at.stage]);
+        add_tile(sums, pipeline.tile(at), summer);
+        if (tile + 1 == piece.end_tile) scale(sums, pipeline.norm[at.stage]);
+        pipeline.free(at, params.cluster);
+      }
+      write(params, piece, sums, summer);
+    });
+  }
+
+ private:
+  using Position = RingPosition<kStages>;
+  using QueryFragments = uint4[std::max(kRegisterBlocks * kSteps, 1)];
+  using Scores = float[kTileKeys / 2];
+
+  // One wgmma of 256 columns would need more registers than a block of 512 threads starts with.
+  static constexpr int kParts = 2;
+  static constexpr int kPartColumns = kSummerBlocks * kBlockColumns / kParts;
+  using Sums = float[kParts][kPartColumns / 2];
+
+  // A thread holds two queries, and two neighbouring columns of every eight.
+  static __device__ int query_of(int r) { return warp_in_group() * 16 + r * 8 + lane_index() / 4; }
+  static __device__ int first_column() { return lane_index() % 4 * 2; }
+  static __device__ constexpr int place(int r, int i) { return i / 2 * 4 + r * 2 + i % 2; }
+
+  // A query that does not exist repeats the row's first.
+  static __device__ void load_fragments(const Params& params, const Piece& piece,
+                                        QueryFragments& fragments) {
+    constexpr int kLoads = kRegisterBlocks * 2;
+    uint4 loaded[2][std::max(kLoads, 1)];
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const Element* q =
+          BlockQuery(params, piece, query_of(r)).query.template in<Element>(params.args.q);
+#pragma unroll
+      for (int i = 0; i != kLoads; ++i)
+        loaded[r][i] = __ldg(reinterpret_cast<const uint4*>(q) + 4 * i + lane_index() % 4);
+    }
+#pragma unroll
+    for (int i = 0; i != kLoads; ++i) {
+      const uint4 upper = transpose_quad(loaded[0][i]);
+      const uint4 lower = transpose_quad(loaded[1][i]);
+      fragments[2 * i] = {upper.x, lower.x, upper.y, lower.y};
+      fragments[2 * i + 1] = {upper.z, lower.z, upper.w, lower.w};
+    }
+  }
+
+  static __device__ void multiply(Scores& scores, const QueryFragments& queries,
+                                  const Shared& shared, Position at, int owed, Mbarrier& previous) {
+    const Descriptor tile(shared.pipeline.tile(at), kGroupBytes);
+    wgmma_begin();
+#pragma unroll
+    for (int i = 0; i < kBlocks * kSteps; ++i) {
+      const int block = i / kSteps, step = i % kSteps;
+      const Descriptor keys = tile + (block * kBlockBytes + step * kColumnStepBytes);
+      if (block < kRegisterBlocks) {
+        wgmma<Element>(scores, queries[i], keys, i > 0);
+      } else {
+        wgmma<Element>(scores, shared.queries.operand(block, step), keys, i > 0);
+      }
+      if (step == kSteps - 1) arrive_if(owed == block + 1, previous);
+    }
+    wgmma_commit();
+    wgmma_wait();
+    pin(scores);
+  }
+
+  static __device__ void hide(Scores& scores, const TileMask<Loader::kGathers>& mask) {
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const uint64_t seen = mask.seen_by(query_of(r)) >> first_column();
+#pragma unroll
+      for (int i = 0; i < kTileKeys / 4; ++i) {
+        if ((seen >> (i / 2 * 8 + i % 2) & 1) == 0) scores[place(r, i)] = -INFINITY;
+      }
+    }
+  }
+
+  static __device__ void weigh(Scores& scores, RunningSoftmax (&softmax)[2], float factor,
+                               float* rescales) {
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      float high = scores[place(r, 0)];
+#pragma unroll
+      for (int i = 1; i < kTileKeys / 4; ++i) high = fmaxf(high, scores[place(r, i)]);
+      high = fmaxf(high, __shfl_xor_sync(kAllLanes, high, 1));
+      high = fmaxf(high, __shfl_xor_sync(kAllLanes, high, 2));
+      const float rescale = softmax[r].admit(high * factor);
+      if (first_column() == 0) rescales[query_of(r)] = rescale;
+#pragma unroll
+      for (int i = 0; i < kTileKeys / 4; ++i)
+        scores[place(r, i)] = softmax[r].weigh(scores[place(r, i)], factor);
+    }
+  }
+
+  // Once every warp is done with the RoPE block: a row per query, of 64 keys.
+  static __device__ void store_weights(const Scores& weights, uint32_t tile) {
+    sync_scorer();
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      const auto pair = [&](int i) {
+        return pack_pair<Element>(weights[8 * step + i], weights[8 * step + i + 1]);
+      };
+      const uint32_t offset =
+          chunk_offset(warp_in_group() * 16 + lane_index() % 16, 2 * step + lane_index() / 16);
+      store_matrices(tile + kWeightsOffset + offset, {pair(0), pair(2), pair(4), pair(6)});
+    }
+  }
+
+  // Two lanes of each four finish a query each.
+  static __device__ void finish(const Params& params, const Piece& piece,
+                                RunningSoftmax (&softmax)[2], float value_factor, float* norms) {
+#pragma unroll
+    for (RunningSoftmax& query : softmax) {
+      query.sum += __shfl_xor_sync(kAllLanes, query.sum, 1);
+      query.sum += __shfl_xor_sync(kAllLanes, query.sum, 2);
+    }
+    const int r = lane_index() % 4;
+    const RunningSoftmax whole = r == 0 ? RunningSoftmax(softmax[0]) : RunningSoftmax(softmax[1]);
+    if (r < 2) norms[query_of(r)] = whole.finish(params, piece, query_of(r)) * value_factor;
+  }
+
+  static __device__ void scale(Sums& sums, const float* factors) {
+    const float factor[] = {factors[query_of(0)], factors[query_of(1)]};
+    if (__all_sync(kAllLanes, factor[0] == 1.0f && factor[1] == 1.0f)) return;
+#pragma unroll
+    for (auto& part : sums) {
+#pragma unroll
+      for (int i = 0; i < kPartColumns / 2; ++i) part[i] *= factor[i / 2 % 2];
+    }
+  }
+
+  static __device__ void add_tile(Sums& sums, uint32_t tile, int summer) {
+    constexpr int kPartBytes = kSummerBlocks / kParts * kBlockBytes;
+    const Descriptor weights(tile + kWeightsOffset, kGroupBytes);
+    const Descriptor values(tile + summer * kParts * kPartBytes, kGroupBytes, kBlockBytes);
+#pragma unroll
+    for (auto& part : sums) pin(part);
+    wgmma_begin();
+#pragma unroll
+    for (int i = 0; i < kSteps * kParts; ++i) {
+      const int step = i / kParts, part = i % kParts;
+      wgmma<Element, Major::k, Major::mn>(sums[part], weights + step * kColumnStepBytes,
+                                          values + (part * kPartBytes + step * kKeyStepBytes));
+    }
+    wgmma_commit();
+    wgmma_wait();
+#pragma unroll
+    for (auto& part : sums) pin(part);
+  }
+
+  static __device__ void write(const Params& params, const Piece& piece, const Sums& sums,
+                               int summer) {
+    constexpr int kChunks = kParts * kPartColumns / kChunkColumns;
+    const int column = summer * kParts * kPartColumns;
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const auto values = [&](int chunk) {
+        const float* pair =
+            &sums[chunk / (kChunks / kParts)][place(r, chunk % (kChunks / kParts) * 2)];
+        return float2{pair[0], pair[1]};
+      };
+      const auto packed = [&](int chunk) {
+        return pack_pair<Element>(values(chunk).x, values(chunk).y);
+      };
+      const BlockQuery mine(params, piece, query_of(r));
+      if (piece.slot == kNone) {
+        auto* out = reinterpret_cast<uint4*>(mine.query.in<Element>(params.args.out) + column);
+#pragma unroll
+        for (int i = 0; i < kChunks; i += 4) {
+          const uint4 chunk =
+              transpose_quad({packed(i), packed(i + 1), packed(i + 2), packed(i + 3)});
+          if (mine.exists) out[i + lane_index() % 4] = chunk;
+        }
+      } else if (mine.exists) {
+        auto* out = reinterpret_cast<float2*>(
+            partial_out(params.schedule, piece.slot, mine.in_row) + column + first_column());
+#pragma unroll
+        for (int i = 0; i < kChunks; ++i) out[4 * i] = values(i);
+      }
+    }
+  }
+};
+
+}  // namespace kvgate::kernels::hopper::mla
