@@ -23,7 +23,7 @@ void opt_in(const void* kernel, const Launch& how) {
 
 void launch_untyped(const void* kernel, const Launch& how, void** arguments) {
   opt_in(kernel, how);
-  std::array<cudaLaunchAttribute, 2> attributes{};
+  std::array<cudaLaunchAttribute, 3> attributes{};
   cudaLaunchConfig_t config{.gridDim = how.grid,
                             .blockDim = dim3(how.threads),
                             .dynamicSmemBytes = how.shared_bytes,
@@ -39,6 +39,11 @@ void launch_untyped(const void* kernel, const Launch& how, void** arguments) {
     auto& attribute = attributes.at(config.numAttrs++);
     attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attribute.val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (how.cooperative) {
+    auto& attribute = attributes.at(config.numAttrs++);
+    attribute.id = cudaLaunchAttributeCooperative;
+    attribute.val.cooperative = 1;
   }
   check_cuda(cudaLaunchKernelExC(&config, kernel, arguments), "launching a kernel");
 }

@@ -12,8 +12,9 @@ struct Launch {
   int threads = 0;
   std::size_t shared_bytes = 0;
   cudaStream_t stream = nullptr;
-  int cluster = 1;         // Blocks per cluster, along x. At most 16.
-  bool dependent = false;  // May start early; the kernel must call wait_for_prior_kernel().
+  int cluster = 1;           // Blocks per cluster, along x. At most 16.
+  bool dependent = false;    // May start early; the kernel must call wait_for_prior_kernel().
+  bool cooperative = false;  // All blocks run at once, so they may wait for each other.
 };
 
 void launch_untyped(const void* kernel, const Launch& how, void** arguments);
