@@ -30,7 +30,11 @@ __device__ inline void request_merge(const Schedule& schedule, SplitRow split) {
 
 // Pieces go round the workers in order.
 __device__ inline void cut_uniformly(const Schedule& schedule, int row, RowExtent extent) {
-  const int count = max(min(schedule.splits, extent.tiles()), 1);
+  // Unless the count is forced, take the fewest pieces that are no longer than need be.
+  const int tiles = max(extent.tiles(), 1);
+  const int count = schedule.shape.forced_splits > 0
+                        ? min(schedule.splits, tiles)
+                        : static_cast<int>(divide_up(tiles, divide_up(tiles, schedule.splits)));
   const auto edge = [&](int64_t part) {
     return extent.first_tile + static_cast<int>(part * extent.tiles() / count);
   };
@@ -106,7 +110,10 @@ __global__ void __launch_bounds__(kThreads) plan_kernel(Schedule schedule, Rows 
   for (int worker = thread; worker < schedule.workers; worker += kThreads) {
     schedule.pieces[worker] = {.row = kNone, .next = kNone};
   }
-  if (thread == 0) *schedule.summary = {};
+  if (thread == 0) {
+    *schedule.summary = {};
+    *schedule.finished_blocks = 0;
+  }
 
   // Measure this thread's rows.
   costs[thread] = longests[thread] = 0;

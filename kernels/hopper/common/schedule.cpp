@@ -39,6 +39,7 @@ Schedule::Schedule(const WorkShape& shape, void* workspace)
   const std::size_t results = static_cast<std::size_t>(slots) * shape.queries;
   pieces = carve<Piece>(workspace, workspace_bytes, piece_count);
   summary = carve<MergeSummary>(workspace, workspace_bytes, 1);
+  finished_blocks = carve<std::uint32_t>(workspace, workspace_bytes, 1);
   split_rows = carve<SplitRow>(workspace, workspace_bytes, shape.rows);
   partial_lse = carve<float>(workspace, workspace_bytes, results);
   partial_out = carve<float>(workspace, workspace_bytes, results * shape.width);

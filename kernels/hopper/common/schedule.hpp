@@ -64,6 +64,7 @@ struct Schedule {
 
   Piece* pieces;
   MergeSummary* summary;
+  std::uint32_t* finished_blocks;  // The barrier of merge_in_grid().
   SplitRow* split_rows;
   float* partial_lse;  // [queries, slots], in base 2; -inf where no key was seen.
   float* partial_out;  // [slots, queries, width], normalised; 0 where no key was seen.
