@@ -15,14 +15,22 @@ int row_queries(const AttentionArgs& args) {
   return args.heads * (args.sparse ? 1 : args.q_tokens);
 }
 
-int block_queries(const AttentionArgs& args) {
-  const int queries = row_queries(args);
+int block_queries(const Decode& decode) {
+  if (decode.tune.queries > 0) return decode.tune.queries;
+  const int queries = row_queries(decode.args);
   if (queries <= 16) return 16;
   return queries <= 32 ? 32 : kWideQueries;
 }
 
-int team_size(const AttentionArgs& args) {
-  return static_cast<int>(divide_up(row_queries(args), block_queries(args)));
+int team_size(const Decode& decode) {
+  return static_cast<int>(divide_up(row_queries(decode.args), block_queries(decode)));
+}
+
+// A CSR table's extent is known only on the device.
+int64_t list_entries(const AttentionArgs& args) {
+  if (args.sparse) return args.tokens * args.slots.count;
+  if (args.table.indptr != nullptr) return 0;
+  return (args.batch - 1) * args.table.row_stride + args.table.width;
 }
 
 void require(bool condition, const char* reason) {
@@ -38,8 +46,9 @@ void require_supported(const AttentionArgs& args) {
   require(!packed || args.q.dtype == KVGATE_BF16, "656-byte tokens need a BF16 q");
   require(args.q_indptr == nullptr && args.tree_mask == nullptr,
           "packed queries and tree masks are not implemented");
+  require(args.table.page_size > 0, "a page must hold at least one token");
   require(args.scale > 0.0f, "the softmax scale must be positive");
-  require(row_queries(args) > 0 && team_size(args) <= sm_count(),
+  require(row_queries(args) > 0 && row_queries(args) <= kWideQueries * sm_count(),
           "a request must have from 1 query to 64 per multiprocessor");
   require(args.tokens * args.heads <= INT32_MAX / mla_latent_dim,
           "out must have under 2^31 elements");
@@ -47,14 +56,14 @@ void require_supported(const AttentionArgs& args) {
 
 Schedule make_schedule(const Decode& decode) {
   const AttentionArgs& args = decode.args;
-  const bool wide = block_queries(args) == kWideQueries;
+  const bool wide = block_queries(decode) == kWideQueries;
   return {{.rows = args.batch * (args.sparse ? args.q_tokens : 1),
            .most_tiles = divide_up(args.most_keys(), kTileKeys),
            .queries = row_queries(args),
            .width = mla_latent_dim,
-           .resident_workers = sm_count() / team_size(args),
+           .resident_workers = sm_count() / team_size(decode),
            .piece_cost = wide ? 2 : 1,
-           .split_cost = wide ? 4 : 2,
+           .split_cost = wide ? 8 : 2,
            .forced_splits = args.splits,
            .persistent = decode.persistent},
           decode.workspace};
@@ -93,22 +102,32 @@ void run(const Decode& decode) {
   Params params{.cache_map = {},
                 .args = args,
                 .schedule = make_schedule(decode),
-                .block_queries = block_queries(args),
-                .team = team_size(args),
+                .block_queries = block_queries(decode),
+                .team = team_size(decode),
                 .cluster = 1,
+                .list_entries = list_entries(args),
+                .by_team = Divisor(team_size(decode)),
+                .by_heads = Divisor(args.heads),
+                .by_tokens = Divisor(args.q_tokens),
+                .by_page = Divisor(args.table.page_size),
                 .tune = decode.tune};
   if (params.schedule.workers == 0) return;
+  params.merges = decode.persistent && params.schedule.may_split() && decode.tune.fuse != 0;
+  if (params.tune.release[0] < 0) {
+    params.tune.release[0] = 0;
+    params.tune.release[1] = loads_by_tma(args) ? 8 : 0;
+  }
   if (loads_by_tma(args)) {
     params.cache_map = make_cache_map(args);
-    params.cluster = params.team % 2 == 0 ? decode.tune.v[0] : 1;
+    params.cluster =
+        params.team % 2 == 0 && params.block_queries == kWideQueries ? decode.tune.cluster : 1;
     launch_tma(params, decode.stream);
   } else if (args.k.dtype == args.q.dtype) {
     launch_gather(params, decode.stream);
   } else {
     launch_widening(params, decode.stream);
   }
-  if (decode.tune.v[6] == 0)  // TUNE
-    launch_merge(args, params.schedule, decode.stream);
+  if (!params.merges) launch_merge(params, decode.stream);
 }
 
 }  // namespace kvgate::kernels::hopper::mla

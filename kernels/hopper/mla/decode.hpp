@@ -9,16 +9,25 @@
 
 namespace kvgate::kernels::hopper::mla {
 
+// Choices that affect only speed.
 struct Tune {
-  int v[8];
-};  // TUNE
+  int cluster = 2;
+  int release[2] = {-1, -1};
+  int prefetch = 1;
+  int evict = 1;
+  int distance = 1;
+  int fuse = 1;
+  int queries = 0;
+  int warm = 1;
+  int lines = 0;
+};
 
 struct Decode {
   AttentionArgs args;
   bool persistent = true;     // Otherwise each split of each request has blocks of its own.
   void* workspace = nullptr;  // Aligned to 256 bytes; its contents do not matter before plan().
   cudaStream_t stream = nullptr;
-  Tune tune;  // TUNE
+  Tune tune;
 };
 
 // From shapes alone. Throws Unsupported, with the reason, if there is no kernel for them.

@@ -17,10 +17,18 @@ class Kernel {
       throw Refusal("schedule", "expected persistent or grid, got " + schedule);
     }
     persistent_ = schedule == "persistent";
-    const char* names[] = {"cl", "pa", "pb", "pf", "ev", "gd", "nm", "x"};  // TUNE
-    const char* defaults[] = {"2", "0", "8", "1", "1", "2", "0", "0"};      // TUNE
-    for (int i = 0; i < 8; ++i)
-      tune_.v[i] = std::stoi(setup.option(names[i], defaults[i]));  // TUNE
+    for (const auto& [name, value] : {std::pair{"cluster", &tune_.cluster},
+                                      {"release0", &tune_.release[0]},
+                                      {"release1", &tune_.release[1]},
+                                      {"prefetch", &tune_.prefetch},
+                                      {"evict", &tune_.evict},
+                                      {"distance", &tune_.distance},
+                                      {"fuse", &tune_.fuse},
+                                      {"queries", &tune_.queries},
+                                      {"warm", &tune_.warm},
+                                      {"lines", &tune_.lines}}) {
+      *value = std::stoi(setup.option(name, std::to_string(*value)));
+    }
   }
 
   Needs query(const Call& call) const {
@@ -43,7 +51,7 @@ class Kernel {
   }
 
   bool persistent_;
-  Tune tune_;  // TUNE
+  Tune tune_;
 };
 
 constexpr Info kDense{"hopper", "mla_decode", KVGATE_CUDA,

@@ -9,28 +9,54 @@
 
 namespace kvgate::kernels::hopper::mla {
 
+// Finding the first key takes a chain of loads. Starting them all now leaves one miss in the chain.
+template <class Loader>
+__device__ void warm_up(const Params& params) {
+  const AttentionArgs& args = params.args;
+  if (threadIdx.x == 1 * kWarpSize) prefetch_to_l2(params.schedule.pieces + first_piece(params));
+  if (threadIdx.x == 2 * kWarpSize && !Loader::kGathers) prefetch_tensor_map(params.cache_map);
+  if (threadIdx.x == 3 * kWarpSize) {
+    prefetch_to_l2(params.schedule.summary);
+    prefetch_to_l2(params.schedule.finished_blocks);
+    prefetch_to_l2(params.schedule.split_rows +
+                   min(static_cast<int>(blockIdx.x), params.schedule.shape.rows - 1));
+  }
+  if (params.tune.warm == 0) return;
+  constexpr int kSectorEntries = 8;
+  const int64_t entry =
+      (int64_t{kThreads<Loader> - 1 - threadIdx.x} * gridDim.x + blockIdx.x) * kSectorEntries;
+  if (entry < params.list_entries)
+    prefetch_to_l2((args.sparse ? args.slots.data : args.table.pages) + entry);
+}
+
 template <class Loader, class Math>
-__global__ void __launch_bounds__(kThreads, 1) mla_kernel(const __grid_constant__ Params params) {
-  constexpr int kAtLaunch = 65536 / kThreads;
+__global__ void __launch_bounds__(kThreads<Loader>, 1)
+    mla_kernel(const __grid_constant__ Params params) {
+  constexpr int kAtLaunch = kLaunchRegisters<Loader>;
   auto& shared = dynamic_shared<typename Math::Shared>();
 
   // Set up the barriers, which the cluster's other blocks use too.
   allow_dependent_launch();
+  warm_up<Loader>(params);
   if (threadIdx.x == 0) shared.pipeline.init(Loader::kArrivals, params.cluster);
   __syncthreads();
   if (params.cluster > 1) cluster_rendezvous();
 
   // Each warpgroup takes its role.
   const int warpgroup = warp_index() / kGroupWarps;
-  if (warpgroup == 0) {
-    set_registers<Math::kLoaderRegisters, kAtLaunch>();
-    Loader::run(params, shared.pipeline);
-  } else if (warpgroup == 1) {
+  if (warpgroup < kSummers) {
+    set_registers<Math::kSummerRegisters, kAtLaunch>();
+    Math::sum(params, shared, warpgroup);
+    if (params.merges) {
+      const MergedOutput<const Params&> output{params};
+      merge_in_grid(params.schedule, output, threadIdx.x, kSummerThreads, kSummersBarrier);
+    }
+  } else if (!Loader::kGathers || warpgroup == kSummers) {
     set_registers<Math::kScorerRegisters, kAtLaunch>();
     Math::score(params, shared);
-  } else {
-    set_registers<Math::kSummerRegisters, kAtLaunch>();
-    Math::sum(params, shared, warpgroup - 2);
+  } else if constexpr (Loader::kGathers) {
+    set_registers<Math::kLoaderRegisters, kAtLaunch>();
+    Loader::run(params, shared.pipeline);
   }
 
   // Stay while another block may still arrive at a barrier here.
@@ -42,10 +68,11 @@ void launch_math(const Params& params, cudaStream_t stream) {
   static_assert(sizeof(typename Math::Shared) <= kMaxSharedBytes);
   launch(mla_kernel<Loader, Math>,
          {.grid = dim3(params.schedule.workers * params.team),
-          .threads = kThreads,
+          .threads = kThreads<Loader>,
           .shared_bytes = sizeof(typename Math::Shared),
           .stream = stream,
-          .cluster = params.cluster},
+          .cluster = params.cluster,
+          .cooperative = params.merges && params.tune.fuse == 1},
          params);
 }
 

@@ -17,28 +17,36 @@ template <int kKeyBytes, int kStrideUnit>
 class KeyFinder {
  public:
   __device__ KeyFinder(const Params& params, const Piece& piece)
-      : args_(params.args),
-        list_(list_of(args_, piece.row)),
+      : params_(params),
+        list_(list_of(params, piece.row)),
         end_(min(piece.end_tile * kTileKeys, piece.length)),
-        position_((piece.first_tile + lane_index() / kWarpKeys * params.tune.v[5]) * kTileKeys +
+        position_((piece.first_tile + lane_index() / kWarpKeys * params.tune.distance) * kTileKeys +
                   warp_in_group() * kWarpKeys + lane_index() % kWarpKeys),
-        prefetches_(params.tune.v[5] > 0) {
+        prefetches_(params.tune.distance > 0 ? 1 + params.tune.lines : 0) {
     read_entry();
   }
 
   // Moves to the first tile, then to each next one. The list is read a tile ahead of its use.
   __device__ void advance() {
-    const unsigned page_size = args_.table.page_size;
-    const unsigned slot = args_.sparse ? entry_ : position_;
-    const int page = args_.sparse ? slot / page_size : entry_;
+    const int slot = params_.args.sparse ? entry_ : position_;
+    const int page = params_.args.sparse ? params_.by_page.quotient(slot) : entry_;
     key_ = reinterpret_cast<const char*>(kZeroKey);
     if (entry_ >= 0) {
-      key_ = static_cast<const char*>(args_.k.data) +
-             args_.k.offset(page, slot % page_size, 0) * kStrideUnit;
-      if (prefetches_ && lane_index() >= kWarpKeys) prefetch_to_l2(key_, kKeyBytes);
+      key_ = static_cast<const char*>(params_.args.k.data) +
+             params_.args.k.offset(page, params_.by_page.remainder(slot), 0) * kStrideUnit;
     }
     position_ += kTileKeys;
     read_entry();
+  }
+
+  __device__ void prefetch() const {
+    if (lane_index() < kWarpKeys || key_ == reinterpret_cast<const char*>(kZeroKey)) return;
+    if (prefetches_ == 1) prefetch_bulk_to_l2(key_, kKeyBytes);
+    if (prefetches_ == 2) {
+#pragma unroll 1
+      for (int byte = 0; byte < kKeyBytes + 112; byte += 128)
+        prefetch_to_l2(key_ + min(byte, kKeyBytes - 1));
+    }
   }
 
   // The whole warp calls this, each lane for any of the 16.
@@ -49,21 +57,28 @@ class KeyFinder {
 
  private:
   __device__ void read_entry() {
-    const unsigned index = args_.sparse ? position_ : position_ / args_.table.page_size;
+    const int index = params_.args.sparse ? position_ : params_.by_page.quotient(position_);
     entry_ = position_ < end_ ? __ldg(list_ + index) : kNone;
   }
 
-  const AttentionArgs& args_;
+  const Params& params_;
   const int32_t* list_;
-  unsigned end_;
-  unsigned position_;
-  bool prefetches_;
+  int end_;
+  int position_;
+  int prefetches_;
   int entry_;
   const char* key_;
 };
 
+// These loaders have a warpgroup of their own, and need nothing from the summers.
+struct NoFeeder {
+  __device__ NoFeeder(const Params&, auto& /*pipeline*/, bool /*active*/) {}
+  __device__ void refill(auto& /*pipeline*/, auto /*at*/) {}
+};
+
 // 16-bit keys go straight to shared memory, eight lanes to a key.
 struct GatherLoader {
+  using Feeder = NoFeeder;
   static constexpr int kRegisters = 56;
   static constexpr int kArrivals = kWarpgroupSize;
   static constexpr bool kGathers = true;
@@ -78,6 +93,7 @@ struct GatherLoader {
       KeyFinder<kGroupBytes / kGroupRows, 2> finder(params, piece);
       for (int tile = piece.first_tile; tile < piece.end_tile; ++tile, at.advance()) {
         finder.advance();
+        finder.prefetch();
         pipeline.freed[at.stage].wait(at.parity ^ 1);
 #pragma unroll
         for (int first = 0; first < kWarpKeys; first += kWarpSize / kLanes) {
@@ -108,7 +124,8 @@ struct E4m3Key {
 #pragma unroll
     for (int block = 0; block < kBlocks; ++block) codes[block] = __ldg(key + 4 * block + quarter);
   }
-  __device__ uint4 widen(int block, int half) const {
+  __device__ uint32_t factor(int /*block*/) const { return 0; }
+  __device__ uint4 widen(int block, int half, uint32_t /*factor*/) const {
     const uint2 low = widen_e4m3<Element>(half == 0 ? codes[block].x : codes[block].z);
     const uint2 high = widen_e4m3<Element>(half == 0 ? codes[block].y : codes[block].w);
     return {low.x, low.y, high.x, high.y};
@@ -121,40 +138,43 @@ struct E4m3Key {
 // that their product cannot overflow, the tile holds the real values divided by kTileFactor.
 struct ScaledKey {
   static constexpr int kBytes = 656;
-  static constexpr int kRegisters = 136;
+  static constexpr int kRegisters = 120;
   static constexpr float kTileFactor = 0x1p24f;
 
   __device__ void load(const uint4* key, int quarter) {
     const uint4* tail = key + 4 * kLatentBlocks;
-    scales = __ldg(reinterpret_cast<const float4*>(tail));
+    scale = __ldg(reinterpret_cast<const float*>(tail) + quarter);
 #pragma unroll
     for (int block = 0; block < kLatentBlocks; ++block)
       codes[block] = __ldg(key + 4 * block + quarter);
 #pragma unroll
     for (int half = 0; half < 2; ++half) rope[half] = __ldg(tail + 1 + 2 * quarter + half);
   }
-  __device__ uint4 widen(int block, int half) const {
-    if (block == kLatentBlocks) return times(rope[half], 1.0f / kTileFactor);
+  __device__ uint32_t factor(int block) const {
+    if (block == kLatentBlocks) return twice(1.0f / kTileFactor);
+    return __shfl_sync(kAllLanes, twice(scale * (kE4m3BitsFactor / kTileFactor)), block / 2, 4);
+  }
+  __device__ uint4 widen(int block, int half, uint32_t factor) const {
+    if (block == kLatentBlocks) return times(rope[half], factor);
     const uint2 low = e4m3_bits_as_bf16(half == 0 ? codes[block].x : codes[block].z);
     const uint2 high = e4m3_bits_as_bf16(half == 0 ? codes[block].y : codes[block].w);
-    const float scale[] = {scales.x, scales.y, scales.z, scales.w};
-    return times({low.x, low.y, high.x, high.y},
-                 scale[block / 2] * (kE4m3BitsFactor / kTileFactor));
+    return times({low.x, low.y, high.x, high.y}, factor);
   }
-  static __device__ uint4 times(uint4 pairs, float factor) {
-    const uint32_t both = pack_pair<__nv_bfloat16>(factor, factor);
+  static __device__ uint32_t twice(float value) { return pack_pair<__nv_bfloat16>(value, value); }
+  static __device__ uint4 times(uint4 pairs, uint32_t both) {
     return {multiply_bf16_pairs(pairs.x, both), multiply_bf16_pairs(pairs.y, both),
             multiply_bf16_pairs(pairs.z, both), multiply_bf16_pairs(pairs.w, both)};
   }
 
   uint4 codes[kLatentBlocks];
-  float4 scales;
+  float scale;  // Each of the key's four lanes holds one.
   uint4 rope[2];
 };
 
 // FP8 keys pass through registers, four lanes to a key, which hold the next tile while they wait.
 template <class Key>
 struct WideningLoader {
+  using Feeder = NoFeeder;
   static constexpr int kRegisters = Key::kRegisters;
   static constexpr int kArrivals = kGroupWarps;
   static constexpr bool kGathers = true;
@@ -174,6 +194,7 @@ struct WideningLoader {
 #pragma unroll
       for (int group = 0; group < kGroups; ++group)
         keys[group].load(finder.key(group * kGroupRows + row), quarter);
+      finder.prefetch();
 
       // Store each group of a tile, and reuse its registers for the next tile's.
       for (int tile = piece.first_tile; tile < piece.end_tile; ++tile, at.advance()) {
@@ -188,6 +209,8 @@ struct WideningLoader {
             arrive_if(lane_index() == 0, pipeline.loaded[at.stage]);
           }
           keys[group].load(finder.key(group * kGroupRows + row), quarter);
+          // Its branches also keep the compiler from putting off the first group's loads.
+          if (group == 0) finder.prefetch();
         }
       }
     });
@@ -195,12 +218,14 @@ struct WideningLoader {
 
  private:
   static __device__ void store(const Key& key, uint32_t group, int row, int quarter) {
+    uint32_t factor = 0;
 #pragma unroll
     for (int block = 0; block < kBlocks; ++block) {
+      if (block % 2 == 0) factor = key.factor(block);
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         store_shared(group + swizzle_128(row, 2 * quarter + half) + block * kBlockBytes,
-                     key.widen(block, half));
+                     key.widen(block, half, factor));
       }
     }
   }

@@ -9,9 +9,9 @@ namespace kvgate::kernels::hopper::mla {
 template <class Element, class Loader, int kQueries>
 class Narrow {
  public:
-  static constexpr int kLoaderRegisters = Loader::kRegisters > 128 ? 152 : 128;
-  static constexpr int kScorerRegisters = Loader::kRegisters > 128 ? 104 : 128;
-  static constexpr int kSummerRegisters = 128;
+  static constexpr int kSummerRegisters = kLaunchRegisters<Loader>;
+  static constexpr int kScorerRegisters = Loader::kRegisters > 64 ? 104 : kSummerRegisters;
+  static constexpr int kLoaderRegisters = 2 * kSummerRegisters - kScorerRegisters;
   static constexpr int kStages = 2;
 
   struct Shared {
@@ -20,6 +20,7 @@ class Narrow {
     // A query's keys are spread over the warps, which pool their results here.
     alignas(16) float highest[kStages][kQueries][kGroupWarps];
     alignas(16) float sums[kQueries][kGroupWarps];
+    float norms[kStages][kQueries];  // For the final sums; only with a piece's last tile.
   };
 
   static __device__ void score(const Params& params, Shared& shared) {
@@ -54,14 +55,16 @@ class Narrow {
   static __device__ void sum(const Params& params, Shared& shared, int summer) {
     auto& pipeline = shared.pipeline;
     Position at;
+    typename Loader::Feeder feeder(params, pipeline, warp_index() == kFeedingWarp);
     for_each_piece(params, [&](const Piece& piece) {
       Fragment sums[kSummerBlocks] = {};
       for (int tile = piece.first_tile; tile < piece.end_tile; ++tile, at.advance()) {
         pipeline.scored[at.stage][summer].wait(at.parity);
         scale(sums, pipeline.rescale[at.stage]);
         add_tile(sums, pipeline.tile(at), summer);
-        if (tile + 1 == piece.end_tile) scale(sums, pipeline.norm[at.stage]);
+        if (tile + 1 == piece.end_tile) scale(sums, shared.norms[at.stage]);
         pipeline.free(at, 1);
+        feeder.refill(pipeline, at);
       }
       write(params, piece, sums, summer);
     });
@@ -148,7 +151,7 @@ class Narrow {
   static __device__ void finish(const Params& params, const Piece& piece,
                                 const RunningSoftmax (&softmax)[kHeld], float value_factor,
                                 Shared& shared, Position at) {
-    float* norm = shared.pipeline.norm[at.stage];
+    float* norm = shared.norms[at.stage];
 #pragma unroll
     for (int held = 0; held < kHeld; ++held) {
       float sum = softmax[held].sum;

@@ -5,8 +5,9 @@
 #include <cuda_runtime.h>
 
 #include "common/attention.hpp"
+#include "hopper/common/divisor.hpp"
 #include "hopper/common/schedule.hpp"
-#include "hopper/mla/decode.hpp"  // TUNE
+#include "hopper/mla/decode.hpp"
 
 namespace kvgate::kernels::hopper::mla {
 
@@ -28,8 +29,11 @@ struct Params {
   Schedule schedule;
   int block_queries;
   int team;
-  int cluster;  // Blocks of a team that share their loads.
-  Tune tune;    // TUNE
+  int cluster;           // Blocks of a team that share their loads.
+  bool merges;           // Whether the kernel ends by merging split rows.
+  int64_t list_entries;  // Of the page table or slot lists, to prefetch.
+  Divisor by_team, by_heads, by_tokens, by_page;
+  Tune tune;
 };
 
 inline bool loads_by_tma(const AttentionArgs& args) {
@@ -41,6 +45,6 @@ void launch_tma(const Params& params, cudaStream_t stream);
 void launch_gather(const Params& params, cudaStream_t stream);
 void launch_widening(const Params& params, cudaStream_t stream);
 void launch_plan(const AttentionArgs& args, const Schedule& schedule, cudaStream_t stream);
-void launch_merge(const AttentionArgs& args, const Schedule& schedule, cudaStream_t stream);
+void launch_merge(const Params& params, cudaStream_t stream);
 
 }  // namespace kvgate::kernels::hopper::mla

@@ -1,4 +1,4 @@
-// The ring of tiles that a block's four warpgroups pass along. The loader fills a stage. The scorer
+// The ring of tiles that a block's warpgroups pass along. The loader fills a stage. The scorer
 // multiplies it with the queries and leaves the softmax weights in place of its RoPE block, which
 // is then no longer needed. Two summers each add half of the values' columns, and free the stage.
 #pragma once
@@ -14,9 +14,16 @@
 namespace kvgate::kernels::hopper::mla {
 
 inline constexpr int kSummers = 2;
-inline constexpr int kThreads = (2 + kSummers) * kWarpgroupSize;
+inline constexpr int kSummerThreads = kSummers * kWarpgroupSize;
+template <class Loader>
+inline constexpr int kThreads = kSummerThreads + (Loader::kGathers ? 2 : 1) * kWarpgroupSize;
+template <class Loader>
+inline constexpr int kLaunchRegisters = 65536 / kThreads<Loader> / 8 * 8;
 inline constexpr int kGroupWarps = kWarpgroupSize / kWarpSize;
+inline constexpr int kFeedingWarp = kSummers * kGroupWarps - 1;
 inline constexpr int kSummerBlocks = kLatentBlocks / kSummers;
+
+enum NamedBarrier { kScorerBarrier = 1, kSummersBarrier, kRescaleRead, kNormWritten };
 
 inline constexpr int kChunkBytes = 16;
 inline constexpr int kChunkColumns = 8;
@@ -65,23 +72,26 @@ struct Pipeline {
 
   alignas(kBlockBytes) unsigned char tiles[kStages][kTileBytes];
   float rescale[kStages][kQueries];  // For the sums so far, before this tile is added.
-  float norm[kStages][kQueries];     // For the final sums; only with a piece's last tile.
   Mbarrier loaded[kStages];
   Mbarrier scored[kStages][kSummers];
   Mbarrier freed[kStages];
 };
 
 __device__ inline int warp_in_group() {
-  return static_cast<int>(threadIdx.x) / kWarpSize % kGroupWarps;
+  return static_cast<int>(threadIdx.x / kWarpSize % kGroupWarps);
 }
 
 __device__ inline int place_in_team(const Params& params) {
-  return static_cast<int>(blockIdx.x % params.team);
+  return params.by_team.remainder(static_cast<int>(blockIdx.x));
+}
+
+__device__ inline int first_piece(const Params& params) {
+  return params.by_team.quotient(static_cast<int>(blockIdx.x));
 }
 
 template <class Visit>
 __device__ void for_each_piece(const Params& params, Visit visit) {
-  for (int index = static_cast<int>(blockIdx.x / params.team); index != kNone;) {
+  for (int index = first_piece(params); index != kNone;) {
     const Piece piece = params.schedule.pieces[index];
     if (piece.row != kNone) visit(piece);
     index = piece.next;
@@ -89,9 +99,11 @@ __device__ void for_each_piece(const Params& params, Visit visit) {
 }
 
 // A sparse row's list of slots, or a dense row's list of pages.
-__device__ inline const int32_t* list_of(const AttentionArgs& args, int row) {
-  return args.sparse ? args.slots.row(row / args.q_tokens, row % args.q_tokens)
-                     : args.table.row(row);
+__device__ inline const int32_t* list_of(const Params& params, int row) {
+  const AttentionArgs& args = params.args;
+  return args.sparse
+             ? args.slots.row(params.by_tokens.quotient(row), params.by_tokens.remainder(row))
+             : args.table.row(row);
 }
 
 }  // namespace kvgate::kernels::hopper::mla

@@ -33,7 +33,7 @@ __device__ inline void store_matrices_transposed(uint32_t row_address, uint4 m) 
 }
 
 // Both the address and the size are multiples of 16.
-__device__ inline void prefetch_to_l2(const void* from, uint32_t bytes) {
+__device__ inline void prefetch_bulk_to_l2(const void* from, uint32_t bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 }
 

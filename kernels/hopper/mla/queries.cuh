@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <numbers>
 
-#include "common/attention.hpp"
+#include "hopper/common/convert.cuh"
+#include "hopper/common/merge.cuh"
+#include "hopper/mla/params.hpp"
 
 namespace kvgate::kernels::hopper::mla {
 
@@ -13,11 +15,13 @@ inline constexpr float kLn2 = std::numbers::ln2_v<float>;
 
 class Query {
  public:
-  // `index` counts the heads of all tokens of the batch.
-  __device__ Query(const AttentionArgs& args, unsigned index)
-      : request_(index / args.heads / args.q_tokens),
-        token_(index / args.heads % args.q_tokens),
-        head_(index % args.heads) {}
+  __device__ Query(const Params& params, int row, int in_row) {
+    const int index = row * params.schedule.shape.queries + in_row;
+    const int token = params.by_heads.quotient(index);
+    request_ = params.by_tokens.quotient(token);
+    token_ = params.by_tokens.remainder(token);
+    head_ = params.by_heads.remainder(index);
+  }
 
   template <class Element>
   __device__ Element* in(const HeadRows& tensor) const {
@@ -38,6 +42,26 @@ class Query {
   int request_;
   int token_;
   int head_;
+};
+
+// Where the merge writes. Held is Params, or a reference to them.
+template <class Held>
+struct MergedOutput {
+  __device__ void write(const Merged& merged) const {
+    const AttentionArgs& args = params.args;
+    const Query query(params, merged.row, merged.query);
+    const float share = query.share_beside_sink(args, merged.lse);
+    const auto pack = [&](float low, float high) {
+      return args.out.dtype == KVGATE_F16 ? pack_pair<__half>(low * share, high * share)
+                                          : pack_pair<__nv_bfloat16>(low * share, high * share);
+    };
+    const float4 values = merged.values;
+    *reinterpret_cast<uint2*>(query.in<uint16_t>(args.out) + merged.column) = {
+        pack(values.x, values.y), pack(values.z, values.w)};
+    if (merged.column == 0) query.write_lse(args, merged.lse);
+  }
+
+  Held params;
 };
 
 }  // namespace kvgate::kernels::hopper::mla

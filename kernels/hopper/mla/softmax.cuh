@@ -11,14 +11,14 @@
 
 namespace kvgate::kernels::hopper::mla {
 
-__device__ inline void sync_scorer() { named_barrier_sync(1, kWarpgroupSize); }
+__device__ inline void sync_scorer() { named_barrier_sync(kScorerBarrier, kWarpgroupSize); }
 
 // One of a block's queries. The last block of a team may have more than the row does.
 struct BlockQuery {
   __device__ BlockQuery(const Params& params, const Piece& piece, int index)
       : in_row(place_in_team(params) * params.block_queries + index),
         exists(in_row < params.schedule.shape.queries),
-        query(params.args, piece.row * params.schedule.shape.queries + (exists ? in_row : 0)) {}
+        query(params, piece.row, exists ? in_row : 0) {}
 
   int in_row;
   bool exists;
@@ -67,7 +67,7 @@ class TileMask {
   __device__ TileMask(const Params& params, const Piece& piece, int tile)
       : params_(params), keys_left_(piece.length - tile * kTileKeys) {
     if (!sparse()) return;
-    const int32_t* slots = list_of(params.args, piece.row) + tile * kTileKeys;
+    const int32_t* slots = list_of(params, piece.row) + tile * kTileKeys;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int key = half * kWarpSize + lane_index();
@@ -86,7 +86,8 @@ class TileMask {
       return __ballot_sync(kAllLanes, slots_[0] >= 0) |
              uint64_t{__ballot_sync(kAllLanes, slots_[1] >= 0)} << kWarpSize;
     }
-    const int token = (place_in_team(params_) * params_.block_queries + index) / params_.args.heads;
+    const int token =
+        params_.by_heads.quotient(place_in_team(params_) * params_.block_queries + index);
     const int seen = keys_left_ - (params_.args.q_tokens - 1 - token);
     return seen >= kTileKeys ? ~uint64_t{0} : (uint64_t{1} << max(seen, 0)) - 1;
   }

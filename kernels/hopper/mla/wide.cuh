@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "hopper/common/mma.cuh"
 #include "hopper/mla/softmax.cuh"
 
 namespace kvgate::kernels::hopper::mla {
@@ -13,15 +14,22 @@ class Wide {
  public:
   static constexpr int kLoaderRegisters = Loader::kRegisters;
   static constexpr int kSummerRegisters = 160;
-  static constexpr int kScorerRegisters = 512 - kSummers * kSummerRegisters - kLoaderRegisters;
+  static constexpr int kScorerRegisters =
+      kThreads<Loader> / kWarpgroupSize * kLaunchRegisters<Loader> - kSummers * kSummerRegisters -
+      kLoaderRegisters;
 
-  // The scorer keeps as many blocks of the queries in registers as it can, 16 for each. That saves
-  // reading them for every tile, and with all eight there is room for a third stage.
-  static constexpr int kRegisterBlocks = (kScorerRegisters - (Loader::kGathers ? 80 : 64)) / 16;
-  static constexpr int kStages = kRegisterBlocks == kLatentBlocks ? 3 : 2;
+  // The scorer keeps as many steps of the queries in registers as it can, at 4 each, which saves
+  // reading them for every tile. Without a loader's registers to pay for, that is all the latent
+  // steps but one, and what is left in shared memory just leaves room for a third stage.
+  static constexpr int kRegisterBlocks =
+      Loader::kGathers ? (kScorerRegisters - 72) / 16 : kLatentBlocks;
+  static constexpr bool kHasOddStep = !Loader::kGathers;
+  static constexpr int kRegisterSteps = kRegisterBlocks * kSteps - kHasOddStep;
+  static constexpr int kStages = Loader::kGathers ? 2 : 3;
 
   struct Shared {
     SharedQueries<kWideQueries, kBlocks - kRegisterBlocks> queries;
+    unsigned char odd_step[kWideQueries][kColumnStepBytes];
     Pipeline<kStages, kWideQueries> pipeline;
   };
 
@@ -33,15 +41,14 @@ class Wide {
       if (piece.first_tile == piece.end_tile) return finish_empty_row(params, piece);
       QueryFragments queries;
       shared.queries.start_loading(params, piece);
-      load_fragments(params, piece, queries);
+      load_fragments(params, piece, queries, shared);
       shared.queries.finish_loading();
       RunningSoftmax softmax[2];
       int owed = kNone;
       for (int tile = piece.first_tile; tile < piece.end_tile; ++tile, at.advance()) {
         // A summer that still waits for the previous tile must not wait for memory too.
         const TileMask<Loader::kGathers> mask(params, piece, tile);
-        Mbarrier& previous =
-            pipeline.scored[(at.stage == 0 ? kStages : at.stage) - 1][lane_index() % kSummers];
+        Mbarrier& previous = pipeline.scored[stage_before(at)][lane_index() % kSummers];
         if (!has_ended(pipeline.loaded[at.stage], at.parity)) {
           arrive_if(owed > 0, previous);
           owed = kNone;
@@ -58,26 +65,35 @@ class Wide {
         weigh(scores, softmax, factors.score, pipeline.rescale[at.stage]);
         store_weights(scores, pipeline.tile(at));
         const bool last = tile + 1 == piece.end_tile;
-        if (last) finish(params, piece, softmax, factors.value, pipeline.norm[at.stage]);
         fence_async_proxy();
         __syncwarp();
-        owed = lane_index() >= kSummers ? kNone : last ? 0 : params.tune.v[1 + lane_index() % 2];
+        owed = lane_index() >= kSummers ? kNone
+               : last ? 0
+                      : (lane_index() == 0 ? params.tune.release[0] : params.tune.release[1]);
         arrive_if(owed == 0, pipeline.scored[at.stage][lane_index() % kSummers]);
       }
+      finish(params, piece, softmax, factors.value, pipeline.rescale[stage_before(at)]);
     });
   }
 
   static __device__ void sum(const Params& params, Shared& shared, int summer) {
     auto& pipeline = shared.pipeline;
     Position at;
+    typename Loader::Feeder feeder(params, pipeline, warp_index() == kFeedingWarp);
     for_each_piece(params, [&](const Piece& piece) {
       Sums sums = {};
       for (int tile = piece.first_tile; tile < piece.end_tile; ++tile, at.advance()) {
         pipeline.scored[at.stage][summer].wait(at.parity);
         scale(sums, pipeline.rescale[at.stage]);
+        const bool last = tile + 1 == piece.end_tile;
+        if (last) named_barrier_arrive(kRescaleRead, kMathThreads);
         add_tile(sums, pipeline.tile(at), summer);
-        if (tile + 1 == piece.end_tile) scale(sums, pipeline.norm[at.stage]);
+        if (last) {
+          named_barrier_sync(kNormWritten, kMathThreads);
+          scale(sums, pipeline.rescale[at.stage]);
+        }
         pipeline.free(at, params.cluster);
+        feeder.refill(pipeline, at);
       }
       write(params, piece, sums, summer);
     });
@@ -85,22 +101,30 @@ class Wide {
 
  private:
   using Position = RingPosition<kStages>;
-  using QueryFragments = uint4[std::max(kRegisterBlocks * kSteps, 1)];
+  using QueryFragments = uint4[std::max(kRegisterSteps, 1)];
   using Scores = float[kTileKeys / 2];
 
   // One wgmma of 256 columns would need more registers than a block of 512 threads starts with.
-  static constexpr int kParts = 2;
+  static constexpr int kParts = Loader::kGathers ? 2 : 1;
   static constexpr int kPartColumns = kSummerBlocks * kBlockColumns / kParts;
   using Sums = float[kParts][kPartColumns / 2];
+
+  static constexpr int kMathThreads = kSummerThreads + kWarpgroupSize;
+
+  static __device__ int stage_before(Position at) {
+    return (at.stage == 0 ? kStages : at.stage) - 1;
+  }
 
   // A thread holds two queries, and two neighbouring columns of every eight.
   static __device__ int query_of(int r) { return warp_in_group() * 16 + r * 8 + lane_index() / 4; }
   static __device__ int first_column() { return lane_index() % 4 * 2; }
   static __device__ constexpr int place(int r, int i) { return i / 2 * 4 + r * 2 + i % 2; }
 
-  // A query that does not exist repeats the row's first.
+  // Each step passes through shared memory, in rows of 32 bytes under the 32-byte swizzle, to
+  // become a fragment. The odd step stays there. A query that does not exist repeats the row's
+  // first.
   static __device__ void load_fragments(const Params& params, const Piece& piece,
-                                        QueryFragments& fragments) {
+                                        QueryFragments& fragments, Shared& shared) {
     constexpr int kLoads = kRegisterBlocks * 2;
     uint4 loaded[2][std::max(kLoads, 1)];
 #pragma unroll
@@ -108,15 +132,23 @@ class Wide {
       const Element* q =
           BlockQuery(params, piece, query_of(r)).query.template in<Element>(params.args.q);
 #pragma unroll
-      for (int i = 0; i != kLoads; ++i)
+      for (int i = 0; i < kLoads; ++i)
         loaded[r][i] = __ldg(reinterpret_cast<const uint4*>(q) + 4 * i + lane_index() % 4);
     }
+    const auto address = [&](int row, int chunk) {
+      return shared_address(shared.odd_step[row] + (chunk ^ row / 4) % 2 * kChunkBytes);
+    };
+    const uint32_t to = address(query_of(0), lane_index() % 2);
+    const uint32_t from = address(warp_in_group() * 16 + lane_index() % 16, lane_index() / 16);
 #pragma unroll
-    for (int i = 0; i != kLoads; ++i) {
-      const uint4 upper = transpose_quad(loaded[0][i]);
-      const uint4 lower = transpose_quad(loaded[1][i]);
-      fragments[2 * i] = {upper.x, lower.x, upper.y, lower.y};
-      fragments[2 * i + 1] = {upper.z, lower.z, upper.w, lower.w};
+    for (int step = 0; step < 2 * kLoads; ++step) {
+      if (lane_index() / 2 % 2 == step % 2) {
+        store_shared(to, loaded[0][step / 2]);
+        store_shared(to + kGroupRows * kColumnStepBytes, loaded[1][step / 2]);
+      }
+      __syncwarp();
+      if (step < kRegisterSteps) fragments[step] = load_matrices(from);
+      __syncwarp();
     }
   }
 
@@ -128,8 +160,12 @@ class Wide {
     for (int i = 0; i < kBlocks * kSteps; ++i) {
       const int block = i / kSteps, step = i % kSteps;
       const Descriptor keys = tile + (block * kBlockBytes + step * kColumnStepBytes);
-      if (block < kRegisterBlocks) {
+      if (i < kRegisterSteps) {
         wgmma<Element>(scores, queries[i], keys, i > 0);
+      } else if (block < kRegisterBlocks) {
+        const Descriptor odd(shared_address(shared.odd_step), kGroupRows * kColumnStepBytes, 0,
+                             Swizzle::bytes_32);
+        wgmma<Element>(scores, odd, keys);
       } else {
         wgmma<Element>(scores, shared.queries.operand(block, step), keys, i > 0);
       }
@@ -182,7 +218,8 @@ class Wide {
     }
   }
 
-  // Two lanes of each four finish a query each.
+  // Two lanes of each four finish a query each. For want of room, the factors for the final sums
+  // replace the last tile's rescaling factors.
   static __device__ void finish(const Params& params, const Piece& piece,
                                 RunningSoftmax (&softmax)[2], float value_factor, float* norms) {
 #pragma unroll
@@ -192,7 +229,12 @@ class Wide {
     }
     const int r = lane_index() % 4;
     const RunningSoftmax whole = r == 0 ? RunningSoftmax(softmax[0]) : RunningSoftmax(softmax[1]);
-    if (r < 2) norms[query_of(r)] = whole.finish(params, piece, query_of(r)) * value_factor;
+    const float norm = r < 2 ? whole.finish(params, piece, query_of(r)) : 0.0f;
+    __syncwarp();
+    named_barrier_sync(kRescaleRead, kMathThreads);
+    if (r < 2) norms[query_of(r)] = norm * value_factor;
+    __syncwarp();
+    named_barrier_arrive(kNormWritten, kMathThreads);
   }
 
   static __device__ void scale(Sums& sums, const float* factors) {
@@ -247,11 +289,21 @@ class Wide {
               transpose_quad({packed(i), packed(i + 1), packed(i + 2), packed(i + 3)});
           if (mine.exists) out[i + lane_index() % 4] = chunk;
         }
-      } else if (mine.exists) {
-        auto* out = reinterpret_cast<float2*>(
-            partial_out(params.schedule, piece.slot, mine.in_row) + column + first_column());
+      } else {
+        // Neighbouring lanes trade halves of two chunks, so that each writes 16 bytes.
+        const bool odd = lane_index() % 2 == 1;
+        auto* out = reinterpret_cast<float4*>(
+            partial_out(params.schedule, piece.slot, mine.in_row) + column);
 #pragma unroll
-        for (int i = 0; i < kChunks; ++i) out[4 * i] = values(i);
+        for (int i = 0; i < kChunks; i += 2) {
+          const float2 kept = odd ? values(i + 1) : values(i);
+          const float2 given = odd ? values(i) : values(i + 1);
+          const float2 got = {__shfl_xor_sync(kAllLanes, given.x, 1),
+                              __shfl_xor_sync(kAllLanes, given.y, 1)};
+          if (!mine.exists) continue;
+          out[2 * (i + odd) + lane_index() % 4 / 2] =
+              odd ? float4{got.x, got.y, kept.x, kept.y} : float4{kept.x, kept.y, got.x, got.y};
+        }
       }
     }
   }
