@@ -1,5 +1,5 @@
 kvgate_glob_sources(sources ${CMAKE_CURRENT_SOURCE_DIR})
-list(FILTER sources EXCLUDE REGEX "/harness/cli/")
+list(FILTER sources EXCLUDE REGEX "/harness/cli/|/workers/main.cpp$")
 
 # Shared, so that operators and checks that only register themselves are never dropped by a linker.
 add_library(kvgate_harness SHARED ${sources})
@@ -7,13 +7,37 @@ set_target_properties(kvgate_harness PROPERTIES OUTPUT_NAME kvgate)
 target_include_directories(kvgate_harness PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 target_link_libraries(kvgate_harness
   PUBLIC kvgate::interface fmt::fmt nlohmann_json::nlohmann_json
-  PRIVATE kvgate_references Threads::Threads ${CMAKE_DL_LIBS})
+  PRIVATE kvgate_references OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
 # A case id gives the same bytes on every machine only if no multiply and add are fused.
 target_compile_options(kvgate_harness PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
-install(TARGETS kvgate_harness LIBRARY DESTINATION lib)
+if(KVGATE_CUDA)
+  target_link_libraries(kvgate_harness PRIVATE CUDA::cudart_static)
+  # A kernel's library, or PyTorch, must not bind to the harness's copy of the CUDA runtime.
+  target_link_options(kvgate_harness PRIVATE LINKER:--exclude-libs,libcudart_static.a)
+  set_property(SOURCE devices/device.cpp APPEND PROPERTY COMPILE_DEFINITIONS KVGATE_WITH_CUDA)
+endif()
+
+execute_process(COMMAND git rev-parse HEAD WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+  OUTPUT_VARIABLE commit OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+set_property(SOURCE core/version.cpp APPEND PROPERTY COMPILE_DEFINITIONS
+  KVGATE_VERSION="${PROJECT_VERSION}" KVGATE_COMMIT="${commit}" KVGATE_EIGEN="${Eigen3_VERSION}")
+
+add_executable(kvgate-worker workers/main.cpp)
+target_link_libraries(kvgate-worker PRIVATE kvgate_harness ${CMAKE_DL_LIBS})
+
+kvgate_glob_sources(command_sources ${CMAKE_CURRENT_SOURCE_DIR}/cli)
+add_executable(kvgate ${command_sources})
+target_link_libraries(kvgate PRIVATE kvgate_harness CLI11::CLI11)
+add_dependencies(kvgate kvgate-worker)
+
+# Code that spends its time waiting for workers and files is built for a quick build, not for speed.
+file(GLOB unhurried CONFIGURE_DEPENDS cli/*.cpp results/*.cpp runner/*.cpp workers/*.cpp)
+set_property(SOURCE ${unhurried} APPEND PROPERTY COMPILE_OPTIONS -O0)
+
+install(TARGETS kvgate_harness kvgate kvgate-worker LIBRARY DESTINATION lib RUNTIME DESTINATION bin)
 
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/kvgate)
-foreach(folder datasets suites)
+foreach(folder datasets schemas suites)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${PROJECT_BINARY_DIR}/share/kvgate/${folder} SYMBOLIC)
   install(DIRECTORY ${PROJECT_SOURCE_DIR}/${folder} DESTINATION share/kvgate FILES_MATCHING PATTERN *.json)
 endforeach()

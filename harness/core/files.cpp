@@ -20,11 +20,13 @@ struct CloseFile {
 };
 using File = std::unique_ptr<std::FILE, CloseFile>;
 
-bool write_whole(const Path& path, std::string_view content) {
+bool write_whole(const Path& path, const std::function<void(const Put&)>& produce) {
   const File file(std::fopen(path.c_str(), "wbe"));
+  if (!file) return false;
+  produce([&](std::string_view piece) { std::fwrite(piece.data(), 1, piece.size(), file.get()); });
   // fsync gives EINVAL for a pipe or a terminal, which has nothing to sync.
-  return file && std::fwrite(content.data(), 1, content.size(), file.get()) == content.size() &&
-         std::fflush(file.get()) == 0 && (fsync(fileno(file.get())) == 0 || errno == EINVAL);
+  return std::fflush(file.get()) == 0 && std::ferror(file.get()) == 0 &&
+         (fsync(fileno(file.get())) == 0 || errno == EINVAL);
 }
 
 }  // namespace
@@ -65,13 +67,17 @@ std::string read_file(const Path& path, std::uintmax_t max_bytes) {
 }
 
 void write_file(const Path& path, std::string_view content) {
+  stream_file(path, [&](const Put& put) { put(content); });
+}
+
+void stream_file(const Path& path, const std::function<void(const Put&)>& produce) {
   std::error_code ignored;
   std::filesystem::create_directories(path.parent_path(), ignored);
   // A device, a pipe or a link is written through, not replaced.
   const auto status = std::filesystem::symlink_status(path, ignored);
   const bool through = exists(status) && !is_regular_file(status);
   const Path draft = through ? path : Path(fmt::format("{}.{}.tmp", path.string(), getpid()));
-  if (write_whole(draft, content) && (through || std::rename(draft.c_str(), path.c_str()) == 0)) {
+  if (write_whole(draft, produce) && (through || std::rename(draft.c_str(), path.c_str()) == 0)) {
     return;
   }
   const int cause = errno;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,5 +24,9 @@ std::string read_file(const Path& path, std::uintmax_t max_bytes);
 
 // A reader sees the old file or the new one, never a part. Throws BadInput.
 void write_file(const Path& path, std::string_view content);
+
+// The same for content that comes in pieces: `produce` is called once, and calls `put` for each.
+using Put = std::function<void(std::string_view)>;
+void stream_file(const Path& path, const std::function<void(const Put& put)>& produce);
 
 }  // namespace kvgate::harness

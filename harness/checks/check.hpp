@@ -1,0 +1,45 @@
+// One way of running a kernel on a case and judging it.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "harness/cases/case.hpp"
+#include "harness/core/registry.hpp"
+
+namespace kvgate::harness {
+
+class Trial;
+
+class Check {
+ public:
+  static constexpr const char* kind = "check";
+
+  struct Traits {
+    std::string name;
+    std::string help;
+    int rank = 100;     // A case's checks run in rising order.
+    bool stock = true;  // Whether a case gets it when neither its suite nor --check names any.
+  };
+
+  explicit Check(Traits traits) : traits_(std::move(traits)) {}
+  virtual ~Check() = default;
+
+  const std::string& name() const { return traits_.name; }
+  const Traits& traits() const { return traits_; }
+
+  // A check that means nothing for a case leaves no record.
+  virtual bool applies(const Case& /*c*/) const { return true; }
+  // In a worker. Throws Failure for a finding, and NotSupported if the kernel lacks an ability.
+  virtual void run(Trial& trial) const = 0;
+
+ private:
+  Traits traits_;
+};
+
+using Checks = Registry<Check>;
+
+// Those of these names, or else the stock ones, that apply to the case; in order of rank.
+std::vector<std::string> checks_for(const Case& c, const std::vector<std::string>& names);
+
+}  // namespace kvgate::harness

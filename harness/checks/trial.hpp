@@ -1,0 +1,51 @@
+// One kernel on one case, with what its checks share: the inputs, the reference and a first run.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "harness/checks/notes.hpp"
+#include "harness/kernels/launch.hpp"
+
+namespace kvgate::harness {
+
+class Trial {
+ public:
+  // A check of a larger case has the reference for a sample of its heads.
+  static constexpr double max_reference_flops = 2e10;
+
+  Trial(Kernel& kernel, Case c) : kernel_(kernel), case_(std::move(c)) {}
+
+  Kernel& kernel() const { return kernel_; }
+  Device& device() const { return kernel_.rig().device; }
+  const Case& c() const { return case_; }
+
+  // Each is made when it is first asked for.
+  const Prepared& prepared();
+  const Expectation& expectation();
+  // The problem after one plain run, and the reference's judgement of that.
+  const Problem& baseline();
+  const Judgement& baseline_judgement();
+
+  // Notes the share of the bound, and throws Failure if there is a finding.
+  void uphold(const Judgement& judgement);
+  // Upholds the judgement of a run of a problem that has this case's answer.
+  void judge(const Problem& before, const Problem& after) {
+    uphold(expectation().judge(before, after));
+  }
+
+  Notes& notes() { return notes_; }
+  // The next check makes its own first run.
+  void forget_baseline();
+
+ private:
+  Kernel& kernel_;
+  Case case_;
+  std::optional<Prepared> prepared_;
+  std::unique_ptr<Expectation> expectation_;
+  std::optional<Problem> baseline_;
+  std::optional<Judgement> judgement_;
+  Notes notes_;
+};
+
+}  // namespace kvgate::harness

@@ -1,0 +1,17 @@
+#include "harness/checks/check.hpp"
+#include "harness/checks/trial.hpp"
+
+namespace kvgate::harness {
+namespace {
+
+class Values : public Check {
+ public:
+  Values() : Check({"values", "every output against the reference, within a derived bound", 10}) {}
+
+  void run(Trial& trial) const override { trial.uphold(trial.baseline_judgement()); }
+};
+
+const bool added = Checks::add(std::make_unique<Values>());
+
+}  // namespace
+}  // namespace kvgate::harness

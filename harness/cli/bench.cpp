@@ -1,0 +1,119 @@
+#include <algorithm>
+
+#include "harness/cli/report.hpp"
+#include "harness/runner/bench_run.hpp"
+
+namespace kvgate::harness {
+namespace {
+
+constexpr Index max_processes = 64;
+
+class Table {
+ public:
+  Table(const Lineup& lineup, const std::vector<Job>& jobs)
+      : compares_(lineup.subjects.size() > 1) {
+    for (const auto& subject : lineup.subjects)
+      kernel_width_ = std::max(kernel_width_, subject.label.size());
+    for (const auto& job : jobs) name_width_ = std::max(name_width_, job.entry.name.size());
+    print_row("row", "kernel", fmt::format(figures, "us", "GB/s", "TFLOP/s", "floor us", "x floor"),
+              "x first (95%)", "case");
+  }
+
+  void print(const std::vector<Record>& records) const {
+    const auto& first = records.front();
+    for (const auto& record : records) {
+      std::string ratio;
+      if (&record != &first && record.timing && first.timing) {
+        const auto [value, low, high] = time_ratio(*record.timing, *first.timing);
+        ratio = fmt::format("{:.3f} ({:.3f}-{:.3f})", value, low, high);
+      }
+      print_row(record.name, record.kernel, figures_of(record), ratio,
+                &record == &first ? record.case_id : "");
+    }
+    std::fflush(stdout);
+  }
+
+ private:
+  static constexpr auto figures = "{:>11} {:>7} {:>7} {:>10} {:>7}";
+
+  static std::string figures_of(const Record& record) {
+    if (!record.timing) return fmt::format(figures, name_of(record.verdict), "", "", "", "");
+    const auto& timing = *record.timing;
+    const double us = timing.median_us();
+    const auto fixed = [](double value, int digits) {
+      return fmt::format("{:.{}f}", value, digits);
+    };
+    return fmt::format(figures, fixed(us, 2), fixed(timing.bytes / us / 1e3, 1),
+                       fixed(timing.flops / us / 1e6, 2), fixed(timing.floor.us(), 2),
+                       fixed(us / timing.floor.us(), 3));
+  }
+
+  void print_row(const std::string& name, const std::string& kernel, const std::string& numbers,
+                 const std::string& ratio, const std::string& id) const {
+    fmt::print("{:<{}}  {:<{}} {}  {}{}\n", printable(name), name_width_, printable(kernel),
+               kernel_width_, numbers, compares_ ? fmt::format("{:<21}", ratio) : "", id);
+  }
+
+  bool compares_;
+  std::size_t name_width_ = 3;
+  std::size_t kernel_width_ = 6;
+};
+
+class BenchCommand : public Invocation {
+ public:
+  Flags flags() override {
+    Flags flags;
+    cases_.add_to(flags);
+    kernels_.add_to(flags);
+    flags.push_back({"--against", "KERNEL", "Time this one too, in turn with the first; repeatable",
+                     &kernels_.request.against});
+    flags.push_back({"--workers", "N", "Fresh processes for each kernel. Default: 1",
+                     &options_.workers, 1, max_processes});
+    flags.push_back(
+        {"--samples", "N", "From each worker. Default: 21", &options_.samples, 1, 100000});
+    output_.add_to(flags);
+    return flags;
+  }
+
+  int run() override {
+    const auto selection = cases_.selection("board");
+    kernels_.request.fastest_only = true;
+    const auto lineup = line_up(kernels_.request);
+    if (options_.workers * std::ssize(lineup.subjects) > max_processes) {
+      throw BadInput("{} kernels with {} workers each is more than the limit of {} processes",
+                     lineup.subjects.size(), options_.workers, max_processes);
+    }
+    options_.worker = lineup.worker;
+    options_.max_faults = kernels_.max_faults;
+    const auto plan = plan_timings(lineup, selection, output_.required);
+
+    auto heading = heading_of(lineup, plan);
+    heading.command = "bench";
+    heading.guard = "none";
+    heading.shard = selection.shard;
+    Report report(output_, heading);
+    const auto jobs = report.remaining(plan);
+    fmt::print("timing on {} ({})\n", lineup.worker.device.text(),
+               std::get<std::string>(lineup.device_facts.at("name")));
+    const Table table(lineup, jobs);
+    return report.conclude([&] {
+      return run_timings(jobs, options_, [&](const std::vector<Record>& records) {
+        report.clear_progress();
+        table.print(records);
+        for (const auto& record : records) report.add({record});
+      });
+    });
+  }
+
+ private:
+  SelectionFlags cases_;
+  KernelFlags kernels_;
+  OutputFlags output_;
+  BenchOptions options_;
+};
+
+const bool added =
+    add_command<BenchCommand>("bench", "How fast is a kernel? The default suite is board");
+
+}  // namespace
+}  // namespace kvgate::harness

@@ -1,0 +1,50 @@
+#include "harness/cli/report.hpp"
+
+namespace kvgate::harness {
+namespace {
+
+class CheckCommand : public Invocation {
+ public:
+  Flags flags() override {
+    Flags flags;
+    cases_.add_to(flags);
+    kernels_.add_to(flags);
+    checking_.add_to(flags);
+    output_.add_to(flags);
+    return flags;
+  }
+
+  int run() override {
+    auto selection = cases_.selection("gate");
+    selection.checks = checking_.checks();
+    auto options = checking_.options(kernels_);
+    const auto lineup = line_up(kernels_.request);
+    options.examiner.worker = lineup.worker;
+    const auto plan = plan_checks(lineup, selection, output_.required);
+
+    auto heading = heading_of(lineup, plan);
+    heading.command = "check";
+    heading.guard = checking_.guard;
+    heading.shard = selection.shard;
+    Report report(output_, heading);
+    const auto jobs = report.remaining(plan);
+    fmt::print("checking {} cases on {} ({})\n", jobs.size(), lineup.worker.device.text(),
+               std::get<std::string>(lineup.device_facts.at("name")));
+    return report.conclude([&] {
+      run_checks(jobs, options, [&](const std::vector<Record>& records) { report.add(records); });
+      return Facts();
+    });
+  }
+
+ private:
+  SelectionFlags cases_;
+  KernelFlags kernels_;
+  CheckFlags checking_;
+  OutputFlags output_;
+};
+
+const bool added =
+    add_command<CheckCommand>("check", "Is a kernel right and safe? The default suite is gate");
+
+}  // namespace
+}  // namespace kvgate::harness

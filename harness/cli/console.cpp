@@ -1,0 +1,114 @@
+#include "harness/cli/console.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+
+namespace kvgate::harness {
+namespace {
+
+constexpr int bar_width = 30;
+constexpr std::size_t reasons_shown = 5;
+
+void print_group(const FindingGroup& group) {
+  std::vector<std::string> shared;
+  shared.reserve(group.shared.size());
+  for (const auto& [axis, value] : group.shared) shared.push_back(axis + "=" + value);
+  print_finding(group.example);
+  if (group.cases == 1) return;
+  fmt::print("      {} cases fail for this cause{}\n", group.cases,
+             shared.empty() ? "" : "; all have " + join(shared, ","));
+}
+
+void print_coverage(const Tally& tally) {
+  std::size_t width = 6;
+  for (const auto& [names, counts] : tally.coverage()) width = std::max(width, names.first.size());
+  constexpr auto row = "{:<{}}  {:<22} {:>6} {:>6} {:>6} {:>6} {:>11} {:>7} {:>11}\n";
+  fmt::print(row, "kernel", width, "operator", "cases", "passed", "failed", "known", "unsupported",
+             "not run", "error/bound");
+  for (const auto& [names, c] : tally.coverage()) {
+    fmt::print(row, printable(names.first), width, names.second, c.cases, c.passed, c.failed,
+               c.known, c.unsupported, c.not_run, fmt::format("{:.2f}", c.bound_share));
+  }
+}
+
+void print_reasons(const Tally& tally, Verdict verdict, const char* title) {
+  std::vector<std::pair<std::string, Index>> reasons(tally.reasons(verdict).begin(),
+                                                     tally.reasons(verdict).end());
+  std::ranges::stable_sort(reasons, std::greater(), &std::pair<std::string, Index>::second);
+  for (std::size_t i = 0; i < std::min(reasons.size(), reasons_shown); ++i) {
+    fmt::print("{} ({}): {}\n", title, reasons[i].second, printable(reasons[i].first));
+  }
+  if (reasons.size() > reasons_shown) {
+    fmt::print("{}: {} more reasons, which --out records\n", title, reasons.size() - reasons_shown);
+  }
+}
+
+}  // namespace
+
+std::string printable(std::string_view text, bool keep_lines) {
+  std::string safe(text);
+  for (auto& c : safe) {
+    const bool control = static_cast<unsigned char>(c) < ' ' || c == '\x7f';
+    if (control && (c != '\n' || !keep_lines)) c = ' ';
+  }
+  return safe;
+}
+
+Progress::Progress(Index total) : total_(total), terminal_(isatty(STDERR_FILENO) != 0) {}
+
+void Progress::advance(Index failed) {
+  ++done_;
+  const bool due = since_drawn_.seconds() >= (terminal_ ? 0.1 : 10);
+  if (!due && (!terminal_ || drawn_)) return;
+  since_drawn_ = {};
+  const auto line = fmt::format("{}/{} cases, {} failed, {:.0f} s", done_, total_, failed,
+                                since_start_.seconds());
+  std::fflush(stdout);
+  if (!terminal_) return fmt::print(stderr, "{}\n", line);
+  const auto filled = done_ * bar_width / total_;
+  fmt::print(stderr, "\r[{:<{}}] {}\x1b[K", std::string(filled, '#'), bar_width, line);
+  drawn_ = true;
+}
+
+void Progress::clear() {
+  if (drawn_) std::fputs("\r\x1b[K", stderr);
+  drawn_ = false;
+}
+
+void print_finding(const Record& failure) {
+  const auto& finding = *failure.finding;
+  fmt::print("FAIL  {}\n      {} on {}{}\n", printable(finding.message), printable(failure.kernel),
+             failure.case_id, failure.repeats.empty() ? "" : "   (" + failure.repeats + ")");
+  if (const auto traceback = finding.details.find("traceback");
+      traceback != finding.details.end()) {
+    for (const auto& line : split(std::get<std::string>(traceback->second), '\n')) {
+      fmt::print("      | {}\n", printable(line));
+    }
+  }
+  fmt::print("      again:  {}\n", printable(failure.again));
+}
+
+void print_summary(const Tally& tally, double seconds, bool complete) {
+  for (const auto& group : tally.findings()) print_group(group);
+  if (!tally.findings().empty()) fmt::print("\n");
+  if (!tally.coverage().empty()) print_coverage(tally);
+  print_reasons(tally, Verdict::unsupported, "unsupported");
+  print_reasons(tally, Verdict::not_run, "not run");
+
+  Index cases = 0;
+  for (const auto& [names, counts] : tally.coverage()) cases += counts.cases;
+  const auto status = tally.exit_status();
+  const char* word = !complete                           ? "INTERRUPTED"
+                     : status == exit_passed             ? "PASSED"
+                     : status == exit_finding            ? "FAILED"
+                     : tally.count(Verdict::not_run) > 0 ? "INCOMPLETE"
+                                                         : "NOTHING RAN";
+  fmt::print("{}  {} cases in {:.1f} s; checks: {} passed, {} failed, {} unsupported, {} not run\n",
+             word, cases, seconds, tally.count(Verdict::pass), tally.count(Verdict::fail),
+             tally.count(Verdict::unsupported), tally.count(Verdict::not_run));
+}
+
+}  // namespace kvgate::harness

@@ -1,0 +1,38 @@
+// Takes a run's records to the journal, the screen and the files that the user asked for.
+#pragma once
+
+#include "harness/cli/console.hpp"
+#include "harness/cli/run_flags.hpp"
+#include "harness/results/journal.hpp"
+
+namespace kvgate::harness {
+
+class Report {
+ public:
+  // Throws BadInput.
+  Report(const OutputFlags& output, Heading heading);
+
+  // Those of the plan's jobs that no earlier run has finished.
+  std::vector<Job> remaining(const Plan& plan);
+
+  // Takes all the records of one kernel on one case.
+  void add(const std::vector<Record>& records);
+  // Before anything else is printed.
+  void clear_progress() { progress_->clear(); }
+
+  // Calls `work`, which gives the device's last readings. However that ends, what has finished is
+  // written. Gives the exit status.
+  int conclude(const std::function<Facts()>& work);
+
+ private:
+  void publish(bool complete, const Facts& readings);
+
+  OutputFlags output_;
+  Journal journal_;
+  Tally tally_;
+  Index failed_cases_ = 0;
+  std::optional<Progress> progress_;
+  Stopwatch watch_;
+};
+
+}  // namespace kvgate::harness

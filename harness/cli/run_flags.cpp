@@ -1,0 +1,77 @@
+#include "harness/cli/run_flags.hpp"
+
+#include "harness/checks/check.hpp"
+
+namespace kvgate::harness {
+namespace {
+
+void append(Flags& flags, const Flags& more) {
+  flags.insert(flags.end(), more.begin(), more.end());
+}
+
+}  // namespace
+
+void SelectionFlags::add_to(Flags& flags) {
+  append(flags, {{"targets", "SUITE|CASE-ID", "Suites, suite files and case ids", &targets},
+                 {"--filter", "GLOB", "Only cases whose id, operator or row matches; repeatable",
+                  &filters},
+                 {"--shard", "I/N", "Only the Ith of N parts, from 1", &shard},
+                 {"--seed", "N", "Added to the seed of every case", &seed}});
+}
+
+Selection SelectionFlags::selection(const std::string& usual) const {
+  Selection selection{
+      .targets = targets, .filters = filters, .shard = parse_shard(shard), .seed = seed};
+  if (selection.targets.empty() && selection.extra.empty()) selection.targets = {usual};
+  return selection;
+}
+
+void KernelFlags::add_to(Flags& flags) {
+  append(flags, {{"--kernel", "LIBRARY[:NAME][,option=value]",
+                  "A name from `kvgate list kernels`, or a path; repeatable. Default: kvgate's own",
+                  &request.kernels},
+                 {"--device", "cpu|cuda[:N]", "Default: cuda if it can be used", &request.device},
+                 {"--timeout", "S", "Seconds before a call counts as a hang. Default: 20",
+                  &request.limits.kernel_seconds, 0.01, 1e6},
+                 {"--max-faults", "N",
+                  "Stop a kernel after this many faults. Default: 12 on cuda, 100 on cpu",
+                  &max_faults, 1}});
+}
+
+void CheckFlags::add_to(Flags& flags) {
+  append(
+      flags,
+      {{"--check", "NAME[,NAME]", "Only these checks; see `kvgate list checks`", &check_lists},
+       {"--guard", "pages|canary", "canary sets no guard pages, and sees no stray reads", &guard},
+       {"--jobs", "N", "Workers at once. Default: one a core, up to 8", &jobs, 1, 256}});
+}
+
+std::vector<std::string> CheckFlags::checks() const {
+  std::vector<std::string> names;
+  for (const auto& name : split(join(check_lists, ","), ',')) {
+    names.push_back(Checks::find(name).name());
+  }
+  return names;
+}
+
+CheckOptions CheckFlags::options(const KernelFlags& kernels) const {
+  if (guard != "pages" && guard != "canary") {
+    throw BadInput("--guard: {}", unknown("mode", guard, {"pages", "canary"}));
+  }
+  return {.examiner = {.guard = guard == "pages" ? GuardMode::pages : GuardMode::canary},
+          .max_faults = kernels.max_faults,
+          .workers = jobs};
+}
+
+void OutputFlags::add_to(Flags& flags) {
+  append(
+      flags,
+      {{"--require", "GLOB", "Fail if a case that matches is unsupported; repeatable", &required},
+       {"--out", "FILE", "Write the results as JSON", &out},
+       {"--junit", "FILE", "Write the results as JUnit XML", &junit},
+       {"--resume", "", "Keep the cases that an earlier run with this --out finished", &resume},
+       {"--commit", "ID", "The kernel's commit, for the results. Default: the one that CI names",
+        &commit}});
+}
+
+}  // namespace kvgate::harness

@@ -1,0 +1,52 @@
+// The flags that several commands share, in groups.
+#pragma once
+
+#include "harness/cli/command.hpp"
+#include "harness/runner/check_run.hpp"
+
+namespace kvgate::harness {
+
+// Which cases.
+struct SelectionFlags {
+  void add_to(Flags& flags);
+  // `usual` is the suite for when none is named. Throws BadInput.
+  Selection selection(const std::string& usual) const;
+
+  std::vector<std::string> targets;
+  std::vector<std::string> filters;
+  std::string shard = "1/1";
+  Index seed = 0;
+};
+
+// Which kernels, on which device.
+struct KernelFlags {
+  void add_to(Flags& flags);
+
+  LineupRequest request;
+  std::optional<Index> max_faults;
+};
+
+// How cases are checked.
+struct CheckFlags {
+  void add_to(Flags& flags);
+  // These throw BadInput.
+  std::vector<std::string> checks() const;
+  CheckOptions options(const KernelFlags& kernels) const;
+
+  std::vector<std::string> check_lists;
+  std::string guard = "pages";
+  Index jobs = 0;
+};
+
+// What becomes of the records.
+struct OutputFlags {
+  void add_to(Flags& flags);
+
+  std::vector<std::string> required;
+  std::string out;
+  std::string junit;
+  std::string commit;
+  bool resume = false;
+};
+
+}  // namespace kvgate::harness

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "harness/core/finding.hpp"
+
+namespace kvgate::harness {
+
+// "version", "commit" (empty outside git), "compiler" and "eigen".
+Facts build_facts();
+
+}  // namespace kvgate::harness

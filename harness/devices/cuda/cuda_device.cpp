@@ -1,0 +1,232 @@
+#include "harness/devices/cuda/cuda_device.hpp"
+
+#include <algorithm>
+#include <deque>
+#include <map>
+#include <numeric>
+#include <set>
+#include <vector>
+
+#include "harness/core/error.hpp"
+#include "harness/core/scope_exit.hpp"
+#include "harness/devices/cuda/matrix_rate.hpp"
+#include "harness/devices/cuda/nvml.hpp"
+#include "harness/devices/cuda/probes.hpp"
+#include "harness/devices/cuda/runtime.hpp"
+#include "harness/devices/cuda/timers.hpp"
+#include "harness/devices/cuda/virtual_memory.hpp"
+
+namespace kvgate::harness {
+namespace {
+
+using cuda::check;
+
+cudaStream_t native(Stream stream) { return static_cast<cudaStream_t>(stream); }
+
+cudaDeviceProp properties_of(int ordinal) {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties");
+  return properties;
+}
+
+std::string uuid_of(const cudaDeviceProp& properties) {
+  std::string text = "GPU";
+  for (int i = 0; i < 16; ++i) {
+    if (i == 0 || (i >= 4 && i <= 10 && i % 2 == 0)) text += '-';
+    text += fmt::format("{:02x}", static_cast<unsigned char>(properties.uuid.bytes[i]));
+  }
+  return text;
+}
+
+std::string version_text(int version) {
+  return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
+}
+
+class CudaDevice : public Device {
+ public:
+  explicit CudaDevice(std::vector<int> ordinals)
+      : ordinals_(std::move(ordinals)), properties_(properties_of(ordinals_.front())) {
+    CudaDevice::set_current(0);
+    granule_ = cuda::granule(ordinals_.front());
+  }
+
+  kvgate_device_type type() const override { return KVGATE_CUDA; }
+
+  Facts facts() const override {
+    int driver = 0;
+    check(cudaDriverGetVersion(&driver), "cudaDriverGetVersion");
+    auto facts = nvml().facts();
+    facts.insert(
+        {{"name", properties_.name},
+         {"uuid", uuid_of(properties_)},
+         {"compute_capability", fmt::format("{}.{}", properties_.major, properties_.minor)},
+         {"multiprocessors", Index{properties_.multiProcessorCount}},
+         {"memory_bytes", static_cast<Index>(properties_.totalGlobalMem)},
+         {"l2_bytes", Index{properties_.l2CacheSize}},
+         {"driver_cuda", version_text(driver)},
+         {"toolkit", version_text(CUDART_VERSION)},
+         {"count", Index{physical_count()}}});
+    return facts;
+  }
+  Facts readings() const override { return nvml().readings(); }
+  Index free_bytes() const override {
+    std::size_t free = 0;
+    std::size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
+    return static_cast<Index>(free);
+  }
+
+  int physical_count() const override { return static_cast<int>(ordinals_.size()); }
+  int current() const override { return current_; }
+  void set_current(int device) override {
+    check(cudaSetDevice(ordinal_of(device)), "cudaSetDevice");
+    in_use_.insert(ordinal_of(device));
+    current_ = device;
+  }
+
+  Index granule() const override { return granule_; }
+  std::byte* reserve(Index bytes) override { return cuda::reserve(bytes, granule_); }
+  void release(std::byte* begin, Index bytes) noexcept override { cuda::release(begin, bytes); }
+  void map(const Span& span) override { cuda::map(span, ordinal_of(span.device)); }
+  void unmap(const Span& span) noexcept override { cuda::unmap(span); }
+  void protect(const Span& span, Access access) override {
+    cuda::protect(span, ordinal_of(span.device), access);
+  }
+  std::shared_ptr<std::byte> allocate_pinned(Index bytes) override {
+    void* data = nullptr;
+    check(cudaHostAlloc(&data, bytes, cudaHostAllocPortable), "cudaHostAlloc");
+    return {static_cast<std::byte*>(data), cudaFreeHost};
+  }
+
+  Stream stream(int device, int index) override {
+    auto& stream = streams_[{device, index}];
+    if (stream == nullptr) {
+      on_device(device, [&] {
+        check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreate");
+      });
+    }
+    return stream;
+  }
+  void copy(Stream stream, void* to, const void* from, Index bytes) override {
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, native(stream)), "cudaMemcpyAsync");
+  }
+  void fill(Stream stream, std::byte* to, Index bytes, std::uint32_t word) override {
+    if (bytes > 0) on_device_of(stream, [&] { cuda::fill(native(stream), to, bytes, word); });
+  }
+  void enqueue(Stream stream, Task task) override {
+    const auto call = [](void* held) { (*static_cast<Task*>(held))(); };
+    check(cudaLaunchHostFunc(native(stream), call, &tasks_.emplace_back(std::move(task))),
+          "cudaLaunchHostFunc");
+  }
+  Event record(Stream stream) override {
+    auto& event = events_.emplace_back();
+    on_device_of(stream, [&] {
+      check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreate");
+    });
+    check(cudaEventRecord(event, native(stream)), "cudaEventRecord");
+    return event;
+  }
+  void wait(Stream stream, Event event) override {
+    check(cudaStreamWaitEvent(native(stream), static_cast<cudaEvent_t>(event)),
+          "cudaStreamWaitEvent");
+  }
+  void synchronize(Stream stream) override {
+    check(cudaStreamSynchronize(native(stream)), "cudaStreamSynchronize");
+  }
+  void synchronize_all() override {
+    for (const int ordinal : in_use_) {
+      check(cudaSetDevice(ordinal), "cudaSetDevice");
+      check(cudaDeviceSynchronize(), "cudaDeviceSynchronize");
+    }
+    set_current(current_);
+  }
+  void forget_events() override {
+    for (auto* event : std::exchange(events_, {})) cudaEventDestroy(event);
+    tasks_.clear();
+  }
+
+  Task capture(Stream stream, const Task& launch) override {
+    cudaGraph_t graph = nullptr;
+    const ScopeExit destroy([&] { cudaGraphDestroy(graph), cudaGetLastError(); });
+    check(cudaStreamBeginCapture(native(stream), cudaStreamCaptureModeGlobal),
+          "cudaStreamBeginCapture");
+    try {
+      launch();
+    } catch (...) {
+      cudaStreamEndCapture(native(stream), &graph);
+      throw;
+    }
+    if (const auto status = cudaStreamEndCapture(native(stream), &graph); status != cudaSuccess) {
+      throw Failure({"not_capturable", "",
+                     fmt::format("graph capture failed: {}", cudaGetErrorString(status))});
+    }
+    cudaGraphExec_t instance = nullptr;
+    check(cudaGraphInstantiate(&instance, graph), "cudaGraphInstantiate");
+    return [held = std::shared_ptr<CUgraphExec_st>(instance, cudaGraphExecDestroy), stream] {
+      check(cudaGraphLaunch(held.get(), native(stream)), "cudaGraphLaunch");
+    };
+  }
+
+  void poison_on_chip(Stream stream, std::uint32_t word) override {
+    on_device_of(stream, [&] { cuda::fill_shared_memory(native(stream), word); });
+  }
+  void stall(Stream stream) override {
+    on_device_of(stream, [&] { cuda::spin(native(stream), 1000); });
+  }
+
+  std::unique_ptr<Timer> make_timer() override { return cuda::make_timer(properties_.l2CacheSize); }
+  void read_through(Stream stream, const std::byte* data, Index bytes) override {
+    cuda::read_through(native(stream), data, bytes);
+  }
+  std::optional<double> matrix_rate() override { return cuda::measure_matrix_rate(); }
+
+ private:
+  int ordinal_of(int device) const { return ordinals_[std::max(device, 0) % ordinals_.size()]; }
+
+  void on_device(int device, const Task& work) {
+    const int before = current_;
+    set_current(device);
+    work();
+    set_current(before);
+  }
+  void on_device_of(Stream stream, const Task& work) {
+    const auto found = std::ranges::find(streams_, stream, &decltype(streams_)::value_type::second);
+    on_device(found == streams_.end() ? current_ : found->first.first, work);
+  }
+
+  // Slow to start, and most workers never ask.
+  const cuda::Nvml& nvml() const {
+    if (!nvml_) nvml_.emplace(uuid_of(properties_));
+    return *nvml_;
+  }
+
+  std::vector<int> ordinals_;
+  cudaDeviceProp properties_;
+  mutable std::optional<cuda::Nvml> nvml_;
+  Index granule_ = 0;
+  int current_ = 0;
+  std::set<int> in_use_;
+  std::map<std::pair<int, int>, cudaStream_t> streams_;
+  std::vector<cudaEvent_t> events_;
+  std::deque<Task> tasks_;  // Kept to the end of the case, since a graph may run them again.
+};
+
+}  // namespace
+
+std::unique_ptr<Device> open_cuda_device(std::optional<int> ordinal) {
+  int count = 0;
+  if (const auto status = cudaGetDeviceCount(&count); status != cudaSuccess) {
+    int driver = 0;
+    cudaDriverGetVersion(&driver);
+    throw CannotRun("no CUDA GPU can be used: {}",
+                    driver == 0 ? "no NVIDIA driver is installed" : cudaGetErrorString(status));
+  }
+  if (ordinal.value_or(0) >= count) {
+    throw CannotRun("there is no cuda:{}; this machine shows {} GPUs", ordinal.value_or(0), count);
+  }
+  std::vector<int> ordinals(ordinal ? 1 : count);
+  std::iota(ordinals.begin(), ordinals.end(), ordinal.value_or(0));
+  return std::make_unique<CudaDevice>(std::move(ordinals));
+}
+
+}  // namespace kvgate::harness

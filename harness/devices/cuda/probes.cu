@@ -1,0 +1,92 @@
+#include <cuda_bf16.h>
+
+#include <algorithm>
+
+#include "harness/core/hash.hpp"
+#include "harness/devices/cuda/probes.hpp"
+#include "harness/devices/cuda/runtime.hpp"
+
+namespace kvgate::harness::cuda {
+namespace {
+
+constexpr int threads = 256;
+constexpr int loads_in_flight = 8;
+
+__device__ unsigned sink;
+
+__global__ void __launch_bounds__(threads) read_kernel(const uint4* data, Index count) {
+  const Index first = Index{blockIdx.x} * threads * loads_in_flight + threadIdx.x;
+  uint4 loaded[loads_in_flight];
+#pragma unroll
+  for (int i = 0; i < loads_in_flight; ++i) {
+    loaded[i] = first + i * threads < count ? __ldg(data + first + i * threads) : uint4{};
+  }
+  unsigned sum = 0;
+  for (const auto& value : loaded) sum += value.x ^ value.y ^ value.z ^ value.w;
+  if (sum == 0x9e3779b9) sink = sum;  // Keeps the loads alive.
+}
+
+__global__ void fill_kernel(std::byte* data, Index bytes, std::uint32_t word) {
+  const Index i = Index{blockIdx.x} * threads + threadIdx.x;
+  if (i < bytes) data[i] = static_cast<std::byte>(word >> (i % 4 * 8));
+}
+
+__global__ void fill_shared_kernel(std::uint32_t word, int words) {
+  extern __shared__ volatile std::uint32_t shared[];
+  for (int i = threadIdx.x; i < words; i += blockDim.x) shared[i] = word;
+}
+
+__global__ void fill_random_kernel(__nv_bfloat16* data, Index count) {
+  const Index i = Index{blockIdx.x} * threads + threadIdx.x;
+  if (i < count) data[i] = static_cast<std::int16_t>(mix(i)) / 32768.0f;
+}
+
+__global__ void spin_kernel(Index microseconds) {
+  for (Index i = 0; i < microseconds; ++i) __nanosleep(1000);
+}
+
+int attribute(cudaDeviceAttr which) {
+  int ordinal = 0;
+  int value = 0;
+  check(cudaGetDevice(&ordinal), "cudaGetDevice");
+  check(cudaDeviceGetAttribute(&value, which, ordinal), "cudaDeviceGetAttribute");
+  return value;
+}
+
+}  // namespace
+
+void read_through(cudaStream_t stream, const std::byte* data, Index bytes) {
+  const Index count = bytes / 16;
+  const Index blocks = std::max<Index>(1, ceil_div(count, threads * loads_in_flight));
+  read_kernel<<<blocks, threads, 0, stream>>>(reinterpret_cast<const uint4*>(data), count);
+  check(cudaGetLastError(), "read_through");
+}
+
+void fill(cudaStream_t stream, std::byte* data, Index bytes, std::uint32_t word) {
+  fill_kernel<<<ceil_div(bytes, threads), threads, 0, stream>>>(data, bytes, word);
+  check(cudaGetLastError(), "fill");
+}
+
+void fill_shared_memory(cudaStream_t stream, std::uint32_t word) {
+  // A block that takes all of it has its multiprocessor to itself.
+  const int bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
+  check(
+      cudaFuncSetAttribute(fill_shared_kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
+      "cudaFuncSetAttribute");
+  const int blocks = attribute(cudaDevAttrMultiProcessorCount);
+  fill_shared_kernel<<<blocks, 1024, bytes, stream>>>(word, bytes / 4);
+  check(cudaGetLastError(), "fill_shared_memory");
+}
+
+void fill_random(cudaStream_t stream, std::byte* data, Index bytes) {
+  fill_random_kernel<<<ceil_div(bytes / 2, threads), threads, 0, stream>>>(
+      reinterpret_cast<__nv_bfloat16*>(data), bytes / 2);
+  check(cudaGetLastError(), "fill_random");
+}
+
+void spin(cudaStream_t stream, Index microseconds) {
+  spin_kernel<<<1, 1, 0, stream>>>(microseconds);
+  check(cudaGetLastError(), "spin");
+}
+
+}  // namespace kvgate::harness::cuda

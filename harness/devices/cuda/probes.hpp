@@ -1,0 +1,23 @@
+// The harness's own GPU kernels.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "harness/core/integers.hpp"
+
+namespace kvgate::harness::cuda {
+
+// Reads contiguous bytes, 16-byte aligned, and nothing else.
+void read_through(cudaStream_t stream, const std::byte* data, Index bytes);
+// Fills memory, at any alignment, with copies of the word.
+void fill(cudaStream_t stream, std::byte* data, Index bytes, std::uint32_t word);
+// Fills every multiprocessor's shared memory with the word.
+void fill_shared_memory(cudaStream_t stream, std::uint32_t word);
+// Fills memory with BF16 values between -1 and 1.
+void fill_random(cudaStream_t stream, std::byte* data, Index bytes);
+void spin(cudaStream_t stream, Index microseconds);
+
+}  // namespace kvgate::harness::cuda

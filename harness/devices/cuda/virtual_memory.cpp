@@ -1,0 +1,90 @@
+#include "harness/devices/cuda/virtual_memory.hpp"
+
+#include <cuda.h>
+
+#include "harness/core/error.hpp"
+#include "harness/devices/cuda/runtime.hpp"
+
+namespace kvgate::harness::cuda {
+namespace {
+
+template <class Function>
+Function* entry_point(const char* name) {
+  void* function = nullptr;
+  check(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, nullptr), name);
+  if (function == nullptr) throw CannotRun("the CUDA driver has no {}", name);
+  return reinterpret_cast<Function*>(function);
+}
+
+#define KVGATE_DRIVER_CALL(name) decltype(&::name) name = entry_point<decltype(::name)>(#name)
+
+struct Driver {
+  KVGATE_DRIVER_CALL(cuMemGetAllocationGranularity);
+  KVGATE_DRIVER_CALL(cuMemAddressReserve);
+  KVGATE_DRIVER_CALL(cuMemAddressFree);
+  KVGATE_DRIVER_CALL(cuMemCreate);
+  KVGATE_DRIVER_CALL(cuMemRelease);
+  KVGATE_DRIVER_CALL(cuMemMap);
+  KVGATE_DRIVER_CALL(cuMemUnmap);
+  KVGATE_DRIVER_CALL(cuMemSetAccess);
+};
+
+const Driver& driver() {
+  static const Driver calls;
+  return calls;
+}
+
+// The runtime's errors have the driver's numbers.
+void check_driver(CUresult status, const char* call) {
+  check(static_cast<cudaError_t>(status), call);
+}
+
+CUdeviceptr address(const std::byte* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
+
+CUmemAllocationProp memory_of(int ordinal) {
+  CUmemAllocationProp properties{.type = CU_MEM_ALLOCATION_TYPE_PINNED};
+  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, ordinal};
+  return properties;
+}
+
+}  // namespace
+
+Index granule(int ordinal) {
+  const auto properties = memory_of(ordinal);
+  std::size_t bytes = 0;
+  check_driver(
+      driver().cuMemGetAllocationGranularity(&bytes, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
+      "cuMemGetAllocationGranularity");
+  return static_cast<Index>(bytes);
+}
+
+std::byte* reserve(Index bytes, Index granule) {
+  CUdeviceptr begin = 0;
+  check_driver(driver().cuMemAddressReserve(&begin, bytes, granule, 0, 0), "cuMemAddressReserve");
+  return reinterpret_cast<std::byte*>(begin);  // NOLINT(performance-no-int-to-ptr)
+}
+
+void release(std::byte* begin, Index bytes) noexcept {
+  driver().cuMemAddressFree(address(begin), bytes);
+}
+
+void map(const Span& span, int ordinal) {
+  const auto properties = memory_of(ordinal);
+  CUmemGenericAllocationHandle memory = 0;
+  check_driver(driver().cuMemCreate(&memory, span.bytes, &properties, 0), "cuMemCreate");
+  const auto status = driver().cuMemMap(address(span.begin), span.bytes, 0, memory, 0);
+  driver().cuMemRelease(memory);  // The mapping keeps it alive.
+  check_driver(status, "cuMemMap");
+}
+
+void unmap(const Span& span) noexcept { driver().cuMemUnmap(address(span.begin), span.bytes); }
+
+void protect(const Span& span, int ordinal, Access access) {
+  CUmemAccessDesc rights{{CU_MEM_LOCATION_TYPE_DEVICE, ordinal}, CU_MEM_ACCESS_FLAGS_PROT_NONE};
+  if (access == Access::read) rights.flags = CU_MEM_ACCESS_FLAGS_PROT_READ;
+  if (access == Access::write) rights.flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+  check_driver(driver().cuMemSetAccess(address(span.begin), span.bytes, &rights, 1),
+               "cuMemSetAccess");
+}
+
+}  // namespace kvgate::harness::cuda

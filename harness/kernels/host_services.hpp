@@ -1,0 +1,53 @@
+// The harness's side of kvgate_host.
+#pragma once
+
+#include <exception>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "harness/memory/arena.hpp"
+
+namespace kvgate::harness {
+
+class HostServices {
+ public:
+  // What findings call all the memory that a kernel allocates.
+  static constexpr const char* kernel_memory = "kernel_memory";
+
+  HostServices(Device& device, Arena& arena);
+  HostServices(const HostServices&) = delete;
+  HostServices& operator=(const HostServices&) = delete;
+
+  const kvgate_host* table() const { return &table_; }
+
+  // An exception cannot pass through a kernel, so the first that a service met waits here.
+  void rethrow();
+  // The outputs that the kernel has returned since the last call, by name.
+  std::map<std::string, kvgate_tensor> take_returned();
+
+ private:
+  template <auto method, class Result, class... Args>
+  static Result serve(void* context, Args... args);
+
+  void* allocate(std::int32_t device, std::size_t bytes);
+  void free(void* data);
+  void copy(void* stream, void* to, const void* from, std::size_t bytes);
+  void set_current(std::int32_t device);
+  void* side_stream(std::int32_t device, std::int32_t index);
+  void enqueue(void* stream, void (*task)(void*), void (*release)(void*), void* argument);
+  void* record(void* stream) { return device_.record(stream); }
+  void wait(void* stream, void* event) { device_.wait(stream, event); }
+  void synchronize(void* stream) { device_.synchronize(stream); }
+  void return_output(const kvgate_tensor* tensor);
+
+  Device& device_;
+  Arena& arena_;
+  kvgate_host table_;
+  std::map<void*, std::shared_ptr<Allocation>> on_devices_;
+  std::map<void*, std::shared_ptr<std::byte>> on_host_;
+  std::map<std::string, kvgate_tensor> returned_;
+  std::exception_ptr pending_;
+};
+
+}  // namespace kvgate::harness

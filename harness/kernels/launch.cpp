@@ -1,0 +1,191 @@
+#include "harness/kernels/launch.hpp"
+
+#include <algorithm>
+
+#include "harness/core/scope_exit.hpp"
+#include "harness/kernels/call.hpp"
+#include "harness/kernels/outputs.hpp"
+#include "harness/kernels/watchdog.hpp"
+
+namespace kvgate::harness {
+
+Launch::Launch(Kernel& kernel, const Prepared& prepared, LaunchOptions options)
+    : kernel_(kernel),
+      rig_(kernel.rig()),
+      problem_(prepared.problem),
+      declaration_(prepared.conventions.declaration),
+      options_(std::move(options)),
+      stream_(rig_.device.stream(options_.device, options_.stream)),
+      workspace_(options_.workspace) {
+  rig_.arena.isolate(std::nullopt);
+  for (std::size_t index = 0; index < problem_.buffers.size(); ++index) {
+    buffers_.push_back(rig_.arena.allocate(request_for(index)));
+    buffers_.back()->write(problem_.buffers[index].host.get());
+  }
+  if (!workspace_ || workspace_->request().bytes < prepared.workspace_bytes) {
+    const bool arbitrary = declaration_.text("workspace") == "arbitrary";
+    workspace_ = rig_.arena.allocate({.name = "workspace",
+                                      .bytes = prepared.workspace_bytes,
+                                      .device = options_.device,
+                                      .edge = options_.edge,
+                                      .fill = arbitrary ? options_.poison : 0});
+  }
+}
+
+Launch::~Launch() {
+  try {
+    const OnClock running(Clock::kernel);
+    rig_.device.synchronize_all();
+    rig_.arena.isolate(std::nullopt);
+    rig_.device.set_current(0);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a lost device says so again.
+  }
+}
+
+AllocationRequest Launch::request_for(std::size_t index) const {
+  const auto& buffer = problem_.buffers[index];
+  const auto misplaced = options_.misplaced.find(buffer.name);
+  AllocationRequest request{
+      .name = buffer.name,
+      .bytes = buffer.bytes,
+      .live = buffer.live,
+      .device = misplaced != options_.misplaced.end() ? misplaced->second : options_.device,
+      .alignment = 1,
+      .edge = options_.edge,
+      .read_only = buffer.role != Role::output,
+      // A kernel that follows a stray page id of 0 goes on, so that its first mistake is the one
+      // seen.
+      .canary = buffer.role == Role::metadata ? 0 : nan_word};
+  for (const auto& tensor : problem_.tensors) {
+    if (tensor.buffer != index) continue;
+    request.alignment = std::max(request.alignment, element_bytes(tensor.dtype));
+    request.padding = std::max(request.padding, declaration_.padding(tensor.name));
+  }
+  if (buffer.role == Role::data || buffer.role == Role::output) {
+    request.alignment = std::max(request.alignment, declaration_.integer("alignment"));
+  }
+  if (options_.least_aligned) request.slack = request.alignment;
+  return request;
+}
+
+void Launch::load(const Problem& problem) {
+  if (!std::ranges::equal(problem.buffers, problem_.buffers, [](const auto& a, const auto& b) {
+        return a.bytes == b.bytes && a.live == b.live;
+      })) {
+    throw std::logic_error("a launch was loaded with a problem of another layout");
+  }
+  wait();
+  rig_.arena.isolate(std::nullopt);
+  problem_ = problem;
+  for (std::size_t index = 0; index < buffers_.size(); ++index) {
+    buffers_[index]->write(problem_.buffers[index].host.get());
+  }
+}
+
+void Launch::plan() {
+  rig_.arena.isolate(options_.device);
+  if (declaration_.text("workspace") == "zeroed_each_call") {
+    rig_.device.fill(stream_, workspace_->data(), workspace_->request().bytes, 0);
+  }
+  call(Step::plan);
+}
+
+void Launch::run() {
+  if (!capturing_) rig_.arena.isolate(options_.device);
+  if (!capturing_ && rig_.arena.guarding().mode != GuardMode::none) {
+    rig_.device.poison_on_chip(stream_, options_.poison);
+  }
+  call(Step::run);
+  returned_ = rig_.services.take_returned();
+}
+
+Task Launch::capture() {
+  kernel_.require("graph");
+  rig_.arena.isolate(options_.device);
+  capturing_ = true;
+  const ScopeExit done([this] { capturing_ = false; });
+  return [this, graph = rig_.device.capture(stream_, [this] { run(); }), returned = returned_] {
+    rig_.arena.isolate(options_.device);
+    graph();
+    returned_ = returned;
+  };
+}
+
+void Launch::call(Step step) {
+  Call call(problem_, rig_.device.type(), rig_.services.table());
+  for (std::size_t index = 0; index < problem_.tensors.size(); ++index) {
+    const auto& tensor = problem_.tensors[index];
+    const auto& allocation = *buffers_[tensor.buffer];
+    const bool metadata = problem_.buffer_of(tensor).role == Role::metadata;
+    auto& native = call.tensors()[index];
+    native.device = allocation.request().device;
+    if (native.device == KVGATE_HOST_MEMORY) native.device_type = KVGATE_CPU;
+    if (step == Step::run || metadata) native.data = allocation.data() + tensor.offset;
+    if (step == Step::plan && metadata) native.host_data = problem_.data(tensor);
+    if (options_.describe) options_.describe(native);
+  }
+  call.native().stream = stream_;
+  call.native().workspace = workspace_->data();
+  call.native().workspace_bytes = workspace_->request().bytes;
+  rig_.device.set_current(options_.current.value_or(options_.device));
+  if (step == Step::plan) return kernel_.plan(call.native());
+  kernel_.run(call.native());
+}
+
+void Launch::wait() {
+  const OnClock running(Clock::kernel);
+  rig_.device.synchronize_all();
+  rig_.services.rethrow();
+}
+
+Problem Launch::collect() {
+  wait();
+  rig_.arena.isolate(std::nullopt);
+  rig_.arena.check_canaries();
+  if (rig_.arena.guarding().mode != GuardMode::none) check_inputs();
+
+  Problem after = problem_;
+  for (auto& buffer : after.buffers) {
+    if (buffer.role == Role::output) buffer.host = nullptr;
+  }
+  after.allocate();
+  for (std::size_t index = 0; index < buffers_.size(); ++index) {
+    auto& buffer = after.buffers[index];
+    if (buffer.role == Role::output) buffers_[index]->read(buffer.host.get());
+  }
+  check_gaps(problem_, after);
+  for (const auto& [name, tensor] : returned_) {
+    fetch_returned(rig_.device, stream_, name, tensor, after);
+  }
+  return after;
+}
+
+Problem Launch::execute() {
+  plan();
+  run();
+  return collect();
+}
+
+void Launch::check_inputs() {
+  for (std::size_t index = 0; index < buffers_.size(); ++index) {
+    const auto& buffer = problem_.buffers[index];
+    if (buffer.role == Role::output || buffers_[index]->write_protected()) continue;
+    Problem scratch;
+    scratch.buffers.push_back({buffer.name, buffer.role, buffer.bytes, buffer.live});
+    scratch.allocate();
+    auto* const seen = scratch.buffers.front().host.get();
+    buffers_[index]->read(seen);
+    for (const auto& [begin, end] : buffer.live) {
+      if (std::equal(seen + begin, seen + end, buffer.host.get() + begin)) continue;
+      const Index offset =
+          std::mismatch(seen + begin, seen + end, buffer.host.get() + begin).first - seen;
+      throw Failure({"input_modified",
+                     buffer.name,
+                     fmt::format("write to an input: {} ({} bytes), at byte {}", buffer.name,
+                                 buffer.bytes, offset),
+                     {{"buffer", buffer.name}, {"offset_bytes", offset}}});
+    }
+  }
+}
+
+}  // namespace kvgate::harness

@@ -1,0 +1,115 @@
+#include "harness/kernels/outputs.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstring>
+
+namespace kvgate::harness {
+namespace {
+
+// A tensor of more separate runs than this is a sparse pool, which its operator judges.
+constexpr Index max_runs = Index{1} << 22;
+
+// Calls visit(offset in a, offset in b), in elements, for each index of the first `rank` axes.
+template <class Visit>
+void walk(const Tensor& a, const Tensor& b, std::size_t rank, const Visit& visit,
+          std::size_t axis = 0, Index in_a = 0, Index in_b = 0) {
+  if (axis == rank) return visit(in_a, in_b);
+  for (Index i = 0; i < a.shape[axis]; ++i) {
+    walk(a, b, rank, visit, axis + 1, in_a + i * a.strides[axis], in_b + i * b.strides[axis]);
+  }
+}
+
+// How many axes are left when the last ones, which are contiguous in both, are taken as one run.
+std::pair<std::size_t, Index> outer_rank_and_run(const Tensor& a, const Tensor& b) {
+  std::size_t rank = a.shape.size();
+  Index run = 1;
+  for (; rank > 0; run *= a.shape[--rank]) {
+    if (a.shape[rank - 1] != 1 && (a.strides[rank - 1] != run || b.strides[rank - 1] != run)) break;
+  }
+  return {rank, run};
+}
+
+void add_writable(const Tensor& tensor, Index buffer_bytes, std::vector<ByteRange>& ranges) {
+  if (tensor.elements() == 0) return;
+  const auto [rank, run] = outer_rank_and_run(tensor, tensor);
+  if (tensor.elements() / run > max_runs) return ranges.push_back({0, buffer_bytes});
+  const Index size = element_bytes(tensor.dtype);
+  const Index length = (run + tensor.overhang) * size;
+  walk(tensor, tensor, rank, [&](Index at, Index /*same*/) {
+    ranges.push_back({tensor.offset + at * size, tensor.offset + at * size + length});
+  });
+}
+
+void check_gap(const Buffer& before, const Buffer& after, ByteRange gap) {
+  auto live = std::ranges::upper_bound(before.live, gap.begin, {}, &ByteRange::end);
+  for (; live != before.live.end() && live->begin < gap.end; ++live) {
+    const Index begin = std::max(gap.begin, live->begin);
+    const auto* const first = before.host.get();
+    const auto* const end = first + std::min(gap.end, live->end);
+    const auto* const changed = std::mismatch(first + begin, end, after.host.get() + begin).first;
+    if (changed == end) continue;
+    const Index offset = changed - first;
+    throw Failure({"out_of_bounds_write",
+                   before.name + ", between its rows",
+                   fmt::format("out-of-bounds write: {} ({} bytes), at byte {}, between its rows",
+                               before.name, before.bytes, offset),
+                   {{"buffer", before.name}, {"side", "gap"}, {"offset_bytes", offset}}});
+  }
+}
+
+}  // namespace
+
+void check_gaps(const Problem& before, const Problem& after) {
+  for (std::size_t index = 0; index < before.buffers.size(); ++index) {
+    const auto& buffer = before.buffers[index];
+    if (buffer.role != Role::output) continue;
+    std::vector<ByteRange> writable{{buffer.bytes, buffer.bytes}};
+    for (const auto& tensor : before.tensors) {
+      if (tensor.buffer == index) add_writable(tensor, buffer.bytes, writable);
+    }
+    std::ranges::sort(writable, {}, &ByteRange::begin);
+    Index covered = 0;
+    for (const auto& [begin, end] : writable) {
+      if (begin > covered) check_gap(buffer, after.buffers[index], {covered, begin});
+      covered = std::max(covered, end);
+    }
+  }
+}
+
+void fetch_returned(Device& device, Stream stream, const std::string& name,
+                    const kvgate_tensor& returned, const Problem& after) {
+  const auto wrong = [&](const std::string& what) {
+    return Failure({"wrong_output", name, fmt::format("the kernel returned {} {}", name, what)});
+  };
+  const auto* tensor = after.find(name);
+  if (tensor == nullptr || after.buffer_of(*tensor).role != Role::output) {
+    throw wrong("as an output, and the call has none of that name");
+  }
+  const auto rank = std::clamp(returned.rank, 0, KVGATE_MAX_RANK);
+  const Tensor given{name, tensor->dtype, Shape(returned.shape, returned.shape + rank),
+                     Shape(returned.strides, returned.strides + rank)};
+  if (given.shape != tensor->shape) {
+    throw wrong(fmt::format("with the shape [{}]; it must be [{}]", fmt::join(given.shape, ", "),
+                            fmt::join(tensor->shape, ", ")));
+  }
+  if (returned.dtype != tensor->dtype) {
+    throw wrong(fmt::format("with the wrong dtype; it must be {}", dtype_name(tensor->dtype)));
+  }
+  if (std::ranges::any_of(given.strides, [](Index stride) { return stride < 0; })) {
+    throw wrong("with a negative stride");
+  }
+  if (given.span() == 0) return;
+
+  std::vector<std::byte> bytes(given.span());
+  device.copy(stream, bytes.data(), returned.data, given.span());
+  device.synchronize(stream);
+  const auto [outer, run] = outer_rank_and_run(*tensor, given);
+  const Index size = element_bytes(tensor->dtype);
+  walk(*tensor, given, outer, [&, length = run * size](Index to, Index from) {
+    std::memcpy(after.data(*tensor) + to * size, bytes.data() + from * size, length);
+  });
+}
+
+}  // namespace kvgate::harness

@@ -1,0 +1,79 @@
+#include "harness/memory/arena.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace kvgate::harness {
+namespace {
+
+constexpr std::size_t max_retired = 64;
+
+}  // namespace
+
+void Arena::set_guarding(Guarding guarding) {
+  guarding_ = std::move(guarding);
+  traps_.clear();
+}
+
+std::shared_ptr<Allocation> Arena::allocate(AllocationRequest request) {
+  arm(request, Trap::Kind::end);
+  arm(request, Trap::Kind::start);
+  const bool foreign = isolated_ && request.device != *isolated_;
+  auto allocation = std::make_shared<Allocation>(device_, std::move(request), guarding_);
+  if (foreign) allocation->set_revoked(arm(allocation->request(), Trap::Kind::other_device));
+  std::erase_if(allocations_, [](const auto& held) { return held.expired(); });
+  allocations_.push_back(allocation);
+  return allocation;
+}
+
+void Arena::retire(std::shared_ptr<Allocation> allocation) {
+  if (arm(allocation->request(), Trap::Kind::freed)) allocation->unmap();
+  retired_.push_back(std::move(allocation));
+  if (retired_.size() > max_retired) retired_.pop_front();
+}
+
+std::shared_ptr<Allocation> Arena::find(const void* pointer) const {
+  for (const auto& allocation : live()) {
+    if (allocation->contains(pointer)) return allocation;
+  }
+  return nullptr;
+}
+
+void Arena::isolate(std::optional<int> device) {
+  const auto before = std::exchange(isolated_, device);
+  for (const auto& allocation : live()) {
+    const auto foreign_to = [&](std::optional<int> launching) {
+      return launching && allocation->request().device != *launching;
+    };
+    if (!foreign_to(before) && !foreign_to(device)) continue;
+    device_.synchronize_all();
+    allocation->set_revoked(foreign_to(device) &&
+                            arm(allocation->request(), Trap::Kind::other_device));
+  }
+}
+
+void Arena::check_canaries() const {
+  for (const auto& allocation : live()) allocation->check_canaries();
+}
+
+bool Arena::arm(const AllocationRequest& request, Trap::Kind kind) {
+  const int launching = kind == Trap::Kind::other_device ? isolated_.value_or(0) : 0;
+  const Trap trap{request.name, kind, 0, request.bytes, request.device, launching};
+  const auto same = [&](const Trap& other) {
+    const bool same_devices = other.device == trap.device && other.launching_device == launching;
+    return other.buffer == trap.buffer && other.kind == kind &&
+           (kind != Trap::Kind::other_device || same_devices);
+  };
+  if (std::ranges::none_of(traps_, same)) traps_.push_back(trap);
+  return guarding_.mode == GuardMode::pages || (guarding_.only && same(*guarding_.only));
+}
+
+std::vector<std::shared_ptr<Allocation>> Arena::live() const {
+  std::vector<std::shared_ptr<Allocation>> all;
+  for (const auto& held : allocations_) {
+    if (auto allocation = held.lock()) all.push_back(std::move(allocation));
+  }
+  return all;
+}
+
+}  // namespace kvgate::harness

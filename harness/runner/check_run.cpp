@@ -1,0 +1,117 @@
+#include "harness/runner/check_run.hpp"
+
+#include <algorithm>
+#include <condition_variable>
+#include <cstdlib>
+#include <mutex>
+#include <thread>
+
+#include "harness/core/machine.hpp"
+#include "harness/kernels/kernel.hpp"
+
+namespace kvgate::harness {
+namespace {
+
+constexpr Index max_default_workers = 8;
+constexpr Index large_job_bytes = Index{1} << 27;
+
+// Hands out jobs so that those in progress fit in memory together.
+class JobQueue {
+ public:
+  struct Ticket {
+    const Job* job;
+    Index bytes;
+  };
+
+  JobQueue(const std::vector<Job>& jobs, bool large_first) {
+    for (const auto& job : jobs) {
+      const auto& c = job.entry.c;
+      tickets_.push_back({&job, memory_needed(c.op().lay_out(c, {}))});
+    }
+    // A large job at the very end would leave the other workers idle. Subjects stay together.
+    if (!large_first) return;
+    std::ranges::stable_sort(tickets_, {}, [](const Ticket& ticket) {
+      return std::pair(ticket.job->subject, ticket.bytes < large_job_bytes);
+    });
+  }
+
+  std::optional<Ticket> take() {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] {
+      return next_ == tickets_.size() || in_use_ == 0 || in_use_ + tickets_[next_].bytes <= budget_;
+    });
+    if (next_ == tickets_.size()) return std::nullopt;
+    in_use_ += tickets_[next_].bytes;
+    return tickets_[next_++];
+  }
+
+  // With `last`, no more jobs are handed out.
+  void give_back(const Ticket& ticket, bool last) {
+    const std::scoped_lock lock(mutex_);
+    in_use_ -= ticket.bytes;
+    if (last) next_ = tickets_.size();
+    changed_.notify_all();
+  }
+
+ private:
+  std::vector<Ticket> tickets_;
+  Index budget_ = available_memory() / 3;
+  Index in_use_ = 0;
+  std::size_t next_ = 0;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+};
+
+ExaminerOptions share_cores(ExaminerOptions options, Index workers) {
+  // On a GPU a worker spends half of its time waiting.
+  const Index busy = options.worker.device.type == KVGATE_CUDA ? ceil_div(workers, 2) : workers;
+  for (const auto& [name, value] :
+       Pairs{{"OMP_NUM_THREADS", std::to_string(ceil_div(usable_cores(), busy))},
+             {"OMP_WAIT_POLICY", "passive"}}) {
+    if (std::getenv(name.c_str()) == nullptr) options.worker.environment.emplace(name, value);
+  }
+  return options;
+}
+
+}  // namespace
+
+Index default_max_faults(kvgate_device_type device) { return device == KVGATE_CUDA ? 12 : 100; }
+
+void run_checks(const std::vector<Job>& jobs, const CheckOptions& options, const RecordSink& sink) {
+  const Index usual = std::min<Index>(usable_cores(), max_default_workers);
+  const Index workers =
+      std::min(options.workers > 0 ? options.workers : usual, std::max<Index>(1, std::ssize(jobs)));
+  const auto examining = share_cores(options.examiner, workers);
+  FaultLedger ledger(options.max_faults.value_or(default_max_faults(examining.worker.device.type)));
+  JobQueue queue(jobs, workers > 1 && !options.stop_at_failure);
+
+  std::mutex mutex;
+  std::exception_ptr error;
+  const auto work = [&] {
+    std::optional<Examiner> examiner;
+    while (const auto ticket = queue.take()) {
+      bool last = true;
+      try {
+        const auto& subject = *ticket->job->subject;
+        if (!examiner || &examiner->subject() != &subject)
+          examiner.emplace(subject, examining, ledger);
+        auto records = examiner->examine(*ticket->job);
+        const bool failed = std::ranges::count(records, Verdict::fail, &Record::verdict) > 0;
+        const std::scoped_lock lock(mutex);
+        sink(std::move(records));
+        last = failed && options.stop_at_failure;
+      } catch (...) {
+        const std::scoped_lock lock(mutex);
+        if (!error) error = std::current_exception();
+      }
+      queue.give_back(*ticket, last);
+    }
+  };
+  {
+    std::vector<std::jthread> threads(workers);
+    for (auto& thread : threads) thread = std::jthread(work);
+  }
+  if (error) std::rethrow_exception(error);
+}
+
+}  // namespace kvgate::harness

@@ -1,0 +1,22 @@
+// Checks many cases, on several workers at once.
+#pragma once
+
+#include <optional>
+
+#include "harness/runner/examiner.hpp"
+
+namespace kvgate::harness {
+
+struct CheckOptions {
+  ExaminerOptions examiner = {};
+  std::optional<Index> max_faults = {};  // Unset, the device's default.
+  Index workers = 0;                     // 0 for as many as suit the machine.
+  bool stop_at_failure = false;          // Start no more jobs once one has failed.
+};
+
+Index default_max_faults(kvgate_device_type device);
+
+// With one worker the jobs run in order. Throws BadInput and Interrupted.
+void run_checks(const std::vector<Job>& jobs, const CheckOptions& options, const RecordSink& sink);
+
+}  // namespace kvgate::harness

@@ -1,0 +1,148 @@
+#include "harness/runner/examiner.hpp"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "harness/core/error.hpp"
+#include "harness/core/text.hpp"
+#include "harness/runner/trace.hpp"
+
+namespace kvgate::harness {
+namespace {
+
+constexpr std::size_t max_history = 16;
+
+void skip(Record& record, std::string reason) {
+  record.verdict = Verdict::not_run;
+  record.reason = std::move(reason);
+}
+
+}  // namespace
+
+Examiner::Examiner(const Subject& subject, ExaminerOptions options, FaultLedger& ledger)
+    : subject_(subject),
+      options_(std::move(options)),
+      ledger_(ledger),
+      worker_(subject.spec, options_.worker) {}
+
+std::vector<Record> Examiner::examine(const Job& job) {
+  auto common = blank_record(job, "", options_.worker.device);
+  if (auto why = ledger_.why_stopped(common); !why.empty()) {
+    skip(common, std::move(why));
+  } else if (attempt_support(common, job, worker_)) {
+    ledger_.note_fault(common, common.finding->kind == "hang");
+  }
+  const bool supported = common.verdict == Verdict::pass;
+
+  std::vector<Record> records;
+  for (const auto& check : job.entry.checks) {
+    auto& record = records.emplace_back(common);
+    record.check = check;
+    common.seconds = 0;
+    if (record.verdict == Verdict::pass && run_check(job, record)) {
+      skip(common, fmt::format("the worker was lost in the {} check", check));
+    }
+    if (record.finding && record.again.empty()) record.again = again(record);
+    if (record.finding && options_.first_failure) break;
+  }
+  if (supported &&
+      std::ranges::none_of(records, [](const auto& r) { return r.finding.has_value(); })) {
+    history_.push_back(job.entry);
+    if (history_.size() > max_history) history_.pop_front();
+  }
+  return records;
+}
+
+bool Examiner::run_check(const Job& job, Record& record) {
+  const bool lost =
+      attempt(record, [&] { return worker_.check(job.entry.c, record.check, {options_.guard}); });
+  if (!record.finding) return false;
+
+  const auto earlier = history_;
+  if (lost) {
+    history_.clear();
+    ledger_.note_fault(record, record.finding->kind == "hang");
+    if (record.finding->kind == "illegal_access") trace(job, record);
+  }
+  const bool affordable = !lost || ledger_.why_stopped(record).empty();
+  if (options_.repeat && record.repeats.empty() && affordable && ledger_.claim_cause(record)) {
+    label_repeats(job, record, earlier);
+  }
+  return lost;
+}
+
+void Examiner::trace(const Job& job, Record& record) {
+  // Canary mode promises to set no trap.
+  if (options_.guard != GuardMode::pages || !ledger_.may_trace(record)) return;
+  const auto traced = trace_fault({worker_, job.entry.c, record.check, ledger_.likely_trap(record),
+                                   [&] { ledger_.note_fault(record); }});
+  worker_.stop();
+  if (traced.trap) ledger_.note_trap(record, *traced.trap);
+  if (traced.finding) record.finding = traced.finding;
+  if (traced.faults_unguarded) {
+    record.finding->kind = "crash";
+    record.finding->message = fmt::format("crash: {}, not near any buffer", record.finding->cause);
+  }
+  if (traced.finding || traced.faults_unguarded) record.repeats = "every time";
+}
+
+void Examiner::label_repeats(const Job& job, Record& record,
+                             const std::deque<SuiteEntry>& earlier) {
+  // A hang takes the whole time limit each time.
+  const int tries = record.finding->kind == "hang" ? 2 : 3;
+  int failures = 1;
+  for (int i = 1; i < tries; ++i) failures += fails_after({}, job, record) ? 1 : 0;
+  record.repeats =
+      failures == tries ? "every time" : fmt::format("{} in {} tries", failures, tries);
+
+  // Most state that outlives a case comes from the one just before it.
+  for (std::size_t count = 1; failures == 1 && count < 4 * earlier.size(); count *= 4) {
+    const auto kept = static_cast<std::ptrdiff_t>(std::min(count, earlier.size()));
+    const std::deque last(earlier.end() - kept, earlier.end());
+    if (!fails_after(last, job, record)) continue;
+    std::vector<std::string> ids;
+    ids.reserve(last.size());
+    for (const auto& entry : last) ids.push_back(entry.c.id());
+    record.repeats = "only after earlier cases";
+    record.finding->details["earlier_cases"] = join(ids, " ");
+    record.again = again(record, last);
+    break;
+  }
+  worker_.stop();
+  history_.clear();
+}
+
+bool Examiner::fails_after(const std::deque<SuiteEntry>& earlier, const Job& job,
+                           const Record& failure) {
+  worker_.stop();
+  Record record;
+  const auto run = [&](const Case& c, const std::string& check) {
+    record = {};
+    if (attempt(record, [&] { return worker_.check(c, check, {options_.guard}); })) {
+      ledger_.note_fault(failure);
+    }
+  };
+  for (const auto& entry : earlier) {
+    for (const auto& check : entry.checks) run(entry.c, check);
+  }
+  run(job.entry.c, failure.check);
+  return record.finding.has_value();
+}
+
+std::string Examiner::again(const Record& record, const std::deque<SuiteEntry>& earlier) const {
+  std::vector<std::string> cases;
+  std::set<std::string> checks{record.check};
+  for (const auto& entry : earlier) {
+    cases.push_back(entry.c.id());
+    checks.insert(entry.checks.begin(), entry.checks.end());
+  }
+  cases.push_back(record.case_id);
+  std::vector<std::string> more{"--check", join({checks.begin(), checks.end()}, ",")};
+  if (!earlier.empty()) more.insert(more.end(), {"--jobs", "1"});
+  if (options_.guard == GuardMode::canary) more.insert(more.end(), {"--guard", "canary"});
+  if (record.finding->kind == "required") more.insert(more.end(), {"--require", "*"});
+  return command_line("check", cases, subject_, options_.worker.device, more);
+}
+
+}  // namespace kvgate::harness

@@ -1,0 +1,43 @@
+// Runs one kernel's checks in one worker at a time, and looks into what fails.
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "harness/runner/attempt.hpp"
+#include "harness/runner/fault_ledger.hpp"
+
+namespace kvgate::harness {
+
+struct ExaminerOptions {
+  WorkerOptions worker = {};
+  GuardMode guard = GuardMode::pages;
+  bool repeat = true;          // Try the first failure of each cause again, and label it.
+  bool first_failure = false;  // Leave out a case's remaining checks once one fails.
+};
+
+class Examiner {
+ public:
+  Examiner(const Subject& subject, ExaminerOptions options, FaultLedger& ledger);
+
+  const Subject& subject() const { return subject_; }
+  // A record for each of the job's checks.
+  std::vector<Record> examine(const Job& job);
+
+ private:
+  // Says whether the worker was lost.
+  bool run_check(const Job& job, Record& record);
+  void trace(const Job& job, Record& record);
+  void label_repeats(const Job& job, Record& record, const std::deque<SuiteEntry>& earlier);
+  // Whether the failure comes again in a fresh worker that has run these first.
+  bool fails_after(const std::deque<SuiteEntry>& earlier, const Job& job, const Record& failure);
+  std::string again(const Record& record, const std::deque<SuiteEntry>& earlier = {}) const;
+
+  const Subject& subject_;
+  ExaminerOptions options_;
+  FaultLedger& ledger_;
+  Worker worker_;
+  std::deque<SuiteEntry> history_;  // The last cases that the worker's process ran.
+};
+
+}  // namespace kvgate::harness

@@ -1,0 +1,130 @@
+#include "harness/runner/lineup.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "harness/core/error.hpp"
+#include "harness/core/text.hpp"
+#include "harness/operators/operator.hpp"
+
+namespace kvgate::harness {
+namespace {
+
+struct Library {
+  KernelSpec spec;
+  bool against;
+  std::vector<KernelInfo> kernels;  // Those that the spec names, on any device.
+
+  bool runs_on(kvgate_device_type type) const {
+    return std::ranges::count(kernels, type, &KernelInfo::device_type) > 0;
+  }
+};
+
+Library read_library(const std::string& text, bool against, const TimeLimits& limits) {
+  const auto spec = KernelSpec::parse(text);
+  auto kernels = Worker(spec, {.limits = limits}).catalogue();
+  std::set<std::string> names;
+  for (const auto& kernel : kernels) names.insert(kernel.name);
+  if (names.empty()) throw BadInput("{} has no kernels", spec.library);
+  if (!spec.name.empty() && !names.contains(spec.name)) {
+    throw BadInput("{}: {}", spec.library,
+                   unknown("kernel", spec.name, {names.begin(), names.end()}));
+  }
+  std::erase_if(kernels,
+                [&](const auto& kernel) { return !spec.name.empty() && kernel.name != spec.name; });
+  const auto operators = Operators::names();
+  const auto known = [&](const auto& kernel) {
+    return std::ranges::count(operators, kernel.op) > 0;
+  };
+  if (std::ranges::none_of(kernels, known)) {
+    throw BadInput("{}: {}", spec.library, unknown("operator", kernels.front().op, operators));
+  }
+  return {spec, against, kernels};
+}
+
+void choose_device(Lineup& lineup, const std::string& asked,
+                   const std::vector<Library>& libraries) {
+  const auto all_run_on = [&](kvgate_device_type type) {
+    return std::ranges::all_of(libraries,
+                               [&](const auto& library) { return library.runs_on(type); });
+  };
+  auto& device = lineup.worker.device;
+  device = !asked.empty() ? DeviceName::parse(asked)
+                          : DeviceName{all_run_on(KVGATE_CUDA) ? KVGATE_CUDA : KVGATE_CPU};
+  try {
+    lineup.device_facts = probe_device(device);
+  } catch (const CannotRun&) {
+    if (!asked.empty() || !all_run_on(KVGATE_CPU)) throw;
+    device = {KVGATE_CPU};
+    lineup.device_facts = probe_device(device);
+  }
+}
+
+std::vector<std::string> own_libraries(const Lineup& lineup, bool fastest_only) {
+  if (lineup.worker.device.type == KVGATE_CPU) return {"cpu"};
+  const bool hopper = lineup.device_facts.at("compute_capability") == Scalar("9.0") &&
+                      std::ranges::count(builtin_libraries(), "hopper") > 0;
+  if (!hopper) return {"cuda"};
+  return fastest_only ? std::vector<std::string>{"hopper"}
+                      : std::vector<std::string>{"hopper", "cuda"};
+}
+
+void add_subject(Lineup& lineup, KernelSpec spec, std::vector<KernelInfo> kernels, bool against) {
+  auto label = spec.label();
+  for (int copy = 2; std::ranges::count(lineup.subjects, label, &Subject::label) > 0; ++copy) {
+    label = fmt::format("{}@{}", spec.label(), copy);
+  }
+  auto adviser = std::make_shared<Worker>(spec, lineup.worker);
+  lineup.subjects.push_back({std::move(spec), label, std::move(kernels), against, adviser});
+}
+
+void add_subjects(Lineup& lineup, Library library) {
+  const auto type = lineup.worker.device.type;
+  if (!library.runs_on(type)) {
+    throw CannotRun("{} has no kernel for the {} device", library.spec.text(),
+                    device_type_name(type));
+  }
+  std::erase_if(library.kernels, [&](const auto& kernel) { return kernel.device_type != type; });
+  std::set<std::string> operators;
+  std::map<std::string, std::vector<KernelInfo>> by_name;
+  for (const auto& kernel : library.kernels) {
+    operators.insert(kernel.op);
+    by_name[kernel.name].push_back(kernel);
+  }
+  if (operators.size() == library.kernels.size()) {
+    return add_subject(lineup, library.spec, library.kernels, library.against);
+  }
+  for (const auto& [name, kernels] : by_name) {
+    library.spec.name = name;
+    add_subject(lineup, library.spec, kernels, library.against);
+  }
+}
+
+}  // namespace
+
+bool Subject::implements(const std::string& op) const {
+  return std::ranges::count(kernels, op, &KernelInfo::op) > 0;
+}
+
+Facts probe_device(const DeviceName& device) {
+  return Worker(KernelSpec::parse("cpu"), {device}).device_facts();
+}
+
+Lineup line_up(const LineupRequest& request) {
+  std::vector<Library> libraries;
+  const auto read = [&](const std::vector<std::string>& texts, bool against) {
+    for (const auto& text : texts) libraries.push_back(read_library(text, against, request.limits));
+  };
+  read(request.kernels, false);
+  read(request.against, true);
+
+  Lineup lineup{{.limits = request.limits}};
+  choose_device(lineup, request.device, libraries);
+  if (request.kernels.empty()) read(own_libraries(lineup, request.fastest_only), false);
+  std::ranges::stable_sort(libraries, {}, &Library::against);
+  for (const auto& library : libraries) add_subjects(lineup, library);
+  return lineup;
+}
+
+}  // namespace kvgate::harness

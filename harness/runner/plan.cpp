@@ -1,0 +1,77 @@
+#include "harness/runner/plan.hpp"
+
+#include <algorithm>
+
+#include "harness/core/hash.hpp"
+#include "harness/operators/operator.hpp"
+
+namespace kvgate::harness {
+namespace {
+
+constexpr std::uintmax_t max_hashed_bytes = 1U << 28;
+
+std::vector<bool> supported_by(const Subject& subject, const std::vector<Case>& cases) {
+  std::vector<bool> supported(cases.size(), true);
+  try {
+    const auto reasons = subject.adviser->why_unsupported(cases);
+    for (std::size_t i = 0; i < cases.size(); ++i) supported[i] = reasons.at(i).empty();
+  } catch (const Failure&) {  // NOLINT(bugprone-empty-catch): the case itself will show it.
+  }
+  return supported;
+}
+
+void add_job(Plan& plan, const Subject& subject, const SuiteEntry& entry,
+             const std::vector<std::string>& required) {
+  const Job job{&subject, entry, matches_any(required, entry)};
+  if (job.required || entry.name == named_by_id || subject.implements(entry.c.op().name())) {
+    plan.jobs.push_back(job);
+  }
+}
+
+std::string hash_of_file(const Path& file) {
+  const auto bytes = file_size(file);
+  return fmt::format("{:016x}", bytes > max_hashed_bytes
+                                    ? mix(bytes, last_write_time(file).time_since_epoch().count())
+                                    : hash_text(read_file(file, max_hashed_bytes)));
+}
+
+}  // namespace
+
+Plan plan_checks(const Lineup& lineup, const Selection& selection,
+                 const std::vector<std::string>& required) {
+  Plan plan;
+  for (const auto& subject : lineup.subjects) {
+    auto selected = select(selection, {lineup.worker.device.type, [&](const auto& cases) {
+                                         return supported_by(subject, cases);
+                                       }});
+    subject.adviser->stop();
+    plan.suites = std::move(selected.suites);
+    for (const auto& entry : selected.entries) {
+      if (!entry.checks.empty()) add_job(plan, subject, entry, required);
+    }
+  }
+  return plan;
+}
+
+Plan plan_timings(const Lineup& lineup, const Selection& selection,
+                  const std::vector<std::string>& required) {
+  const auto selected = select(selection, {lineup.worker.device.type});
+  Plan plan{selected.suites};
+  for (auto entry : selected.entries) {
+    entry.checks = {time_check};
+    for (const auto& subject : lineup.subjects) add_job(plan, subject, entry, required);
+  }
+  return plan;
+}
+
+Heading heading_of(const Lineup& lineup, const Plan& plan) {
+  Heading heading{.device = lineup.device_facts, .suites = plan.suites};
+  for (const auto& subject : lineup.subjects) {
+    heading.kernels.push_back({subject.label, subject.spec.text(),
+                               subject.against ? "against" : "subject",
+                               hash_of_file(subject.spec.file), subject.kernels});
+  }
+  return heading;
+}
+
+}  // namespace kvgate::harness

@@ -1,0 +1,38 @@
+// The cases of a run, from what the user asked for.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "harness/results/heading.hpp"
+#include "harness/suites/suite.hpp"
+
+namespace kvgate::harness {
+
+struct Selection {
+  std::vector<std::string> targets = {};  // Suites and case ids.
+  std::vector<Suite> extra = {};          // Cases from other sources, which follow those.
+  std::vector<std::string> filters = {};  // Any of them must match the id or the name.
+  std::vector<std::string> checks = {};   // In place of those that the suites give.
+  Shard shard = {};
+  Index seed = 0;  // Added to every case's.
+};
+
+struct Selected {
+  std::vector<Heading::SuiteUsed> suites;
+  std::vector<SuiteEntry> entries;  // Each with the checks that it is to get.
+};
+
+// The name of the entry of a case whose id was a target.
+inline const std::string named_by_id;
+
+// Reads "I/N". Throws BadInput.
+Shard parse_shard(const std::string& text);
+
+// Throws BadInput, also if a case that is named by its id would not fit in memory.
+Selected select(const Selection& selection, const SuiteContext& context);
+
+// Whether one of the patterns matches the case's id, its operator or the entry's name.
+bool matches_any(const std::vector<std::string>& patterns, const SuiteEntry& entry);
+
+}  // namespace kvgate::harness

@@ -1,0 +1,31 @@
+// What `--kernel LIBRARY[:NAME][,option=value...]` asks for.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "harness/core/files.hpp"
+
+namespace kvgate::harness {
+
+struct KernelSpec {
+  // Throws BadInput.
+  static KernelSpec parse(const std::string& text);
+
+  // As --kernel takes it.
+  std::string text() const;
+  // For results: free of folders and interpreters, so that two builds of a kernel share it.
+  std::string label() const;
+
+  std::string library;  // As it was given.
+  Path file;
+  std::string name = {};                  // Empty for every kernel of the library.
+  std::string options = {};               // For the kernel's setup.
+  std::string python = {};                // The interpreter, if the option `python` named one.
+  std::vector<std::string> command = {};  // Starts its worker.
+};
+
+// The libraries and adapters that come with kvgate.
+std::vector<std::string> builtin_libraries();
+
+}  // namespace kvgate::harness

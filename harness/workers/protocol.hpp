@@ -1,0 +1,34 @@
+// What both sides of a worker's socket must agree on.
+//
+// Each line is a JSON object. kvgate sends {"ask": NAME, ...}, and the worker answers {"value":
+// ...} or {"error": KIND, ...}. After the errors "fault" and "hang" the worker is gone.
+#pragma once
+
+#include "harness/core/json.hpp"
+#include "harness/memory/guarding.hpp"
+
+namespace kvgate::harness {
+
+NLOHMANN_JSON_SERIALIZE_ENUM(GuardMode, {{GuardMode::pages, "pages"},
+                                         {GuardMode::canary, "canary"},
+                                         {GuardMode::none, "none"}})
+
+inline void to_json(Json& json, const Trap& trap) {
+  json = {trap.buffer, trap.kind, trap.slack, trap.bytes, trap.device, trap.launching_device};
+}
+
+inline void from_json(const Json& json, Trap& trap) {
+  trap = {json.at(0), json.at(1), json.at(2), json.at(3), json.at(4), json.at(5)};
+}
+
+inline void to_json(Json& json, const Guarding& guarding) {
+  json = {{"mode", guarding.mode}};
+  if (guarding.only) json["only"] = *guarding.only;
+}
+
+inline void from_json(const Json& json, Guarding& guarding) {
+  guarding = {json.at("mode")};
+  if (json.contains("only")) guarding.only = json["only"].get<Trap>();
+}
+
+}  // namespace kvgate::harness

@@ -1,0 +1,168 @@
+// A worker's loop of requests, and the thread that watches over it.
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <mutex>
+#include <thread>
+
+#include "harness/kernels/watchdog.hpp"
+#include "harness/results/serialise.hpp"
+#include "harness/workers/channel.hpp"
+#include "harness/workers/protocol.hpp"
+#include "harness/workers/service.hpp"
+#include "kvgate/worker.h"
+
+namespace kvgate::harness {
+namespace {
+
+std::mutex mutex;  // Over the limits and sending.
+TimeLimits limits;
+
+void send(const Json& reply, bool last = false) {
+  const std::scoped_lock lock(mutex);
+  Channel(worker_socket).send(dump(reply));
+  if (last) _exit(EXIT_FAILURE);
+}
+
+TimeLimits current_limits() {
+  const std::scoped_lock lock(mutex);
+  return limits;
+}
+
+// Ends the worker, and all that it has started, if kvgate has gone or the kernel hangs.
+void watch() {
+  for (;;) {
+    pollfd socket{worker_socket, POLLRDHUP, 0};
+    if (poll(&socket, 1, 50) > 0) kill(0, SIGKILL);
+    const auto now = current_limits();
+    const auto overdue = overdue_clock(now);
+    if (overdue == Clock::harness) continue;
+    const bool compiling = overdue == Clock::compile;
+    send({{"error", "hang"},
+          {"compiling", compiling},
+          {"seconds", compiling ? now.compile_seconds : now.kernel_seconds}},
+         true);
+  }
+}
+
+bool become_worker() {
+  if (std::getenv(worker_variable) == nullptr) return false;
+  // What the kernel starts is no worker, and a crash is a finding, not a file of gigabytes.
+  unsetenv(worker_variable);
+  fcntl(worker_socket, F_SETFD, FD_CLOEXEC);
+  const rlimit no_core{0, 0};
+  setrlimit(RLIMIT_CORE, &no_core);
+  std::signal(SIGTTOU, SIG_IGN);
+  std::thread(watch).detach();
+  return true;
+}
+
+Json as_json(const Notes& notes) {
+  Json json{{"facts", harness::as_json(notes.facts)}};
+  if (notes.bound_share) json["bound_share"] = std::min(1e30, *notes.bound_share);
+  return json;
+}
+
+Json answer(Service& service, const Json& request) {
+  const std::string ask = request.at("ask");
+  const auto asked_case = [&] { return Case::parse(request.at("case").get<std::string>()); };
+  auto list = Json::array();
+  if (ask == "catalogue") {
+    for (const auto& info : service.catalogue()) list.push_back(harness::as_json(info));
+  } else if (ask == "open") {
+    service.open(DeviceName::parse(request.at("device")), request.at("name"),
+                 request.at("options"));
+    const std::scoped_lock lock(mutex);
+    limits = {request.at("kernel_seconds"), request.at("compile_seconds")};
+  } else if (ask == "facts") {
+    return harness::as_json(service.rig().device.facts());
+  } else if (ask == "readings") {
+    return harness::as_json(service.rig().device.readings());
+  } else if (ask == "why_unsupported") {
+    for (const std::string id : request.at("cases")) {
+      list.push_back(service.why_unsupported(Case::parse(id)));
+    }
+  } else if (ask == "check") {
+    return as_json(service.check(asked_case(), request.at("check"), request.at("guarding")));
+  } else if (ask == "traps") {
+    return service.rig().arena.traps();
+  } else if (ask == "load") {
+    return harness::as_json(service.load(asked_case()));
+  } else if (ask == "sample") {
+    return service.loaded().sample(request.at("count"));
+  } else if (ask == "verify") {
+    return as_json(service.loaded().verify());
+  } else if (ask == "floor") {
+    const auto floor = service.loaded().measure_floor();
+    return {floor.read_us, floor.math_us};
+  } else if (ask == "unload") {
+    service.unload();
+  } else {
+    throw BadInput("this worker is of another version of kvgate: it does not know '{}'", ask);
+  }
+  return list;
+}
+
+Json describe_error() {
+  const auto error = [](const char* kind, const std::exception& thrown) {
+    return Json{{"error", kind}, {"message", thrown.what()}};
+  };
+  try {
+    throw;
+  } catch (const Failure& failure) {
+    return {{"error", "failure"}, {"finding", harness::as_json(failure.finding)}};
+  } catch (const NotSupported& thrown) {
+    return error("unsupported", thrown);
+  } catch (const BadInput& thrown) {
+    return error("bad_input", thrown);
+  } catch (const DeviceFault& thrown) {
+    return error("fault", thrown);
+  } catch (const std::exception& thrown) {
+    return error("cannot_run", thrown);
+  }
+}
+
+int serve(const kvgate_library* library, const char* load_error) {
+  Channel channel(worker_socket);
+  std::optional<Service> service;
+  while (const auto line = channel.receive()) {
+    const auto request = Json::parse(*line);
+    if (request.at("ask") == "quit") break;
+    Json reply;
+    try {
+      if (library == nullptr) throw BadInput("{}", load_error != nullptr ? load_error : "");
+      if (!service) service.emplace(*library);
+      reply = {{"value", answer(*service, request)}};
+    } catch (const std::exception&) {
+      reply = describe_error();
+      try {
+        if (service) service->settle();
+      } catch (const std::exception&) {
+        reply = describe_error();
+      }
+    }
+    send(reply, reply.value("error", "") == "fault");
+  }
+  return EXIT_SUCCESS;
+}
+
+}  // namespace
+}  // namespace kvgate::harness
+
+int kvgate_is_worker() {
+  static const bool is_worker = kvgate::harness::become_worker();
+  return is_worker ? 1 : 0;
+}
+
+int kvgate_serve(const kvgate_library* library, const char* error) {
+  return kvgate_is_worker() != 0 ? kvgate::harness::serve(library, error) : EXIT_FAILURE;
+}
+
+void kvgate_compiling(int compiling) {
+  using kvgate::harness::Clock;
+  kvgate::harness::start_clock(compiling != 0 ? Clock::compile : Clock::kernel);
+}

@@ -1,0 +1,63 @@
+#include "harness/workers/service.hpp"
+
+#include "harness/checks/check.hpp"
+#include "harness/kernels/watchdog.hpp"
+
+namespace kvgate::harness {
+
+void Service::open(const DeviceName& device, std::string kernel_name, std::string options) {
+  rig_.emplace(device);
+  kernel_name_ = std::move(kernel_name);
+  options_ = std::move(options);
+}
+
+Kernel& Service::kernel_for(const Case& c) {
+  const auto& op = c.op().name();
+  for (std::size_t i = 0; i < catalogue_.size(); ++i) {
+    const auto& info = catalogue_[i];
+    if (info.op == op && info.device_type == rig().device.type() &&
+        (kernel_name_.empty() || info.name == kernel_name_)) {
+      return kernels_.try_emplace(op, rig(), *library_.kernels[i], info, options_).first->second;
+    }
+  }
+  throw NotSupported("the kernel does not implement {}", op);
+}
+
+std::string Service::why_unsupported(const Case& c) {
+  try {
+    kernel_for(c).lay_out(c);
+    return "";
+  } catch (const NotSupported& refusal) {
+    return *refusal.what() != '\0' ? refusal.what() : "it gave no reason";
+  }
+}
+
+Notes Service::check(const Case& c, const std::string& check, const Guarding& guarding) {
+  const auto& before = rig().arena.guarding();
+  const bool guarded_alike = before.mode == guarding.mode && !before.only && !guarding.only;
+  rig().arena.set_guarding(guarding);
+  if (!trial_ || trial_->c() != c) {
+    trial_.reset();
+    rig().device.forget_events();
+    trial_.emplace(kernel_for(c), c);
+  }
+  if (!guarded_alike) trial_->forget_baseline();
+  trial_->notes() = {};
+  Checks::find(check).run(*trial_);
+  return trial_->notes();
+}
+
+const Timing& Service::load(const Case& c) {
+  unload();
+  rig().arena.set_guarding({GuardMode::none});
+  rig().device.forget_events();
+  if (!timer_) timer_ = rig().device.make_timer();
+  return loaded_.emplace(kernel_for(c), *timer_, c).timing();
+}
+
+void Service::settle() {
+  const OnClock running(Clock::kernel);
+  if (rig_) rig_->device.synchronize_all();
+}
+
+}  // namespace kvgate::harness

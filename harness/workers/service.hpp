@@ -1,0 +1,51 @@
+// What a worker can be asked to do, and the state that it keeps between requests.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/checks/trial.hpp"
+#include "harness/timing/timed_case.hpp"
+
+namespace kvgate::harness {
+
+class Service {
+ public:
+  explicit Service(const kvgate_library& library)
+      : library_(library), catalogue_(read_catalogue(library)) {}
+
+  const std::vector<KernelInfo>& catalogue() const { return catalogue_; }
+
+  // Comes before all that follows. An empty `kernel_name` stands for any.
+  void open(const DeviceName& device, std::string kernel_name, std::string options);
+  Rig& rig() { return rig_.value(); }
+
+  // Empty if the kernel supports the case.
+  std::string why_unsupported(const Case& c);
+  Notes check(const Case& c, const std::string& check, const Guarding& guarding);
+
+  const Timing& load(const Case& c);
+  TimedCase& loaded() { return loaded_.value(); }
+  void unload() { loaded_.reset(); }
+
+  // After an error, throws DeviceFault if that was its real cause.
+  void settle();
+
+ private:
+  Kernel& kernel_for(const Case& c);
+
+  const kvgate_library& library_;
+  std::vector<KernelInfo> catalogue_;
+  std::string kernel_name_;
+  std::string options_;
+  std::optional<Rig> rig_;
+  std::map<std::string, Kernel> kernels_;  // By operator.
+  std::optional<Trial> trial_;
+  std::unique_ptr<Timer> timer_;
+  std::optional<TimedCase> loaded_;
+};
+
+}  // namespace kvgate::harness

@@ -1,0 +1,164 @@
+#include "harness/workers/worker.hpp"
+
+#include <sys/wait.h>
+
+#include <csignal>
+#include <cstring>
+
+#include "harness/core/error.hpp"
+#include "harness/core/interrupt.hpp"
+#include "harness/core/stopwatch.hpp"
+#include "harness/results/serialise.hpp"
+#include "harness/workers/process.hpp"
+#include "harness/workers/protocol.hpp"
+
+namespace kvgate::harness {
+namespace {
+
+constexpr double seconds_to_quit = 10;
+
+Notes read_notes(const Json& json) {
+  Notes notes{.facts = read_facts(json.at("facts"))};
+  if (json.contains("bound_share")) notes.bound_share = json["bound_share"].get<double>();
+  return notes;
+}
+
+Finding hang(double seconds) {
+  return {"hang", "", fmt::format("hang: the kernel had not finished after {:g} s", seconds),
+          Facts{{"seconds", seconds}}};
+}
+
+}  // namespace
+
+Worker::Worker(KernelSpec spec, WorkerOptions options)
+    : spec_(std::move(spec)), options_(std::move(options)) {}
+
+Worker::~Worker() { stop(); }
+
+void Worker::stop() {
+  if (!process_) return;
+  process_->channel().send(R"({"ask":"quit"})");
+  process_->ended(seconds_to_quit);
+  process_.reset();
+}
+
+std::vector<KernelInfo> Worker::catalogue() {
+  std::vector<KernelInfo> all;
+  for (const auto& info : ask({{"ask", "catalogue"}})) all.push_back(read_kernel_info(info));
+  return all;
+}
+
+Facts Worker::device_facts() { return read_facts(ask_on_device({{"ask", "facts"}})); }
+Facts Worker::readings() { return read_facts(ask_on_device({{"ask", "readings"}})); }
+
+std::vector<std::string> Worker::why_unsupported(const std::vector<Case>& cases) {
+  auto ids = Json::array();
+  for (const auto& c : cases) ids.push_back(c.id());
+  return ask_on_device({{"ask", "why_unsupported"}, {"cases", ids}});
+}
+
+Notes Worker::check(const Case& c, const std::string& check, const Guarding& guarding) {
+  return read_notes(ask_on_device(
+      {{"ask", "check"}, {"case", c.id()}, {"check", check}, {"guarding", guarding}}));
+}
+
+std::vector<Trap> Worker::traps() { return ask_on_device({{"ask", "traps"}}); }
+
+Timing Worker::load(const Case& c) {
+  return read_timing(ask_on_device({{"ask", "load"}, {"case", c.id()}}));
+}
+
+std::vector<double> Worker::sample(int count) { return ask({{"ask", "sample"}, {"count", count}}); }
+Notes Worker::verify() { return read_notes(ask({{"ask", "verify"}})); }
+
+Floor Worker::measure_floor() {
+  const auto floor = ask({{"ask", "floor"}});
+  return {floor.at(0), floor.at(1)};
+}
+
+void Worker::unload() {
+  if (process_) ask({{"ask", "unload"}});
+}
+
+Json Worker::ask_on_device(const Json& request) {
+  if (!process_ || !opened_) {
+    ask({{"ask", "open"},
+         {"device", options_.device.text()},
+         {"name", spec_.name},
+         {"options", spec_.options},
+         {"kernel_seconds", options_.limits.kernel_seconds},
+         {"compile_seconds", options_.limits.compile_seconds}});
+    opened_ = true;
+  }
+  return ask(request);
+}
+
+Json Worker::ask(const Json& request) {
+  throw_if_interrupted();
+  if (!process_) {
+    process_ = std::make_unique<Process>(spec_.command, options_.environment);
+    answered_ = opened_ = false;
+  }
+  process_->channel().send(dump(request));
+  auto reply = receive();
+  answered_ = true;
+  if (reply.contains("error")) raise(reply);
+  return reply.at("value");
+}
+
+Json Worker::receive() {
+  // The worker times its kernel itself. This limit is for a worker that can no longer do so.
+  const double limit = 2 * options_.limits.compile_seconds + options_.limits.kernel_seconds;
+  for (const Stopwatch watch; !process_->channel().ready(50);) {
+    if (process_->ended(0) && !process_->channel().ready(0)) report_death();
+    try {
+      throw_if_interrupted();
+      if (watch.seconds() > limit) throw WorkerLost(hang(limit));
+    } catch (...) {
+      process_.reset();
+      throw;
+    }
+  }
+  const auto line = process_->channel().receive();
+  auto reply = Json::parse(line.value_or(""), nullptr, false);
+  if (!reply.is_object()) report_death();
+  return reply;
+}
+
+void Worker::raise(const Json& reply) {
+  const std::string kind = reply["error"];
+  const std::string message = reply.value("message", "");
+  if (kind == "failure") throw Failure(read_finding(reply.at("finding")));
+  if (kind == "unsupported") throw NotSupported("{}", message);
+  if (kind == "bad_input") throw BadInput("{}: {}", spec_.library, message);
+  if (kind == "cannot_run") throw CannotRun("{}", message);
+  process_.reset();
+  if (kind == "fault") throw WorkerLost({"illegal_access", message, "device fault: " + message});
+  const double seconds = reply.at("seconds");
+  if (reply.at("compiling"))
+    throw CannotRun("the kernel was still compiling after {:g} s", seconds);
+  throw WorkerLost(hang(seconds));
+}
+
+void Worker::report_death() {
+  const bool by_itself = process_->ended(seconds_to_quit);
+  const int status = process_->finish();
+  process_.reset();
+  const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+  const auto how = !by_itself    ? "it closed its socket"
+                   : signal != 0 ? fmt::format("{} (signal {})", strsignal(signal), signal)
+                                 : fmt::format("it exited with status {}", WEXITSTATUS(status));
+  if (!answered_) {
+    throw BadInput("{} cannot be loaded: its worker ended before it could answer: {}",
+                   spec_.library, how);
+  }
+  if (by_itself && signal == SIGKILL) {
+    throw CannotRun("the worker was killed from outside, perhaps for want of memory");
+  }
+  if (signal == SIGSEGV || signal == SIGBUS) {
+    throw WorkerLost({"illegal_access", how, "illegal access: " + how});
+  }
+  throw WorkerLost({"crash", how, "crash: " + how});
+}
+
+}  // namespace kvgate::harness

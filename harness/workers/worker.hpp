@@ -1,0 +1,78 @@
+// A worker, from kvgate's side: its kernels run in another process, which may die.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "harness/cases/case.hpp"
+#include "harness/checks/notes.hpp"
+#include "harness/core/json_fwd.hpp"
+#include "harness/devices/device.hpp"
+#include "harness/kernels/catalogue.hpp"
+#include "harness/kernels/watchdog.hpp"
+#include "harness/memory/guarding.hpp"
+#include "harness/timing/timing.hpp"
+#include "harness/workers/kernel_spec.hpp"
+
+namespace kvgate::harness {
+
+class Process;
+
+// The worker has died, with a finding of kind "crash", "illegal_access" or "hang".
+struct WorkerLost : Failure {
+  using Failure::Failure;
+};
+
+struct WorkerOptions {
+  DeviceName device = {};
+  TimeLimits limits = {};
+  std::map<std::string, std::string> environment = {};
+};
+
+// The process starts when it is first needed, and again after it is lost. Functions throw what the
+// worker met (Failure, NotSupported, CannotRun, BadInput), WorkerLost and Interrupted.
+class Worker {
+ public:
+  Worker(KernelSpec spec, WorkerOptions options);
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+  ~Worker();
+
+  // Every kernel of the library. It alone needs no device.
+  std::vector<KernelInfo> catalogue();
+
+  Facts device_facts();
+  Facts readings();
+  // For each case, empty if it is supported.
+  std::vector<std::string> why_unsupported(const std::vector<Case>& cases);
+  Notes check(const Case& c, const std::string& check, const Guarding& guarding);
+  // Those that guard pages set, or would have set, in the last check.
+  std::vector<Trap> traps();
+
+  // As TimedCase does.
+  Timing load(const Case& c);
+  std::vector<double> sample(int count);
+  Notes verify();
+  Floor measure_floor();
+  void unload();
+
+  // The next request goes to a fresh process.
+  void stop();
+
+ private:
+  Json ask_on_device(const Json& request);
+  Json ask(const Json& request);
+  Json receive();
+  [[noreturn]] void raise(const Json& reply);
+  [[noreturn]] void report_death();
+
+  KernelSpec spec_;
+  WorkerOptions options_;
+  std::unique_ptr<Process> process_;
+  bool answered_ = false;
+  bool opened_ = false;
+};
+
+}  // namespace kvgate::harness
