@@ -1,0 +1,1 @@
+"""Everything that kvgate makes from results files: the gate, history, dashboard and reports."""

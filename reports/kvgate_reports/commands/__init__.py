@@ -1,0 +1,1 @@
+"""One module for each report command; each has `main(argv) -> int`."""

@@ -1,0 +1,1 @@
+"""The merge gate: what changed between two builds of a kernel."""

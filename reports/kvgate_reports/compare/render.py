@@ -1,0 +1,148 @@
+"""The gate's outcome for a terminal and for a pull request."""
+
+from collections import Counter
+from typing import get_args
+
+from kvgate_reports import text
+from kvgate_reports.compare.coverage import Change, Level
+from kvgate_reports.compare.gate import Comparison, Outcome, Timed
+from kvgate_reports.compare.pairs import Side
+from kvgate_reports.compare.statistics import Speed
+from kvgate_reports.status import Status
+
+_HEADLINES = {Status.PASSED: "passed", Status.FINDING: "failed", Status.COULD_NOT_RUN: "undecided"}
+# With these limits, a pull-request comment stays under GitHub's 65,536 characters.
+_ROWS, _GROUPS, _DETAIL = 40, 20, 300
+
+
+def headline(outcome: Outcome) -> str:
+    changes = Counter(
+        c.what for each in outcome.comparisons for c in each.changes if c.level in ("fail", "error")
+    )
+    speeds = Counter(row.verdict for each in outcome.comparisons for row in each.timed.values())
+    parts = [f"{what} ({number:,})" for what, number in changes.items()]
+    parts += [f"{speeds[speed]:,} {speed}" for speed in get_args(Speed) if speeds[speed]]
+    if not parts:
+        shared = sum(
+            len(each.pair.new.records.keys() & each.pair.base.records.keys())
+            for each in outcome.comparisons
+        )
+        parts = [f"no new failure in {text.count(shared, 'result')}"]
+    return f"Gate {_HEADLINES[outcome.status]}: {', '.join(parts)}"
+
+
+def interval(row: Timed) -> str:
+    if row.estimate.interval is None:
+        return "needs 2 workers"
+    return " to ".join(map(text.percent, row.estimate.interval))
+
+
+def terminal(outcome: Outcome) -> str:
+    lines = []
+    for each in outcome.comparisons:
+        lines += [text.plain(f"{_label(each.pair.new)} against {_label(each.pair.base)}"), ""]
+        if each.timed:
+            rows = [(*_figures(row), _case(row)) for row in _ordered(each)]
+            lines += [*text.columns([("", "change", "interval", "base", "new", "case"), *rows]), ""]
+        for first, cases in _grouped(each):
+            detail = f": {first.detail}" if first.detail else ""
+            lines.append(text.plain(f"{first.level.upper():8}{first.what}{detail}"))
+            if first.record:
+                lines.append(text.plain(f"        {_where(first, cases)}"))
+            if first.level == "fail" and (again := _again(first)):
+                lines.append(text.plain(f"        again:  {again}"))
+    return "\n".join([*lines, *_footnotes(outcome), headline(outcome), ""])
+
+
+def markdown(outcome: Outcome) -> str:
+    code = text.markdown
+    lines = [f"### {headline(outcome)}", ""]
+    for each in outcome.comparisons:
+        lines += [f"{code(_label(each.pair.new))} against {code(_label(each.pair.base))}", ""]
+        groups = _grouped(each)
+        for first, cases in groups[:_GROUPS]:
+            lines.append(f"- **{first.level}**: {first.what} {code(first.detail[:_DETAIL])}")
+            if first.record:
+                lines.append(f"  - {code(_where(first, cases))}")
+            if first.level == "fail" and (again := _again(first)):
+                lines.append(f"  - again: {code(again)}")
+        if len(groups) > _GROUPS:
+            lines.append(f"- and {len(groups) - _GROUPS:,} more")
+        rows = _ordered(each)
+        lines += _table([row for row in rows if row.verdict != "same"])
+        if same := [row for row in rows if row.verdict == "same"]:
+            summary = f"<details><summary>{len(same):,} the same</summary>"
+            lines += ["", summary, *_table(same), "</details>"]
+        lines.append("")
+    return "\n".join([*lines, *_footnotes(outcome), ""])
+
+
+def _table(rows: list[Timed]) -> list[str]:
+    if not rows:
+        return []
+    cells = [(*_figures(row), text.markdown(_case(row))) for row in rows[:_ROWS]]
+    table = text.markdown_table(("Verdict", "Change", "Interval", "Base", "New", "Case"), cells)
+    more = [f"And {len(rows) - _ROWS:,} more.", ""] if len(rows) > _ROWS else []
+    return ["", *table, "", *more]
+
+
+def _label(side: Side) -> str:
+    commit = side.run.environment.commit[:12] if side.kernel.role == "subject" else ""
+    return (side.kernel.given or side.kernel.name) + (f" at {commit}" if commit else "")
+
+
+def _ordered(each: Comparison) -> list[Timed]:
+    order = get_args(Speed)
+    return sorted(each.timed.values(), key=lambda r: (order.index(r.verdict), -r.estimate.change))
+
+
+def _figures(row: Timed) -> tuple[str, ...]:
+    return (
+        row.verdict + (" (again)" if row.remeasured else ""),
+        text.percent(row.estimate.change),
+        interval(row),
+        text.microseconds(row.estimate.base_us),
+        text.microseconds(row.estimate.new_us),
+    )
+
+
+def _case(row: Timed) -> str:
+    return f"{row.record.name} {row.record.case}".strip()
+
+
+def _grouped(each: Comparison) -> list[tuple[Change, int]]:
+    """Changes with one cause as the first of them and their number, the gravest first."""
+    groups: dict[tuple[str, ...], list[Change]] = {}
+    for change in each.changes:
+        finding = change.record.finding if change.record and change.detail else None
+        cause = f"{finding.kind} {finding.cause}" if finding else change.detail
+        groups.setdefault((change.level, change.what, cause), []).append(change)
+    ordered = sorted(groups.values(), key=lambda group: get_args(Level).index(group[0].level))
+    return [(group[0], len(group)) for group in ordered]
+
+
+def _where(first: Change, cases: int) -> str:
+    assert first.record
+    more = f" and {cases - 1:,} more" if cases > 1 else ""
+    return f"{first.record.case} ({first.record.check}){more}"
+
+
+def _again(change: Change) -> str:
+    return change.record.finding.again if change.record and change.record.finding else ""
+
+
+def _footnotes(outcome: Outcome) -> list[str]:
+    rows = [row for each in outcome.comparisons for row in each.timed.values()]
+    if not rows:
+        return []
+    policy = outcome.policy
+    notes = [
+        f"Slower means by more than {policy.tolerance * 100:g}%, with a"
+        f" {policy.false_alarms * 100:g}% chance of any false alarm in the run."
+    ]
+    if unsure := sum(row.verdict == "inconclusive" for row in rows):
+        notes.append(
+            f"Warning: on {text.count(unsure, 'case')} a change of {policy.resolution * 100:g}%"
+            " is neither shown nor ruled out; more workers would tell."
+        )
+    return notes

@@ -1,0 +1,197 @@
+"""The results document (schemas/results.schema.json), as far as the reports read it."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from kvgate_reports.files import decode, json_files, read_utf8
+from kvgate_reports.status import BadInput
+
+SCHEMA_VERSION = 1
+RESULTS_FILE = "a kvgate results file"
+
+Facts = dict[str, str | int | float | None]
+Verdict = Literal["pass", "fail", "unsupported", "not_run", "known_failure"]
+Amount = Annotated[float, Meta(ge=0, le=1e30)]
+
+
+class Finding(Struct):
+    kind: str
+    message: str
+    cause: str = ""
+    details: Facts = {}
+    repeats: str = ""
+    again: str = ""
+
+
+class Timing(Struct, gc=False):
+    median_us: Amount
+    # Most of a file's bytes, which a history never needs: decoded on demand.
+    samples: msgspec.Raw
+    timer: str
+    bytes: Amount
+    flops: Amount
+    floor_us: Amount
+    read_us: Amount = 0
+    math_us: Amount = 0
+
+
+class Record(Struct, gc=False):
+    case: str
+    kernel: str
+    check: str
+    device: str
+    operator: str
+    verdict: Verdict
+    name: str = ""
+    reason: str = ""
+    bound_share: float | None = None
+    facts: Facts | None = None
+    finding: Finding | None = None
+    timing: Timing | None = None
+
+    @property
+    def timed(self) -> Timing | None:
+        """The timing, if it counts: a wrong result has no speed."""
+        good = self.verdict == "pass" and self.timing and self.timing.median_us > 0
+        return self.timing if good else None
+
+    @property
+    def why(self) -> str:
+        return self.finding.message if self.finding else self.reason
+
+    def workers(self) -> list[list[float]]:
+        """The samples of each worker that has any."""
+        if self.timing is None:
+            return []
+        data = bytes(self.timing.samples)
+        lists = decode(data, list[list[Amount]], f"samples of {self.case}", "lists of times")
+        return [samples for samples in lists if samples]
+
+
+class Support(Struct):
+    features: list[str]
+    declaration: dict[str, str]
+    version: str = ""
+
+
+class Kernel(Struct):
+    name: str
+    role: Literal["subject", "against"]
+    operators: dict[str, Support]
+    given: str = ""
+
+
+class Suite(Struct, frozen=True, order=True):
+    name: str
+    version: int
+    hash: str
+
+
+class Shard(Struct):
+    index: Annotated[int, Meta(ge=1)]
+    count: Annotated[int, Meta(ge=1, le=100_000)]
+
+
+class Environment(Struct):
+    kvgate: Facts
+    host: Facts
+    device: Facts
+    readings: Facts = {}
+    commit: str = ""
+
+    @property
+    def model(self) -> str:
+        return str(self.device.get("name") or "unknown device")
+
+
+class Results(Struct):
+    schema_version: int
+    command: str
+    started: datetime
+    environment: Environment
+    suites: list[Suite]
+    shard: Shard
+    kernels: list[Kernel]
+    results: list[Record]
+    complete: bool = True
+    guard: str = ""
+    # For each operator, the values that a case id leaves out.
+    defaults: dict[str, dict[str, str]] = {}
+
+    @property
+    def subjects(self) -> list[Kernel]:
+        return [kernel for kernel in self.kernels if kernel.role == "subject"]
+
+    @property
+    def job(self) -> str:
+        return " ".join([self.command, *sorted(suite.name for suite in self.suites)])
+
+
+class _Version(Struct):
+    schema_version: int
+
+
+def parse(data: bytes, source: object) -> Results:
+    try:
+        results = decode(data, Results, source, RESULTS_FILE)
+    except BadInput:
+        # A later version may have any shape, and "upgrade" is then the better message.
+        _check_version(decode(data, _Version, source, RESULTS_FILE).schema_version, source)
+        raise
+    _check_version(results.schema_version, source)
+    if not 1970 <= results.started.year < 9999:
+        raise BadInput(f"{source}: started in the year {results.started.year}")
+    if results.shard.index > results.shard.count:
+        raise BadInput(f"{source}: shard {results.shard.index} of {results.shard.count}")
+    results.started = results.started.replace(tzinfo=results.started.tzinfo or UTC).astimezone(UTC)
+    return results
+
+
+def _check_version(version: int, source: object) -> None:
+    if version > SCHEMA_VERSION:
+        raise BadInput(
+            f"{source}: schema version {version} is newer than this kvgate reads"
+            f" ({SCHEMA_VERSION}); upgrade kvgate"
+        )
+    if version < 1:
+        raise BadInput(f"{source}: there is no schema version {version}")
+
+
+def load(path: Path) -> Results:
+    return parse(read_utf8(path), path)
+
+
+def load_run(path: Path) -> Results:
+    """One file, or a folder that holds the shards of one run."""
+    parts = [load(file) for file in json_files([path])]
+    if not parts:
+        raise BadInput(f"{path}: no results files in this folder")
+    return parts[0] if len(parts) == 1 and not path.is_dir() else merge_shards(parts, path)
+
+
+def merge_shards(parts: Sequence[Results], source: object) -> Results:
+    """The latest file of each shard as one document, which is complete only if all are."""
+    first = parts[0]
+    for part in parts:
+        if _identity(part) != _identity(first):
+            raise BadInput(
+                f"{source}: not the shards of one run: {_identity(first)} and {_identity(part)}"
+            )
+    latest = {p.shard.index: p for p in sorted(parts, key=lambda p: (p.complete, p.started))}
+    return msgspec.structs.replace(
+        first,
+        shard=Shard(1, 1),
+        complete=len(latest) == first.shard.count and all(p.complete for p in latest.values()),
+        defaults={op: axes for part in parts for op, axes in part.defaults.items()},
+        results=[record for index in sorted(latest) for record in latest[index].results],
+    )
+
+
+def _identity(part: Results) -> tuple[object, ...]:
+    kernels = " ".join(kernel.name for kernel in part.kernels)
+    return part.job, kernels, part.environment.model, part.environment.commit, part.shard.count
