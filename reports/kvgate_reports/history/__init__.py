@@ -1,0 +1,1 @@
+"""A folder of results files, read as series over time."""
