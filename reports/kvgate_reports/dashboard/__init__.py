@@ -1,0 +1,1 @@
+"""The static site: Python writes its data, and static/ draws it."""

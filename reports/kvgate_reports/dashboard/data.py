@@ -1,0 +1,112 @@
+"""What the pages show, as plain values. static/*.js reads these shapes."""
+
+from collections.abc import Iterator
+from datetime import date
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kvgate_reports import environment
+from kvgate_reports.history import summary
+from kvgate_reports.history.events import Event
+from kvgate_reports.history.tracks import ABSENT, History, Track
+
+Json = dict[str, object]
+CHUNK = 50  # Series in one file; a case's page loads only its own.
+_SPARK_RUNS = 60
+
+
+def overview(history: History, events: list[Event], night: date) -> Json:
+    """All that the first screen needs, and no more."""
+    numbers = {id(track): number for number, track in enumerate(history.tracks)}
+    return {
+        "night": night,
+        "headline": summary.headline(events, history.skipped),
+        "skipped": history.skipped,
+        "chunk": CHUNK,
+        "tracks": [_track_summary(track) for track in history.tracks],
+        "events": [_event(event, numbers[id(event.track)]) for event in events],
+    }
+
+
+def _track_summary(track: Track) -> Json:
+    last = track.runs[-1]
+    subjects = [row for row in range(len(track.keys)) if track.is_subject(row)]
+    return {
+        "device": track.device,
+        "kernel": track.kernel,
+        "job": track.job,
+        "runs": len(track.runs),
+        "last": last.night,
+        "commit": last.environment.commit,
+        "driver": last.environment.device.get("driver", ""),
+        "counts": np.bincount(track.verdicts[subjects, -1], minlength=6).tolist(),
+        "timed": bool(np.isfinite(track.times[:, -1]).any()),
+    }
+
+
+def _event(event: Event, number: int) -> Json:
+    track = event.track
+    entry: Json = {
+        "state": event.state,
+        "kind": event.kind,
+        "title": event.title,
+        "track": number,
+        "since": event.since,
+        "where": summary.where(event),
+        "commits": summary.commit_range(event),
+        "range": event.commits,
+        "notes": event.notes,
+        "rows": event.rows,
+        "shared": event.shared,
+        "column": event.span[1] if event.span else None,
+        "first": track.keys[event.rows[0]] if event.rows else None,
+    }
+    if event.kind == "failure":
+        entry["finding"] = track.last_failure[event.rows[0]].finding
+    elif event.kind in ("slower", "faster", "machine") and event.state != "past" and event.span:
+        start = max(min(len(track.runs) - _SPARK_RUNS, event.span[1] - _SPARK_RUNS // 4), 0)
+        entry["spark"] = _figures(track.times[event.rows[0], start:])
+    return entry
+
+
+def latest(track: Track) -> Json:
+    """The runs of a track, and each key's latest record."""
+    rows = []
+    for key, record, now in zip(track.keys, track.latest, track.verdicts[:, -1], strict=True):
+        row: Json = {**key._asdict(), "verdict": record.verdict, "device": record.device}
+        optional = {"name": record.name, "why": record.why, "share": record.bound_share}
+        row |= {name: value for name, value in optional.items() if value}
+        if now == ABSENT:
+            row["gone"] = True
+        if t := record.timed:
+            row |= {"us": t.median_us, "floor": t.floor_us, "read": t.read_us, "math": t.math_us}
+            row |= {"bytes": t.bytes, "flops": t.flops, "timer": t.timer}
+        rows.append(row)
+    changes: list[list[str]] = [[]] + [
+        environment.changes(a.environment, b.environment) for a, b in pairwise(track.runs)
+    ]
+    runs = [
+        {"started": run.head.started, "commit": run.environment.commit, "changes": changed}
+        for run, changed in zip(track.runs, changes, strict=True)
+    ]
+    given = {kernel.name: kernel.given for kernel in track.runs[-1].head.kernels}
+    return {"rows": rows, "runs": runs, "defaults": track.defaults, "given": given}
+
+
+def series(track: Track) -> Iterator[list[Json]]:
+    """Each key's history, in chunks."""
+    for first in range(0, len(track.keys), CHUNK):
+        chunk = []
+        for row in range(first, min(first + CHUNK, len(track.keys))):
+            entry: Json = {"verdicts": (track.verdicts[row] + ord("0")).tobytes().decode()}
+            if np.isfinite(track.times[row]).any():
+                entry |= {"us": _figures(track.times[row]), "read": _figures(track.reads[row])}
+            chunk.append(entry)
+        yield chunk
+
+
+def _figures(times: NDArray[np.float32]) -> object:
+    """To the nanosecond. NaN becomes null in JSON."""
+    return np.round(times.astype(np.float64), 3).tolist()
