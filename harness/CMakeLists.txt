@@ -20,7 +20,7 @@ endif()
 execute_process(COMMAND git rev-parse HEAD WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
   OUTPUT_VARIABLE commit OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 set_property(SOURCE core/version.cpp APPEND PROPERTY COMPILE_DEFINITIONS
-  KVGATE_VERSION="${PROJECT_VERSION}" KVGATE_COMMIT="${commit}" KVGATE_EIGEN="${Eigen3_VERSION}")
+  KVGATE_VERSION="${PROJECT_VERSION}" KVGATE_COMMIT="${commit}")
 
 add_executable(kvgate-worker workers/main.cpp)
 target_link_libraries(kvgate-worker PRIVATE kvgate_harness ${CMAKE_DL_LIBS})

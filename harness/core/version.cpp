@@ -3,10 +3,7 @@
 namespace kvgate::harness {
 
 Facts build_facts() {
-  return {{"version", KVGATE_VERSION},
-          {"commit", KVGATE_COMMIT},
-          {"compiler", __VERSION__},
-          {"eigen", KVGATE_EIGEN}};
+  return {{"version", KVGATE_VERSION}, {"commit", KVGATE_COMMIT}, {"compiler", __VERSION__}};
 }
 
 }  // namespace kvgate::harness

@@ -4,7 +4,7 @@
 
 namespace kvgate::harness {
 
-// "version", "commit" (empty outside git), "compiler" and "eigen".
+// "version", "commit" (empty outside git) and "compiler".
 Facts build_facts();
 
 }  // namespace kvgate::harness

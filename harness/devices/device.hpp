@@ -62,6 +62,8 @@ class Device {
   virtual void map(const Span& span) = 0;
   virtual void unmap(const Span& span) noexcept = 0;
   virtual void protect(const Span& span, Access access) = 0;
+  // A second, writable address of a mapped span, where that is cheaper than changing its access.
+  virtual std::shared_ptr<std::byte> writable_alias(const Span& /*span*/) { return nullptr; }
   // Host memory that a queued copy reads when it runs, not when it is queued.
   virtual std::shared_ptr<std::byte> allocate_pinned(Index bytes) = 0;
 

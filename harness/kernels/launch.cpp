@@ -18,18 +18,23 @@ Launch::Launch(Kernel& kernel, const Prepared& prepared, LaunchOptions options)
       stream_(rig_.device.stream(options_.device, options_.stream)),
       workspace_(options_.workspace) {
   rig_.arena.isolate(std::nullopt);
+  std::vector<std::pair<AllocationRequest, const std::byte*>> wanted;
   for (std::size_t index = 0; index < problem_.buffers.size(); ++index) {
-    buffers_.push_back(rig_.arena.allocate(request_for(index)));
-    buffers_.back()->write(problem_.buffers[index].host.get());
+    wanted.emplace_back(request_for(index), problem_.buffers[index].host.get());
   }
-  if (!workspace_ || workspace_->request().bytes < prepared.workspace_bytes) {
+  const bool own_workspace = !workspace_ || workspace_->request().bytes < prepared.workspace_bytes;
+  if (own_workspace) {
     const bool arbitrary = declaration_.text("workspace") == "arbitrary";
-    workspace_ = rig_.arena.allocate({.name = "workspace",
-                                      .bytes = prepared.workspace_bytes,
-                                      .device = options_.device,
-                                      .edge = options_.edge,
-                                      .fill = arbitrary ? options_.poison : 0});
+    wanted.emplace_back(AllocationRequest{.name = "workspace",
+                                          .bytes = prepared.workspace_bytes,
+                                          .device = options_.device,
+                                          .edge = options_.edge,
+                                          .fill = arbitrary ? options_.poison : 0},
+                        nullptr);
   }
+  buffers_ = rig_.arena.allocate_loaded(wanted);
+  if (own_workspace) workspace_ = buffers_.back();
+  buffers_.resize(problem_.buffers.size());
 }
 
 Launch::~Launch() {

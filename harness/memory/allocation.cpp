@@ -9,9 +9,6 @@
 namespace kvgate::harness {
 namespace {
 
-// Unmapped on each side. A sparse buffer gets more, so that an offset that wraps lands there.
-constexpr Index dense_moat = Index{1} << 28;
-constexpr Index sparse_moat = Index{1} << 34;
 constexpr Index max_canary_bytes = Index{1} << 15;
 // The harness's own copies have a stream that no kernel is given.
 constexpr int transfer_stream_index = -2;
@@ -36,9 +33,27 @@ Room room_for(const AllocationRequest& request, const Guarding& guarding) {
   return flush_at(request.edge, canary_room + request.slack, canary_room);
 }
 
+// In whole granules, counted from the region's start; `before` and `after` are the buffer's room.
+std::vector<ByteRange> granules_of(const AllocationRequest& request, Index before, Index after,
+                                   Index granule) {
+  std::vector<ByteRange> merged;
+  for (const auto& live : request.live) {
+    const Index begin = live.begin == 0 ? 0 : round_down(before + live.begin, granule);
+    const Index end =
+        round_up(before + live.end + (live.end == request.bytes ? after : 0), granule);
+    if (!merged.empty() && begin <= merged.back().end) {
+      merged.back().end = end;
+    } else {
+      merged.push_back({begin, end});
+    }
+  }
+  return merged;
+}
+
 }  // namespace
 
-Allocation::Allocation(Device& device, AllocationRequest request, const Guarding& guarding)
+Allocation::Allocation(Device& device, RegionPool& pool, AllocationRequest request,
+                       const Guarding& guarding)
     : device_(device),
       request_(std::move(request)),
       write_protected_(request_.read_only && guarding.mode == GuardMode::pages) {
@@ -46,21 +61,16 @@ Allocation::Allocation(Device& device, AllocationRequest request, const Guarding
   const Index alignment = request_.alignment;
   const auto room = room_for(request_, guarding);
   const Index least_before = round_up(room.before, alignment);
-  const Index span =
-      round_up(std::max<Index>(1, least_before + bytes + room.after), device.granule());
+  const Index span = pool.size_for(least_before + bytes + room.after);
   const Index before =
       room.flush == Edge::start ? least_before : round_down(span - room.after - bytes, alignment);
   const Index after = span - before - bytes;
 
-  const Index moat = request_.live.size() > 1 ? sparse_moat : dense_moat;
-  const Index reserved = span + 2 * moat;
-  reservation_.reset(device.reserve(reserved),
-                     [&device, reserved](std::byte* begin) { device.release(begin, reserved); });
-  data_ = reservation_.get() + moat + before;
-  map_live_ranges(before, after);
-  set_access(Access::write);
+  region_ = pool.take({span, granules_of(request_, before, after, device.granule()),
+                       request_.device, write_protected_});
+  data_ = region_->begin() + before;
 
-  if (request_.fill) fill(*request_.fill);
+  if (request_.fill) fill_range(0, bytes, *request_.fill);
   if (guarding.mode == GuardMode::none) return;
   if (before > 0 && request_.live.front().begin == 0) {
     canaries_.push_back({-std::min(before, max_canary_bytes), 0});
@@ -71,42 +81,25 @@ Allocation::Allocation(Device& device, AllocationRequest request, const Guarding
   for (const auto& [begin, end] : canaries_) fill_range(begin, end, request_.canary);
 }
 
-void Allocation::map_live_ranges(Index before, Index after) {
-  // In whole granules, counted from the first that the buffer or its room touches.
-  const Index granule = device_.granule();
-  std::vector<ByteRange> merged;
-  for (const auto& live : request_.live) {
-    const Index begin = live.begin == 0 ? 0 : round_down(before + live.begin, granule);
-    const Index end =
-        round_up(before + live.end + (live.end == request_.bytes ? after : 0), granule);
-    if (!merged.empty() && begin <= merged.back().end) {
-      merged.back().end = end;
-    } else {
-      merged.push_back({begin, end});
-    }
-  }
-  for (const auto& [begin, end] : merged) {
-    const Span span{data_ - before + begin, end - begin, request_.device};
-    device_.map(span);
-    mappings_.emplace_back(new Span(span), [&device = device_](const Span* mapped) {
-      device.unmap(*mapped);
-      delete mapped;
-    });
-  }
-}
-
 bool Allocation::contains(const void* pointer) const {
   return std::less_equal<const void*>()(data_, pointer) &&
          std::less<const void*>()(pointer, data_ + request_.bytes);
 }
 
 void Allocation::write(const std::byte* host) {
-  set_access(Access::write);
+  queue_write(host);
+  settle();
+}
+
+void Allocation::queue_write(const std::byte* host) {
   for (const auto& [begin, end] : request_.live) {
-    device_.copy(transfer_stream(), data_ + begin, host + begin, end - begin);
+    device_.copy(transfer_stream(), writable() + begin, host + begin, end - begin);
   }
+}
+
+void Allocation::settle() {
   device_.synchronize(transfer_stream());
-  set_access(resting_access());
+  region_->protect(resting_access());
 }
 
 void Allocation::read(std::byte* host) {
@@ -116,15 +109,18 @@ void Allocation::read(std::byte* host) {
   device_.synchronize(transfer_stream());
 }
 
-void Allocation::fill(std::uint32_t word) { fill_range(0, request_.bytes, word); }
+void Allocation::fill(std::uint32_t word) {
+  fill_range(0, request_.bytes, word);
+  settle();
+}
 
 void Allocation::set_revoked(bool revoked) {
   revoked_ = revoked;
-  set_access(resting_access());
+  region_->protect(resting_access());
 }
 
 void Allocation::check_canaries() {
-  if (write_protected_ || revoked_ || mappings_.empty()) return;
+  if (write_protected_ || revoked_ || !region_->mapped()) return;
   for (const auto& [begin, end] : canaries_) {
     std::vector<std::byte> seen(end - begin);
     device_.copy(transfer_stream(), seen.data(), data_ + begin, end - begin);
@@ -142,12 +138,6 @@ void Allocation::check_canaries() {
   }
 }
 
-void Allocation::set_access(Access access) {
-  if (access == access_) return;
-  for (const auto& span : mappings_) device_.protect(*span, access);
-  access_ = access;
-}
-
 Access Allocation::resting_access() const {
   if (revoked_) return Access::none;
   return write_protected_ ? Access::read : Access::write;
@@ -158,8 +148,7 @@ Stream Allocation::transfer_stream() const {
 }
 
 void Allocation::fill_range(Index begin, Index end, std::uint32_t word) {
-  device_.fill(transfer_stream(), data_ + begin, end - begin, word);
-  device_.synchronize(transfer_stream());
+  device_.fill(transfer_stream(), writable() + begin, end - begin, word);
 }
 
 }  // namespace kvgate::harness

@@ -8,6 +8,7 @@
 #include "harness/core/problem.hpp"
 #include "harness/devices/device.hpp"
 #include "harness/memory/guarding.hpp"
+#include "harness/memory/region.hpp"
 
 namespace kvgate::harness {
 
@@ -31,7 +32,8 @@ struct AllocationRequest {
 
 class Allocation {
  public:
-  Allocation(Device& device, AllocationRequest request, const Guarding& guarding);
+  // Its first contents are queued, and in place after the next write, fill or settle.
+  Allocation(Device& device, RegionPool& pool, AllocationRequest request, const Guarding& guarding);
   Allocation(const Allocation&) = delete;
   Allocation& operator=(const Allocation&) = delete;
 
@@ -45,12 +47,15 @@ class Allocation {
   void write(const std::byte* host);
   void read(std::byte* host);
   void fill(std::uint32_t word);
+  // A write in two halves, so that the writes of many buffers need one wait.
+  void queue_write(const std::byte* host);
+  void settle();
 
   // While it is revoked, any access faults.
   void set_revoked(bool revoked);
   bool revoked() const { return revoked_; }
   // Gives the memory back but keeps the addresses, so that a later use of them faults.
-  void unmap() { mappings_.clear(); }
+  void unmap() { region_->unmap(); }
 
   // Throws Failure if a canary has changed.
   void check_canaries();
@@ -61,19 +66,16 @@ class Allocation {
     Index end;
   };
 
-  void map_live_ranges(Index before, Index after);
-  void set_access(Access access);
+  std::byte* writable() { return region_->open_for_writing() + (data_ - region_->begin()); }
   Access resting_access() const;
   Stream transfer_stream() const;
   void fill_range(Index begin, Index end, std::uint32_t word);
 
   Device& device_;
   AllocationRequest request_;
-  std::shared_ptr<std::byte> reservation_;
-  std::vector<std::shared_ptr<const Span>> mappings_;
+  std::shared_ptr<Region> region_;
   std::byte* data_ = nullptr;
   std::vector<Window> canaries_;
-  Access access_ = Access::none;
   bool write_protected_ = false;
   bool revoked_ = false;
 };

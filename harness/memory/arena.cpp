@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "harness/core/error.hpp"
+
 namespace kvgate::harness {
 namespace {
 
@@ -16,14 +18,34 @@ void Arena::set_guarding(Guarding guarding) {
 }
 
 std::shared_ptr<Allocation> Arena::allocate(AllocationRequest request) {
-  arm(request, Trap::Kind::end);
-  arm(request, Trap::Kind::start);
-  const bool foreign = isolated_ && request.device != *isolated_;
-  auto allocation = std::make_shared<Allocation>(device_, std::move(request), guarding_);
-  if (foreign) allocation->set_revoked(arm(allocation->request(), Trap::Kind::other_device));
+  return allocate_loaded({{std::move(request), nullptr}}).front();
+}
+
+std::vector<std::shared_ptr<Allocation>> Arena::allocate_loaded(
+    const std::vector<std::pair<AllocationRequest, const std::byte*>>& buffers) {
   std::erase_if(allocations_, [](const auto& held) { return held.expired(); });
-  allocations_.push_back(allocation);
-  return allocation;
+  std::vector<std::shared_ptr<Allocation>> made;
+  // Queued writes must not outlive their memory, even if a later buffer finds no room.
+  try {
+    for (const auto& [request, host] : buffers) {
+      arm(request, Trap::Kind::end);
+      arm(request, Trap::Kind::start);
+      made.push_back(std::make_shared<Allocation>(device_, pool_, request, guarding_));
+      if (host != nullptr) made.back()->queue_write(host);
+    }
+  } catch (const CannotRun&) {
+    device_.synchronize_all();
+    throw;
+  }
+  for (const auto& allocation : made) {
+    allocation->settle();
+    const auto& request = allocation->request();
+    if (isolated_ && request.device != *isolated_) {
+      allocation->set_revoked(arm(request, Trap::Kind::other_device));
+    }
+    allocations_.push_back(allocation);
+  }
+  return made;
 }
 
 void Arena::retire(std::shared_ptr<Allocation> allocation) {

@@ -22,6 +22,9 @@ class Arena {
 
   // Queued work must have ended before the last reference is dropped.
   std::shared_ptr<Allocation> allocate(AllocationRequest request);
+  // Buffers that start as these host images (or null), with one wait for them all.
+  std::vector<std::shared_ptr<Allocation>> allocate_loaded(
+      const std::vector<std::pair<AllocationRequest, const std::byte*>>& buffers);
   // For memory that a kernel frees: its addresses are not used again for a while.
   void retire(std::shared_ptr<Allocation> allocation);
   // The allocation that holds this address, or null.
@@ -41,6 +44,7 @@ class Arena {
   std::vector<std::shared_ptr<Allocation>> live() const;
 
   Device& device_;
+  RegionPool pool_{device_};
   Guarding guarding_;
   std::vector<Trap> traps_;
   std::vector<std::weak_ptr<Allocation>> allocations_;

@@ -92,6 +92,9 @@ class CudaDevice : public Device {
   void protect(const Span& span, Access access) override {
     cuda::protect(span, ordinal_of(span.device), access);
   }
+  std::shared_ptr<std::byte> writable_alias(const Span& span) override {
+    return cuda::writable_alias(span, ordinal_of(span.device), granule_);
+  }
   std::shared_ptr<std::byte> allocate_pinned(Index bytes) override {
     void* data = nullptr;
     check(cudaHostAlloc(&data, bytes, cudaHostAllocPortable), "cudaHostAlloc");

@@ -24,6 +24,7 @@ struct Driver {
   KVGATE_DRIVER_CALL(cuMemAddressFree);
   KVGATE_DRIVER_CALL(cuMemCreate);
   KVGATE_DRIVER_CALL(cuMemRelease);
+  KVGATE_DRIVER_CALL(cuMemRetainAllocationHandle);
   KVGATE_DRIVER_CALL(cuMemMap);
   KVGATE_DRIVER_CALL(cuMemUnmap);
   KVGATE_DRIVER_CALL(cuMemSetAccess);
@@ -85,6 +86,22 @@ void protect(const Span& span, int ordinal, Access access) {
   if (access == Access::write) rights.flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
   check_driver(driver().cuMemSetAccess(address(span.begin), span.bytes, &rights, 1),
                "cuMemSetAccess");
+}
+
+std::shared_ptr<std::byte> writable_alias(const Span& span, int ordinal, Index granule) {
+  const Span alias{reserve(span.bytes, granule), span.bytes, span.device};
+  std::shared_ptr<std::byte> held(alias.begin, [alias](std::byte* /*begin*/) {
+    unmap(alias);
+    release(alias.begin, alias.bytes);
+  });
+  CUmemGenericAllocationHandle memory = 0;
+  check_driver(driver().cuMemRetainAllocationHandle(&memory, span.begin),
+               "cuMemRetainAllocationHandle");
+  const auto status = driver().cuMemMap(address(alias.begin), span.bytes, 0, memory, 0);
+  driver().cuMemRelease(memory);
+  check_driver(status, "cuMemMap");
+  protect(alias, ordinal, Access::write);
+  return held;
 }
 
 }  // namespace kvgate::harness::cuda

@@ -11,5 +11,6 @@ void release(std::byte* begin, Index bytes) noexcept;
 void map(const Span& span, int ordinal);
 void unmap(const Span& span) noexcept;
 void protect(const Span& span, int ordinal, Access access);
+std::shared_ptr<std::byte> writable_alias(const Span& span, int ordinal, Index granule);
 
 }  // namespace kvgate::harness::cuda
