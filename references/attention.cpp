@@ -36,6 +36,10 @@ struct Weights {
   Matrix p;
   Matrix error;
   Matrix tilt;
+
+  KeyWeights of(Index query) {
+    return {first, column(p, query), column(error, query), column(tilt, query)};
+  }
 };
 
 Weights multiply_keys(const Attention& attention, const Arithmetic& arithmetic) {
@@ -120,14 +124,16 @@ void bound_any_data(AttentionRow& row, const Softmax& softmax, const Moments& mo
   }
 }
 
-void bound_census(AttentionRow& row, double largest_value, const Arithmetic& arithmetic) {
+void bound_census(AttentionRow& row, double largest_value, Index jumps,
+                  const Arithmetic& arithmetic) {
   const double one_key = largest_value / static_cast<double>(row.keys);
   const double u_part = unit_roundoff(arithmetic.partials);
   // Every probability is 1, and is cast as the prescale itself.
   const double cast = round_to(arithmetic.probabilities, arithmetic.prescale) / arithmetic.prescale;
   const double relative = unit_roundoff(arithmetic.output) + arithmetic.cache_error() + u_part +
                           arithmetic.exp_error() + std::abs(cast - 1) + 0x1p-20;
-  const double absolute = underflow_errors(arithmetic) + 0x1p-21 * most_splits * one_key;
+  const double absolute =
+      underflow_errors(arithmetic) + (0x1p-21 * (most_splits + jumps) + u_part * jumps) * one_key;
   for (std::size_t d = 0; d < row.out.size(); ++d) {
     row.bound[d] = relative * std::abs(row.out[d]) + absolute;
   }
@@ -156,9 +162,7 @@ std::vector<AttentionRow> attend(const Attention& attention, const Arithmetic& a
   std::vector<Softmax> softmaxes(queries);
 #pragma omp taskloop default(shared) grainsize(1) if (parts_of(weights.p.rows()) > 1)
   for (Index i = 0; i < queries; ++i) {
-    softmaxes[i] = softmax(
-        attention, attention.queries[i], arithmetic,
-        {weights.first, column(weights.p, i), column(weights.error, i), column(weights.tilt, i)});
+    softmaxes[i] = softmax(attention, attention.queries[i], arithmetic, weights.of(i));
   }
   const Moments moments = multiply_values(attention, weights);
 
@@ -169,18 +173,24 @@ std::vector<AttentionRow> attend(const Attention& attention, const Arithmetic& a
                                    .tilt = copy_column(moments.tilt, i),
                                    .lse = softmaxes[i].lse,
                                    .lse_bound = softmaxes[i].lse_bound,
+                                   .denominator = softmaxes[i].denominator,
                                    .keys = softmaxes[i].keys,
                                    .diffuse = softmaxes[i].diffuse};
     if (row.keys == 0) continue;
     if (attention.census) {
-      // Each new token that a tree hides starts another run of keys.
-      const auto runs = static_cast<double>(1 + std::ranges::count(attention.queries[i].tree, 0));
-      bound_census(row, runs * moments.largest_value, arithmetic);
+      const Index jumps = attention.jumps + std::ranges::count(attention.queries[i].tree, 0);
+      bound_census(row, moments.largest_value, jumps, arithmetic);
     } else {
       bound_any_data(row, softmaxes[i], moments, i, arithmetic);
     }
   }
   return rows;
+}
+
+Probabilities probabilities(const Attention& attention, const Arithmetic& arithmetic) {
+  Weights weights = multiply_keys(attention, arithmetic);
+  softmax(attention, attention.queries.front(), arithmetic, weights.of(0));
+  return {weights.first, copy_column(weights.p, 0)};
 }
 
 }  // namespace kvgate::ref

@@ -37,6 +37,8 @@ struct Attention {
   double softcap = 0;   // 0 is none.
   Index window = 0;     // 0 is none.
   bool census = false;  // Scores are 0 and sums of values exact, so the census bound holds.
+  Index jumps =
+      0;  // Keys that do not follow the one before them, so that their steps do not cancel.
 
   // The first key that is not behind the query's window.
   Index first_key(const Query& query) const;
@@ -50,12 +52,20 @@ struct AttentionRow {
   double bound_per_split = 0;  // To be added to `bound` for each split of the row.
   double lse = -infinity;
   double lse_bound = 0;
-  Index keys = 0;  // How many the query sees.
+  double denominator = -infinity;  // The LSE with the sink, whatever the kernel declares.
+  Index keys = 0;                  // How many the query sees.
   // Rounding errors spread over so many keys that they average out, as the gain test assumes.
   bool diffuse = false;
 };
 
 // One row per query. Within an OpenMP parallel region, idle threads help with a long list of keys.
 std::vector<AttentionRow> attend(const Attention& attention, const Arithmetic& arithmetic);
+
+// Those of the first query, from key `first` to the last that it may see.
+struct Probabilities {
+  Index first;
+  std::vector<double> p;
+};
+Probabilities probabilities(const Attention& attention, const Arithmetic& arithmetic);
 
 }  // namespace kvgate::ref

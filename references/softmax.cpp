@@ -159,6 +159,7 @@ Softmax softmax(const Attention& attention, const Query& query, const Arithmetic
 
   Softmax row{.keys = peak.keys,
               .lse = arithmetic.sink_in_lse ? lse : key_lse,
+              .denominator = lse,
               .shift = std::sqrt(drift.square) / drift.down,
               .normaliser = w / (1 - w),
               .diffuse = sums.squares * least_diffuse_keys <= 1 && sums.cast_error <= 2 * roundoff};

@@ -19,6 +19,7 @@ struct Softmax {
   Index keys = 0;
   double lse = -infinity;
   double lse_bound = 0;
+  double denominator = -infinity;
   double shift = 0;       // X, over the standard deviation of v.
   double normaliser = 0;  // W / (1 - W): the weight of |out| in the bound.
   bool diffuse = false;

@@ -18,16 +18,16 @@ struct Group {
 
 std::vector<Group> groups_of(const AttentionInputs& inputs) {
   const QueryIndex& index = inputs.index();
-  const KeyLists& lists = inputs.lists();
+  const auto sharing = inputs.sharing();
   const Problem& problem = inputs.problem();
   std::vector<Group> groups;
   for (Index request = 0; request < index.batch(); ++request) {
-    for (Index token = 0; token < index.tokens(request); token += lists.tokens_together) {
-      const Index tokens = std::min(lists.tokens_together, index.tokens(request) - token);
-      for (Index head = 0; head < index.heads(); head += lists.heads_together) {
-        Index keys = lists.find({request, token, head}).keys;
+    for (Index token = 0; token < index.tokens(request); token += sharing.tokens) {
+      const Index tokens = std::min(sharing.tokens, index.tokens(request) - token);
+      for (Index head = 0; head < index.heads(); head += sharing.heads) {
+        Index keys = inputs.keys({request, token, head});
         if (problem.uses("window")) keys = std::min(keys, problem.integer("window") + tokens);
-        groups.push_back({{request, token, head}, tokens, lists.heads_together, keys});
+        groups.push_back({{request, token, head}, tokens, sharing.heads, keys});
       }
     }
   }
@@ -36,7 +36,8 @@ std::vector<Group> groups_of(const AttentionInputs& inputs) {
 
 // The answer takes two products and its bounds four more.
 double flops_of(const std::vector<Group>& groups, const Problem& problem) {
-  const Index qk_dim = problem.tensor("q").shape.back();
+  const Tensor* q = problem.find("q");
+  const Index qk_dim = q == nullptr ? 0 : q->shape.back();
   const Index v_dim = problem.tensor("out").shape.back();
   double scores = 0;
   for (const Group& g : groups) scores += static_cast<double>(g.tokens * g.heads) * g.keys;
@@ -78,8 +79,9 @@ std::vector<ref::AttentionRow> attention_answers(const AttentionInputs& inputs,
 #pragma omp parallel for schedule(dynamic) if (flops > 16.0 * least_threaded_work)
   for (const auto& task : tasks) {
     auto rows = ref::attend(inputs.attention(task), arithmetic);
-    for (std::size_t i = 0; i < task.size(); ++i)
+    for (std::size_t i = 0; i < task.size(); ++i) {
       answers[index.number(task[i])] = std::move(rows[i]);
+    }
   }
   return answers;
 }

@@ -1,15 +1,19 @@
 #include "harness/operators/attention/expectation.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
-#include <numbers>
 
 #include "harness/operators/attention/answers.hpp"
+#include "harness/operators/attention/diagnosis.hpp"
 #include "harness/operators/common/gaps.hpp"
-#include "harness/operators/common/verdicts.hpp"
+#include "harness/operators/common/wrong_places.hpp"
 
 namespace kvgate::harness {
 namespace {
+
+// A longer row takes seconds to diagnose.
+constexpr Index most_rechecked_keys = 8192;
 
 // What one row of a kernel's answer comes to.
 struct RowVerdict {
@@ -29,14 +33,14 @@ Place place_of(const QueryRow& row) {
 
 class AttentionExpectation final : public Expectation {
  public:
-  AttentionExpectation(const AttentionInputs& inputs, const Declaration& declaration,
-                       double max_flops)
-      : index_(inputs.index()),
-        arithmetic_(arithmetic_of(declaration, format_of(inputs.problem().tensor("out").dtype),
-                                  inputs.lists().k.format)),
+  AttentionExpectation(const AttentionInputs& inputs, ReadInputs read,
+                       const Declaration& declaration, double max_flops)
+      : read_(read),
+        index_(inputs.index()),
+        arithmetic_(inputs.arithmetic(declaration)),
         answers_(attention_answers(inputs, arithmetic_, max_flops)),
-        lse_unit_(declaration.text("lse_base") == "2" ? std::numbers::ln2 : 1),
-        empty_lse_(declaration.text("lse_empty") == "+inf" ? ref::infinity : -ref::infinity),
+        lse_unit_(lse_unit(declaration.text("lse_base"))),
+        empty_lse_(empty_lse(declaration.text("lse_empty"))),
         compares_lse_(!arithmetic_.shifted_alibi || !inputs.problem().uses("alibi")),
         tests_gain_(inputs.problem().pattern == "normal") {}
 
@@ -46,8 +50,8 @@ class AttentionExpectation final : public Expectation {
     const Tally lse = tally(verdicts, [](const RowVerdict& v) { return v.lse_share; });
     Judgement judgement{out.share, find_write_in_gaps(before, after, "out")};
     if (!judgement.finding && out.wrong > 0) {
-      judgement.finding = wrong_out(before, after, out.worst, verdicts[out.worst].out.index);
-      count_rows(*judgement.finding, out.wrong, index_.rows());
+      judgement.finding = agreed_finding(before, after, verdicts, out.worst);
+      count_rows(*judgement.finding, out.wrong, index_.rows(), wrong_places(after, verdicts));
     }
     if (tests_gain_) {
       std::vector<ref::GainRow> gains(verdicts.size());
@@ -57,7 +61,7 @@ class AttentionExpectation final : public Expectation {
     judgement.bound_share = std::max(judgement.bound_share, lse.share);
     if (!judgement.finding && lse.wrong > 0) {
       judgement.finding = wrong_lse(before, after, lse.worst);
-      count_rows(*judgement.finding, lse.wrong, index_.rows());
+      count_rows(*judgement.finding, lse.wrong, index_.rows(), wrong_lse_places(verdicts));
     }
     return judgement;
   }
@@ -131,28 +135,104 @@ class AttentionExpectation final : public Expectation {
                        index_.data(after, after.tensor(name), row) + column * bytes, bytes) == 0;
   }
 
-  Finding wrong_out(const Problem& before, const Problem& after, Index number, Index column) const {
+  WrongPlaces places(Index dim) const {
+    Index tokens = 0;
+    for (Index request = 0; request < index_.batch(); ++request) {
+      tokens = std::max(tokens, index_.tokens(request));
+    }
+    return WrongPlaces(
+        {{"request", index_.batch()}, {"token", tokens}, {"head", index_.heads()}, {"dim", dim}});
+  }
+
+  std::string wrong_places(const Problem& after, const std::vector<RowVerdict>& verdicts) const {
+    const Tensor& out = after.tensor("out");
+    WrongPlaces wrong = places(out.shape.back());
+    for (Index number = 0; number < index_.rows(); ++number) {
+      if (verdicts[number].out.share <= 1) continue;
+      const QueryRow row = index_.row(number);
+      const ref::AttentionRow& answer = answers_[number];
+      const auto got = index_.read(after, out, row);
+      const double more = slack(after, answer);
+      for (Index d = 0; d < std::ssize(got); ++d) {
+        if (answer.out.empty() ? !std::isfinite(got[d])
+                               : bound_share(got[d], answer.out[d], answer.bound[d] + more) > 1) {
+          wrong.add({row.request, row.token, row.head, d});
+        }
+      }
+    }
+    return wrong.describe();
+  }
+
+  std::string wrong_lse_places(const std::vector<RowVerdict>& verdicts) const {
+    WrongPlaces wrong = places(1);
+    for (Index number = 0; number < index_.rows(); ++number) {
+      const QueryRow row = index_.row(number);
+      if (verdicts[number].lse_share > 1) wrong.add({row.request, row.token, row.head, 0});
+    }
+    return wrong.describe();
+  }
+
+  Finding wrong_out(const Problem& before, const Problem& after, Index number, Index column,
+                    bool explain) const {
     const QueryRow row = index_.row(number);
     const ref::AttentionRow& answer = answers_[number];
+    const auto got = index_.read(after, after.tensor("out"), row);
     Mismatch mismatch{.tensor = "out",
                       .place = place_of(row),
-                      .got = index_.read(after, after.tensor("out"), row)[column],
+                      .got = got[column],
                       .untouched = untouched(before, after, "out", row, column)};
     mismatch.place.emplace_back("dim", column);
-    if (!answer.out.empty()) {
-      mismatch.expected = answer.out[column];
-      mismatch.bound = answer.bound[column] + slack(after, answer);
+    if (answer.out.empty()) return finding_of(mismatch);
+    mismatch.expected = answer.out[column];
+    mismatch.bound = answer.bound[column] + slack(after, answer);
+    if (!explain || (mismatch.unwritten() && answer.keys > 0)) return finding_of(mismatch);
+    return finding_of(mismatch,
+                      explain_out({*read_(before), arithmetic_, row, answer, got}, answers_));
+  }
+
+  // One row can match a mistake by chance, so a second wrong row, if there is one, must agree.
+  Finding agreed_finding(const Problem& before, const Problem& after,
+                         const std::vector<RowVerdict>& verdicts, Index worst) const {
+    const auto describe = [&](Index number, bool explain) {
+      return wrong_out(before, after, number, verdicts[number].out.index, explain);
+    };
+    std::vector<Index> others;
+    for (Index number = 0; number < index_.rows(); ++number) {
+      if (number != worst && verdicts[number].out.share > 1) others.push_back(number);
     }
-    return finding_of(mismatch);
+    std::vector<Finding> findings{describe(worst, true)};
+    const Index keys = answers_[worst].keys;
+    const bool judged = verdicts[worst].out.share < endless_share && keys > 0;
+    if (others.empty() || !judged || keys > most_rechecked_keys) return findings.front();
+    const Index tries = std::min<Index>(std::ssize(others), 3);
+    for (Index i = 0; i < tries; ++i) {
+      Finding next = describe(others[i * std::ssize(others) / tries], true);
+      const auto same = std::ranges::find(findings, next.cause, &Finding::cause);
+      if (same != findings.end() && next.details.contains("explanation")) return *same;
+      findings.push_back(std::move(next));
+    }
+    return describe(worst, false);
   }
 
   Finding wrong_lse(const Problem& before, const Problem& after, Index number) const {
     const QueryRow row = index_.row(number);
+    const Tensor& lse = after.tensor("lse");
     const Bounded expected = expected_lse(answers_[number]);
-    return finding_of({"lse", place_of(row), read_lse(after, after.tensor("lse"), row),
-                       expected.value, expected.bound, untouched(before, after, "lse", row, 0)});
+    const Mismatch mismatch{
+        "lse",          place_of(row),  read_lse(after, lse, row),
+        expected.value, expected.bound, untouched(before, after, "lse", row, 0)};
+    if (mismatch.unwritten()) return finding_of(mismatch);
+    Lses lses{.unit = lse_unit_};
+    for (Index i = 0; i < index_.rows(); ++i) {
+      lses.got.push_back(lse_unit_ * read_lse(after, lse, index_.row(i)));
+      lses.expected.push_back(
+          answers_[i].out.empty() ? std::nan("") : lse_unit_ * expected_lse(answers_[i]).value);
+    }
+    return finding_of(mismatch,
+                      explain_lse({*read_(before), arithmetic_, row, answers_[number]}, lses));
   }
 
+  ReadInputs read_;
   QueryIndex index_;
   ref::Arithmetic arithmetic_;
   std::vector<ref::AttentionRow> answers_;
@@ -164,10 +244,9 @@ class AttentionExpectation final : public Expectation {
 
 }  // namespace
 
-std::unique_ptr<Expectation> expect_attention(const Problem& problem, ReadKeyLists read,
+std::unique_ptr<Expectation> expect_attention(const Problem& problem, ReadInputs read,
                                               const Declaration& declaration, double max_flops) {
-  return std::make_unique<AttentionExpectation>(AttentionInputs(problem, read), declaration,
-                                                max_flops);
+  return std::make_unique<AttentionExpectation>(*read(problem), read, declaration, max_flops);
 }
 
 }  // namespace kvgate::harness

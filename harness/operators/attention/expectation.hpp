@@ -8,7 +8,7 @@
 
 namespace kvgate::harness {
 
-std::unique_ptr<Expectation> expect_attention(const Problem& problem, ReadKeyLists read,
+std::unique_ptr<Expectation> expect_attention(const Problem& problem, ReadInputs read,
                                               const Declaration& declaration, double max_flops);
 
 }  // namespace kvgate::harness

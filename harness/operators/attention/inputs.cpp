@@ -13,35 +13,44 @@ ref::Attention::Load loader(const CacheView& view, const KeyList& list, Index si
 
 }  // namespace
 
-AttentionInputs::AttentionInputs(const Problem& problem, ReadKeyLists read)
-    : problem_(problem), index_(problem), lists_(read(problem)) {}
+CachedInputs::CachedInputs(const Problem& problem, const std::string& k, const std::string& v)
+    : AttentionInputs(problem), k_(cache_view(problem, k)), v_(cache_view(problem, v)) {}
 
-ref::Query AttentionInputs::query(const QueryRow& row, const KeyList& list) const {
-  const double scale = head_parameter(problem_, "q_scale", kv_head(row.head), 1);
-  ref::Query query{.q = index_.read(problem_, problem_.tensor("q"), row, scale),
+ref::Arithmetic CachedInputs::arithmetic(const Declaration& declaration) const {
+  return arithmetic_of(declaration, format_of(problem().tensor("out").dtype), k_.format);
+}
+
+ref::Query CachedInputs::query(const QueryRow& row, const KeyList& list) const {
+  const double scale = head_parameter(problem(), "q_scale", row.head / group(), 1);
+  ref::Query query{.q = index().read(problem(), problem().tensor("q"), row, scale),
                    .position = list.position(row.token),
-                   .slope = head_parameter(problem_, "alibi_slopes", row.head, 0),
-                   .sink = head_parameter(problem_, "sinks", row.head, -ref::infinity)};
-  if (const Tensor* mask = problem_.find("tree_mask")) {
-    const auto* seen = problem_.data<std::uint8_t>(*mask, {row.request, row.token});
-    query.tree.assign(seen, seen + index_.tokens(row.request));
+                   .slope = head_parameter(problem(), "alibi_slopes", row.head, 0),
+                   .sink = head_parameter(problem(), "sinks", row.head, -ref::infinity)};
+  if (const Tensor* mask = problem().find("tree_mask")) {
+    const auto* seen = problem().data<std::uint8_t>(*mask, {row.request, row.token});
+    query.tree.assign(seen, seen + index().tokens(row.request));
   }
   return query;
 }
 
-ref::Attention AttentionInputs::attention(std::span<const QueryRow> rows) const {
-  const KeyList list = lists_.find(rows.front());
-  const Index head = kv_head(rows.front().head);
+ref::Attention CachedInputs::attention(std::span<const QueryRow> rows) const {
+  return attention(rows, list(rows.front()), rows.front().head / group());
+}
+
+ref::Attention CachedInputs::attention(std::span<const QueryRow> rows, const KeyList& list,
+                                       Index kv_head) const {
+  const Problem& given = problem();
   ref::Attention attention{
       .keys = list.keys,
-      .v_dim = problem_.tensor("out").shape.back(),
-      .load_key = loader(lists_.k, list, 0, head),
-      .load_value = loader(lists_.v, list, 1, head),
-      .scale = problem_.real("scale"),
-      .softcap = problem_.uses("softcap") ? problem_.real("softcap") : 0,
-      .window = problem_.uses("window") ? problem_.integer("window") : 0,
+      .v_dim = given.tensor("out").shape.back(),
+      .load_key = loader(k_, list, 0, kv_head),
+      .load_value = loader(v_, list, 1, kv_head),
+      .scale = given.real("scale"),
+      .softcap = given.uses("softcap") ? given.real("softcap") : 0,
+      .window = given.uses("window") ? given.integer("window") : 0,
       // A bias or a sink makes the probabilities unequal or inexact.
-      .census = problem_.pattern == "census" && !problem_.uses("alibi") && !problem_.uses("sinks")};
+      .census = given.pattern == "census" && !given.uses("alibi") && !given.uses("sinks"),
+      .jumps = list.jumps};
   for (const QueryRow& row : rows) attention.queries.push_back(query(row, list));
   return attention;
 }

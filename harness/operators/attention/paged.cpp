@@ -4,8 +4,8 @@
 
 #include "harness/operators/attention/expectation.hpp"
 #include "harness/operators/attention/masks.hpp"
+#include "harness/operators/attention/paged_inputs.hpp"
 #include "harness/operators/attention/patterns.hpp"
-#include "harness/operators/common/page_table.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -20,24 +20,6 @@ double keys_seen_below(Index length, Index window) {
   const auto all = static_cast<double>(std::max<Index>(length, 0));
   const double rising = window > 0 ? std::min<double>(all, window) : all;
   return rising * (rising + 1) / 2 + (all - rising) * rising;
-}
-
-KeyLists read_paged_lists(const Problem& problem) {
-  const bool shared = problem.find("kv_cache") != nullptr;
-  const CacheView k = cache_view(problem, shared ? "kv_cache" : "k_cache");
-  const auto table = std::make_shared<const PageTable>(problem, k);
-  const QueryIndex index(problem);
-  const auto find = [table, index](const QueryRow& row) {
-    const Index length = table->length(row.request);
-    const Index first = length - index.tokens(row.request);
-    return KeyList{length,
-                   [&pages = *table, request = row.request](Index key, Index side) {
-                     return pages.row(request, key, side);
-                   },
-                   [first](Index token) { return first + token; }};
-  };
-  return {k, shared ? k : cache_view(problem, "v_cache"), problem.tensor("q").shape[1],
-          index.heads() / k.heads, find};
 }
 
 }  // namespace
@@ -121,7 +103,7 @@ void PagedOperator::fill(const Case& c, const Problem& problem) const {
                             },
                         .unused = unused_of(c)};
   for (const std::string& cache : p.pool.names) {
-    contents.caches.emplace_back(problem, cache, p.paging, pattern.of(cache));
+    contents.caches.emplace_back(problem, cache, p.paging.origin(), pattern.of(cache));
   }
   const PageMap map = map_pages(problem, p.pool.names.front(), p.paging);
   fill_pools(problem, contents, p.paging, map);
@@ -140,7 +122,7 @@ void PagedOperator::fill(const Case& c, const Problem& problem) const {
 std::unique_ptr<Expectation> PagedOperator::expect(const Problem& problem,
                                                    const Declaration& declaration,
                                                    double max_flops) const {
-  return expect_attention(problem, read_paged_lists, declaration, max_flops);
+  return expect_attention(problem, read_inputs<PagedInputs>, declaration, max_flops);
 }
 
 HeadShape latent_shape(const Case& c) {

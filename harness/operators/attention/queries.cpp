@@ -45,9 +45,11 @@ std::vector<Index> request_tokens(const std::string& text, Index batch) {
   return tokens;
 }
 
+bool q_is(const Case& c, std::string_view format) { return c.has("q") && c.text("q") == format; }
+
 kvgate_dtype q_dtype(const Case& c) {
-  if (c.text("q") == "fp8") return kv_dtype(c.text("kv"));
-  return c.text("q") == "fp16" || c.text("kv") == "fp16" ? KVGATE_F16 : KVGATE_BF16;
+  if (q_is(c, "fp8")) return kv_dtype(c.text("kv"));
+  return q_is(c, "fp16") || c.text("kv") == "fp16" ? KVGATE_F16 : KVGATE_BF16;
 }
 
 Shape view_strides(const Queries& queries, const Shape& shape, kvgate_dtype dtype) {
@@ -93,6 +95,8 @@ Axis switch_axis(std::string name, std::string help) {
   return choice_axis(std::move(name), {"off", "on"}, std::move(help));
 }
 
+Axis sinks_axis() { return switch_axis("sinks", "a logit per head that joins the denominator"); }
+
 Axis mask_axis() {
   return choice_axis("mask", {"causal", "tree", "full"}, "which new tokens each new token sees");
 }
@@ -117,10 +121,10 @@ Index Queries::all_tokens() const { return std::reduce(tokens.begin(), tokens.en
 std::string why_queries_invalid(const Case& c, const Queries& queries) {
   const std::string& kv = c.text("kv");
   const bool packed = kv == "656" || kv == "584";
-  if (c.text("q") == "fp8" && (packed || !queries.fp8())) {
+  if (q_is(c, "fp8") && (packed || !queries.fp8())) {
     return fmt::format("q=fp8 needs a plain FP8 cache, got kv={}", kv);
   }
-  if (c.text("q") == "fp16" && (packed || kv == "bf16")) {
+  if (q_is(c, "fp16") && (packed || kv == "bf16")) {
     return fmt::format("q=fp16 does not go with kv={}, which holds BF16", kv);
   }
   if (queries.heads % queries.shape.kv_heads != 0) {
@@ -178,10 +182,12 @@ void fill_q_indptr(const Problem& problem, const Queries& queries) {
 }
 
 QueryIndex::QueryIndex(const Problem& problem)
-    : heads_(problem.tensor("q").shape[2]), packed_(problem.uses("ragged_q")) {
-  const Shape& shape = problem.tensor("q").shape;
+    : packed_(problem.uses("ragged_q")), has_tokens_(problem.tensor("out").shape.size() == 4) {
+  const Shape& shape = problem.tensor("out").shape;
+  heads_ = shape[shape.size() - 2];
   if (!packed_) {
-    for (Index request = 0; request <= shape[0]; ++request) starts_.push_back(request * shape[1]);
+    const Index tokens = has_tokens_ ? shape[1] : 1;
+    for (Index request = 0; request <= shape[0]; ++request) starts_.push_back(request * tokens);
     return;
   }
   const Tensor& indptr = problem.tensor("q_indptr");
@@ -206,6 +212,7 @@ QueryRow QueryIndex::row(Index number) const {
 
 std::byte* QueryIndex::data(const Problem& problem, const Tensor& tensor,
                             const QueryRow& row) const {
+  if (!has_tokens_) return problem.data(tensor, {row.request, row.head});
   if (packed_) return problem.data(tensor, {0, starts_[row.request] + row.token, row.head});
   return problem.data(tensor, {row.request, row.token, row.head});
 }

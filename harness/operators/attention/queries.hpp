@@ -14,6 +14,7 @@ Axis q_axis();
 Axis splits_axis();
 Axis scale_axis();
 Axis switch_axis(std::string name, std::string help);
+Axis sinks_axis();
 Axis mask_axis();
 Axis views_axis();
 
@@ -83,6 +84,7 @@ class QueryIndex {
   std::vector<Index> starts_;
   Index heads_;
   bool packed_;
+  bool has_tokens_;  // False: the tensors are [B, H, ...].
 };
 
 }  // namespace kvgate::harness

@@ -87,13 +87,13 @@ class PoolWriter {
 
 }  // namespace
 
-CacheData::CacheData(const Problem& problem, const std::string& name, const Paging& paging,
+CacheData::CacheData(const Problem& problem, const std::string& name, const Origin& origin,
                      const CachePattern& pattern, Index indexer_dim)
     : name_(name),
       view_(cache_view(problem, name, indexer_dim)),
       pattern_(pattern),
-      stream_(paging.seed, name),
-      prefix_(paging.prefix),
+      stream_(origin.seed, name),
+      prefix_(origin.prefix),
       values_(pattern.distribution, view_.format, quantiser_of(name, view_)) {
   if (view_.rope > 0) rope_.emplace(pattern.distribution, Format::bf16, v_quantiser);
 }

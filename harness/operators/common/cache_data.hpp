@@ -22,7 +22,7 @@ struct CachePattern {
 
 class CacheData {
  public:
-  CacheData(const Problem& problem, const std::string& name, const Paging& paging,
+  CacheData(const Problem& problem, const std::string& name, const Origin& origin,
             const CachePattern& pattern, Index indexer_dim = 0);
 
   const CacheView& view() const { return view_; }

@@ -1,6 +1,8 @@
 #include "harness/operators/common/elements.hpp"
 
 #include <array>
+#include <limits>
+#include <numbers>
 
 namespace kvgate::harness {
 
@@ -41,6 +43,12 @@ ref::Arithmetic arithmetic_of(const Declaration& declaration, Format output, For
           .polynomial_exp = declaration.text("exp") == "polynomial",
           .shifted_alibi = declaration.text("lse_alibi") == "shifted",
           .sink_in_lse = declaration.text("lse_sink") == "included"};
+}
+
+double lse_unit(const std::string& base) { return base == "2" ? std::numbers::ln2 : 1; }
+
+double empty_lse(const std::string& infinity) {
+  return (infinity == "+inf" ? 1 : -1) * std::numeric_limits<double>::infinity();
 }
 
 }  // namespace kvgate::harness

@@ -24,6 +24,11 @@ double head_parameter(const Problem& problem, std::string_view name, Index head,
 
 ref::Arithmetic arithmetic_of(const Declaration& declaration, Format output, Format cache);
 
+// From the values of the declarations `lse_base` and `lse_empty`: the natural logarithm of the
+// base, and the LSE of an empty row.
+double lse_unit(const std::string& base);
+double empty_lse(const std::string& infinity);
+
 // Threads cost more than they save on less work than this, counted in elements.
 constexpr Index least_threaded_work = Index{1} << 18;
 

@@ -18,10 +18,12 @@ Index row_offset(const Tensor& tensor, Index row) {
   return tensor.offset + elements * element_bytes(tensor.dtype);
 }
 
-std::optional<Index> first_change(const Buffer& before, const Buffer& after, ByteRange gap) {
+}  // namespace
+
+std::optional<Index> first_change(const Buffer& before, const Buffer& after, ByteRange range) {
   for (const ByteRange& live : before.live) {
-    const Index begin = std::max(gap.begin, live.begin);
-    const Index end = std::min(gap.end, live.end);
+    const Index begin = std::max(range.begin, live.begin);
+    const Index end = std::min(range.end, live.end);
     const std::byte* given = before.host.get();
     const std::byte* left = after.host.get();
     if (begin >= end || std::memcmp(given + begin, left + begin, end - begin) == 0) continue;
@@ -29,8 +31,6 @@ std::optional<Index> first_change(const Buffer& before, const Buffer& after, Byt
   }
   return std::nullopt;
 }
-
-}  // namespace
 
 std::optional<Finding> find_write_in_gaps(const Problem& before, const Problem& after,
                                           const std::string& tensor) {

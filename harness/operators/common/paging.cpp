@@ -47,7 +47,7 @@ Paging::Paging(const Case& c)
       capacity(c.is_default("capacity") ? 0 : c.integer("capacity")),
       cache(c.has("cache") ? c.text("cache") : "nhd"),
       table(c.has("table") ? c.text("table") : "dense"),
-      order(c.text("order")),
+      order(c.has("order") ? c.text("order") : "shuffled"),
       seed(c.integer("seed")),
       longest(std::max(capacity, std::ranges::max(lengths))) {}
 

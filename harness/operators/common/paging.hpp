@@ -19,6 +19,12 @@ Axis order_axis();
 Axis prefix_axis();
 Axis capacity_axis();
 
+// What the contents of a cache depend on, beside their pattern.
+struct Origin {
+  Index seed;
+  Index prefix = 0;
+};
+
 // Pages are counted in seats: first the shared prefix, then each request's own pages, then spares.
 struct Paging {
   // Axes that the operator lacks take their usual defaults.
@@ -36,6 +42,7 @@ struct Paging {
   // A seat is two pages of one pool, K and V, under an interleaved table of separate K and V.
   Index pages_per_seat = 1;
 
+  Origin origin() const { return {seed, prefix}; }
   Index batch() const { return std::ssize(lengths); }
   Index width() const;
   Index pages_of(Index request) const { return ceil_div(lengths[request], page_size); }

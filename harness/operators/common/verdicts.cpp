@@ -15,8 +15,7 @@ Scalar detail(double value) {
 }
 
 Finding kind_of(const Mismatch& mismatch) {
-  // A kernel may well have written a zero over a zero.
-  if (mismatch.untouched && mismatch.got != 0) {
+  if (mismatch.unwritten()) {
     return {"unwritten_output", mismatch.tensor + " is not written", "unwritten output"};
   }
   const bool is_lse = mismatch.tensor == "lse";
@@ -80,8 +79,16 @@ std::string locate(Finding& finding, const std::string& tensor, const Place& pla
   return tensor + " at " + join(parts, ", ");
 }
 
-Finding finding_of(const Mismatch& mismatch) {
+Finding finding_of(const Mismatch& mismatch, const std::optional<Explanation>& explanation) {
   Finding finding = kind_of(mismatch);
+  if (explanation && !explanation->cause.empty()) {
+    const auto& [cause, more, kind] = *explanation;
+    if (!kind.empty()) finding.kind = kind;
+    const std::string words = more.empty() ? cause : fmt::format("{} ({})", cause, more);
+    finding.cause = cause;
+    finding.message += ": " + words;
+    finding.details["explanation"] = words;
+  }
   const std::string where = locate(finding, mismatch.tensor, mismatch.place);
   finding.message += fmt::format(": {} is {:.7g}", where, mismatch.got);
   finding.details["got"] = detail(mismatch.got);
@@ -91,11 +98,13 @@ Finding finding_of(const Mismatch& mismatch) {
     finding.details["expected"] = detail(*mismatch.expected);
     finding.details["bound"] = detail(mismatch.bound);
   }
+  if (explanation && explanation->cause.empty()) finding.message += "; " + explanation->detail;
   return finding;
 }
 
-void count_rows(Finding& finding, Index wrong, Index rows) {
-  finding.message += fmt::format(" ({} of {} rows wrong)", wrong, rows);
+void count_rows(Finding& finding, Index wrong, Index rows, const std::string& places) {
+  finding.message +=
+      fmt::format(" ({} of {} rows wrong{}{})", wrong, rows, places.empty() ? "" : ": ", places);
   finding.details["wrong_rows"] = wrong;
   finding.details["rows"] = rows;
 }

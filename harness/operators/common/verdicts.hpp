@@ -60,6 +60,9 @@ struct Mismatch {
   std::optional<double> expected = {};  // None if the reference skipped it.
   double bound = 0;
   bool untouched = false;  // Its bits are those that it had before the call.
+
+  // A kernel may well have written a zero over a zero.
+  bool unwritten() const { return untouched && got != 0; }
 };
 
 // Whether the element at these indices has the same bits in both problems.
@@ -68,10 +71,17 @@ bool is_untouched(const Problem& before, const Problem& after, const std::string
 
 // "out at request 3, head 5", which it also records in the finding's details.
 std::string locate(Finding& finding, const std::string& tensor, const Place& place);
+// The mistake that reproduces a wrong output.
+struct Explanation {
+  std::string cause;        // Free of any one case's figures. Empty if `detail` is only a hint.
+  std::string detail = {};  // Such as which key.
+  std::string kind = {};    // Of the finding, if the mistake has one of its own.
+};
+
 // Of kind unwritten_output or not_finite if it is that, and otherwise wrong_value or wrong_lse.
-Finding finding_of(const Mismatch& mismatch);
-// Adds how many rows are wrong.
-void count_rows(Finding& finding, Index wrong, Index rows);
+Finding finding_of(const Mismatch& mismatch, const std::optional<Explanation>& explanation = {});
+// Adds how many rows are wrong, and where.
+void count_rows(Finding& finding, Index wrong, Index rows, const std::string& places = {});
 
 // Applies the gain test, unless the judgement has a finding already.
 void judge_gain(Judgement& judgement, const std::string& tensor,

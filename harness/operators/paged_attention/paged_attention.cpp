@@ -22,7 +22,7 @@ std::vector<Axis> paged_attention_axes() {
           scale_axis(),
           integer_axis("window", "none", 1, max_length, "keys that a query sees at most", {"none"}),
           real_axis("softcap", "none", 0.01, 1000, "limit of the scaled scores", {"none"}),
-          switch_axis("sinks", "a logit per head that joins the denominator"),
+          sinks_axis(),
           switch_axis("alibi", "a bias per head that grows with the distance"),
           mask_axis(),
           scales_axis(),

@@ -5,22 +5,14 @@
 #include <cstring>
 
 #include "harness/operators/common/gaps.hpp"
-#include "harness/operators/common/verdicts.hpp"
-#include "harness/operators/paged_mqa_logits/inputs.hpp"
+#include "harness/operators/common/wrong_places.hpp"
+#include "harness/operators/paged_mqa_logits/diagnosis.hpp"
 
 namespace kvgate::harness {
 namespace {
 
 constexpr Index run_keys = 256;
 constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
-
-// Consecutive logits of one row.
-struct Run {
-  Index row;
-  Index first;
-  Index count;
-  ref::LogitsRun answer = {};  // Empty if the run is not in the sample.
-};
 
 struct RunVerdict {
   Worst worst;
@@ -37,7 +29,9 @@ std::vector<double> read_logits(const Problem& problem, Index row, Index first, 
 class LogitsExpectation final : public Expectation {
  public:
   LogitsExpectation(const Problem& problem, const Declaration& declaration, double max_flops)
-      : tokens_(problem.tensor("q").shape[1]),
+      : arithmetic_(
+            arithmetic_of(declaration, format_of(problem.tensor("logits").dtype), Format::e4m3)),
+        tokens_(problem.tensor("q").shape[1]),
         tail_(declaration.text("logits_tail")),
         overhang_(declaration.integer("overhang")),
         tests_gain_(problem.pattern == "normal") {
@@ -51,9 +45,7 @@ class LogitsExpectation final : public Expectation {
     const Shape& q = problem.tensor("q").shape;
     const double flops = 4.0 * static_cast<double>(std::ssize(runs_) * run_keys) * (q[2] * q[3]);
     const Index step = std::ceil(std::clamp(flops / std::max(max_flops, 1.0), 1.0, 1e9));
-    answer(inputs,
-           arithmetic_of(declaration, format_of(problem.tensor("logits").dtype), Format::e4m3),
-           step);
+    answer(inputs, step);
   }
 
   Judgement judge(const Problem& before, const Problem& after) const override {
@@ -66,7 +58,7 @@ class LogitsExpectation final : public Expectation {
     if (!judgement.finding && runs.wrong > 0) {
       judgement.finding =
           wrong_logit(before, after, runs_[runs.worst], verdicts[runs.worst].worst.index);
-      count_rows(*judgement.finding, wrong_rows(verdicts), std::ssize(lengths_));
+      add_wrong_rows(*judgement.finding, verdicts);
     }
     if (tests_gain_) {
       std::vector<ref::GainRow> gains(verdicts.size());
@@ -78,7 +70,7 @@ class LogitsExpectation final : public Expectation {
 
   std::vector<std::uint64_t> digests(const Problem& after) const override {
     std::vector<std::uint64_t> hashes(std::ssize(lengths_) / tokens_);
-    for (const Run& run : runs_) {
+    for (const LogitsRun& run : runs_) {
       auto& hash = hashes[run.row / tokens_];
       hash = digest(hash, read_logits(after, run.row, run.first, run.count));
     }
@@ -87,13 +79,13 @@ class LogitsExpectation final : public Expectation {
 
  private:
   // Of every `step`th run, and of each row's first and last.
-  void answer(const LogitsInputs& inputs, const ref::Arithmetic& arithmetic, Index step) {
+  void answer(const LogitsInputs& inputs, Index step) {
 #pragma omp parallel for schedule(dynamic) if (runs_.size() > 2)
     for (Index i = 0; i < std::ssize(runs_); ++i) {
-      Run& run = runs_[i];
+      LogitsRun& run = runs_[i];
       const bool at_end = run.first == 0 || run.first + run.count == lengths_[run.row];
       if (!at_end && (run.first / run_keys + run.row) % step != 0) continue;
-      run.answer = ref::mqa_logits(inputs.query(run.row), run.first, run.count, arithmetic);
+      run.answer = ref::mqa_logits(inputs.query(run.row), run.first, run.count, arithmetic_);
     }
   }
 
@@ -114,12 +106,15 @@ class LogitsExpectation final : public Expectation {
     return verdicts;
   }
 
-  Index wrong_rows(const std::vector<RunVerdict>& verdicts) const {
+  void add_wrong_rows(Finding& finding, const std::vector<RunVerdict>& verdicts) const {
     std::set<Index> rows;
+    WrongPlaces places({{"request", std::ssize(lengths_) / tokens_}, {"token", tokens_}});
     for (std::size_t i = 0; i < runs_.size(); ++i) {
-      if (verdicts[i].worst.share > 1) rows.insert(runs_[i].row);
+      if (verdicts[i].worst.share <= 1) continue;
+      rows.insert(runs_[i].row);
+      places.add({runs_[i].row / tokens_, runs_[i].row % tokens_});
     }
-    return std::ssize(rows);
+    count_rows(finding, std::ssize(rows), std::ssize(lengths_), places.describe());
   }
 
   Place place_of(Index row, Index position) const {
@@ -133,13 +128,16 @@ class LogitsExpectation final : public Expectation {
             .untouched = is_untouched(before, after, "logits", {row, key})};
   }
 
-  Finding wrong_logit(const Problem& before, const Problem& after, const Run& run, Index i) const {
+  Finding wrong_logit(const Problem& before, const Problem& after, const LogitsRun& run,
+                      Index i) const {
     Mismatch mismatch = mismatch_at(before, after, run.row, run.first + i);
     if (!run.answer.logits.empty()) {
       mismatch.expected = run.answer.logits[i];
       mismatch.bound = run.answer.bound[i];
     }
-    return finding_of(mismatch);
+    if (mismatch.unwritten()) return finding_of(mismatch);
+    const auto got = read_logits(after, run.row, run.first, run.count);
+    return finding_of(mismatch, explain_logits(LogitsInputs(before), arithmetic_, run, got));
   }
 
   // What lies past a row's length and its overhang must be what the kernel declared.
@@ -176,12 +174,13 @@ class LogitsExpectation final : public Expectation {
     return finding;
   }
 
+  ref::Arithmetic arithmetic_;
   Index tokens_;
   std::string tail_;
   Index overhang_;
   bool tests_gain_;
   std::vector<Index> lengths_;  // Per row.
-  std::vector<Run> runs_;
+  std::vector<LogitsRun> runs_;
 };
 
 }  // namespace

@@ -110,7 +110,7 @@ class PagedMqaLogits final : public Operator {
     const Paging paging(c);
     const Distribution distribution{c.text("data") == "exact" ? Draw::integers : Draw::normal};
     const PageMap map = map_pages(problem, "kv_cache", paging);
-    const CacheData cache(problem, "kv_cache", paging, {distribution}, c.integer("dim"));
+    const CacheData cache(problem, "kv_cache", paging.origin(), {distribution}, c.integer("dim"));
     fill_pools(problem, {{cache}, [](Index, Index) { return true; }, unused_of(c)}, paging, map);
     fill_table(problem, paging, map, unused_of(c));
     fill_q_and_weights(problem, distribution, paging.seed);

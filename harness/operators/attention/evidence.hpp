@@ -1,0 +1,41 @@
+// A wrong row of a kernel's output, against which the usual mistakes are tried.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "harness/operators/attention/inputs.hpp"
+#include "harness/operators/common/verdicts.hpp"
+
+namespace kvgate::harness {
+
+struct Evidence {
+  const AttentionInputs& inputs;
+  const ref::Arithmetic& arithmetic;
+  QueryRow row;
+  const ref::AttentionRow& answer;
+  std::vector<double> got;
+
+  ref::Attention attention() const { return inputs.attention({&row, 1}); }
+  // The answer to a changed question.
+  ref::AttentionRow ask(ref::Attention attention) const;
+
+  // Whether an output at this distance from the kernel's is the same but for rounding, and much
+  // nearer to it than the right one is. `bound` is that of the changed question.
+  bool is_near(double distance, double bound = 0) const;
+  // Of `factor` times that answer.
+  bool matches(const ref::AttentionRow& other, double factor = 1) const;
+};
+
+double dot(std::span<const double> a, std::span<const double> b);
+// Between a and `factor` times b.
+double distance(std::span<const double> a, std::span<const double> b, double factor = 1);
+
+// Each of these tries one family of mistakes.
+std::optional<Explanation> explain_by_masks(const Evidence& evidence);
+std::optional<Explanation> explain_by_scales(const Evidence& evidence);
+std::optional<Explanation> explain_by_lost_keys(const Evidence& evidence);
+std::optional<Explanation> explain_by_foreign_keys(const Evidence& evidence);
+
+}  // namespace kvgate::harness
