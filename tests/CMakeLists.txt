@@ -13,3 +13,5 @@ foreach(folder ${folders})
   target_link_libraries(test_${folder} PRIVATE kvgate_harness GTest::gmock GTest::gtest_main)
   gtest_discover_tests(test_${folder} DISCOVERY_MODE PRE_TEST)
 endforeach()
+
+add_subdirectory(operators)

@@ -1,0 +1,118 @@
+"""An independent version of each operator passes seeded random cases, however it rounds."""
+
+import os
+import random
+from collections.abc import Iterator
+
+import pytest
+from numpy_operators import run
+from operator_calls import Call, InvalidCaseError, open_call
+
+CASES_EACH = int(os.environ.get("KVGATE_TEST_CASES", "60"))
+
+# The first value of an axis is drawn as often as all the others together.
+PATTERNS = "data=normal|peaked|offset|repeated|sink|census|needles|extreme|flat|codes"
+LENGTHS = "batch=3|1|5 len=upto-300|0|1|17:0:64:129|ragged-90 tokens=1|2|5"
+POOL = "page=16|1|7|64 order=shuffled|linear|reversed|huge capacity=exact|700"
+ATTENTION = (
+    f"{LENGTHS} {POOL} {PATTERNS} q=auto|fp16|fp8 splits=auto|1|3|16 scale=auto|0.01|2 "
+    "views=contiguous|fused|gapped"
+)
+PAGED = (
+    f"{ATTENTION} tokens=1|2|5|upto-6|1:0:9 mask=causal|tree|full prefix=0|16|40 "
+    "table=dense|strided|csr|interleaved"
+)
+LATENT = "heads=4|1|9 kv=bf16|fp16|fp8|e5m2|fnuz|656|584 cache=nhd|padded|layers"
+AXES = {
+    "paged_attention": f"{PAGED} heads=6|2|12 kv_heads=2|1 dim=64|16|72 kv=fp8|bf16|fp16|e5m2|fnuz "
+    "window=none|1|33 softcap=none|2|50 sinks=off|on alibi=off|on scales=tensor|head "
+    "cache=nhd|hnd|combined|padded|layers",
+    "mla_decode": f"{PAGED} {LATENT}",
+    "sparse_mla_decode": f"{ATTENTION} {LATENT} k=64|1|200 sinks=off|on holes=off|on",
+    "block_sparse_attention": f"{PATTERNS} batch=2|1 len=200|1|65 tokens=9|1|70 heads=4|2 "
+    "kv_heads=2|1 dim=32 kv=bf16|fp16 q_block=4|1|128 kv_block=16|7|128 density=50|0|100 "
+    "bundle=mask|full|ordered broadcast=none|batch|heads|both views=contiguous|gapped",
+    "merge_states": "batch=7|1 heads=3|1 dim=64|8 parts=2|1|5|256 partials=output|fp32 "
+    "empty=none|zero|unwritten data=normal|flat|extreme out=bf16|fp16",
+    "paged_mqa_logits": f"{LENGTHS} {POOL} heads=8|1|64 dim=128|32 kv=fp8|fnuz prefix=0|40 "
+    "cache=nhd|padded|layers|preshuffled views=contiguous|gapped table=dense|strided "
+    "data=normal|exact out=fp32|bf16",
+    "topk": f"{LENGTHS} k=16|1|200 lookup=on|off page=64|1|7 views=contiguous|gapped "
+    "capacity=exact|700 data=normal|close|narrow|ties|rising|extreme|nan",
+    "kv_append": f"{LENGTHS} {POOL} target=heads|latent|indexer|latent kv_heads=8|3 dim=128|46 "
+    "kv=fp8|bf16|fp16|e5m2|fnuz|656|584|656|584 q=auto|fp16 scales=tensor|head pow2=off|on "
+    "holes=off|on cache=nhd|hnd|combined|padded|layers|preshuffled|preshuffled "
+    "views=contiguous|fused|gapped data=normal|extreme|exact",
+}
+EVERY_CASE = "unused=nan|zero|huge|plausible seed=0|1|2|3|4|5"
+CONVENTIONS = (
+    "lse_base=e|2 lse_empty=-inf|+inf lse_layout=token_head|head_token lse_sink=included|excluded "
+    "logits_tail=untouched|-inf overhang=0|190 row_alignment=1|256 alignment=16|256"
+)
+ROUNDINGS = (
+    "probabilities=output|fp32|fp16|e4m3 prescale=1|256 q_scaling=exact|rounded "
+    "dequantise=exact|rounded normaliser=exact|rounded partials=fp32|output"
+)
+
+
+def draw(axes: str, rng: random.Random) -> str:
+    drawn = []
+    for name, values in dict(axis.split("=") for axis in axes.split()).items():
+        first, *others = values.split("|")
+        drawn.append(f"{name}={rng.choice(others) if others and rng.random() < 0.5 else first}")
+    return ",".join(drawn)
+
+
+def random_calls(op: str, declarations: str) -> Iterator[tuple[str, Call]]:
+    rng = random.Random(op + declarations)
+    left = CASES_EACH
+    while left:
+        case, declaration = f"{op}/{draw(f'{AXES[op]} {EVERY_CASE}', rng)}", draw(declarations, rng)
+        try:
+            yield f"{case} {declaration}", open_call(case, declaration)
+        except InvalidCaseError:
+            continue
+        left -= 1
+
+
+@pytest.mark.parametrize("op", AXES)
+def test_numpy_agrees_with_the_reference(op: str) -> None:
+    for name, call in random_calls(op, f"{CONVENTIONS} probabilities=fp32"):
+        assert run(call).judge().message == "", name
+
+
+@pytest.mark.parametrize("op", ["paged_attention", "mla_decode", "sparse_mla_decode"])
+def test_declared_rounding_stays_within_the_bound(op: str) -> None:
+    for name, call in random_calls(op, ROUNDINGS):
+        assert run(call).judge().message == "", name
+
+
+@pytest.mark.parametrize("probabilities", ["probabilities=bf16", "probabilities=e4m3,prescale=256"])
+@pytest.mark.parametrize("length", [64, 4096])
+def test_rounding_passes_the_gain_test(probabilities: str, length: int) -> None:
+    call = open_call(f"paged_attention/len={length},kv_heads=2,kv=fp8", probabilities)
+    assert run(call).judge().message == ""
+
+
+@pytest.mark.parametrize(
+    ("case", "layouts"),
+    [
+        (
+            "paged_attention/len=40:33,tokens=2,heads=4,kv_heads=2,data=needles",
+            ["cache=hnd", "table=interleaved", "views=gapped", "order=huge", "capacity=99"],
+        ),
+        ("paged_mqa_logits/len=70:9", ["cache=preshuffled", "page=1", "order=linear"]),
+        ("sparse_mla_decode/len=70,heads=2,k=9", ["cache=padded", "page=5", "order=huge"]),
+        ("topk/len=70,k=9", ["lookup=on", "views=gapped"]),
+        ("kv_append/len=70,kv=fp8", ["cache=combined", "views=fused", "order=reversed"]),
+    ],
+)
+def test_inputs_do_not_depend_on_layout_poison_or_batch(case: str, layouts: list[str]) -> None:
+    def digests(more: str) -> list[int]:
+        return run(open_call(f"{case},{more}")).judge().digests
+
+    plain = digests("batch=2")
+    for layout in [*layouts, "unused=plausible"]:
+        assert digests(f"batch=2,{layout}") == plain, layout
+    assert digests("batch=1") == plain[:1]
+    assert digests("batch=1,seed=1") != plain[:1]
