@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "harness/operators/attention/answers.hpp"
 #include "harness/operators/attention/diagnosis.hpp"
@@ -14,11 +15,13 @@ namespace {
 
 // A longer row takes seconds to diagnose.
 constexpr Index most_rechecked_keys = 8192;
+constexpr std::size_t most_diagnosed_rows = 3;
 
 // What one row of a kernel's answer comes to.
 struct RowVerdict {
   Worst out;
   double lse_share = 0;
+  double error = 0;  // Of a wrong row, as a share of its norm.
   ref::GainRow gain;
 };
 
@@ -120,6 +123,9 @@ class AttentionExpectation final : public Expectation {
         continue;
       }
       verdict.out = worst_of(got, answer.out, answer.bound, slack(after, answer));
+      if (verdict.out.share > 1) {
+        verdict.error = distance(got, answer.out) / std::sqrt(dot(answer.out, answer.out));
+      }
       if (tests_gain_ && answer.diffuse) verdict.gain = ref::gain_row(got, answer.out, answer.tilt);
       if (lse == nullptr) continue;
       const Bounded expected = expected_lse(answer);
@@ -196,17 +202,18 @@ class AttentionExpectation final : public Expectation {
     const auto describe = [&](Index number, bool explain) {
       return wrong_out(before, after, number, verdicts[number].out.index, explain);
     };
-    std::vector<Index> others;
-    for (Index number = 0; number < index_.rows(); ++number) {
-      if (number != worst && verdicts[number].out.share > 1) others.push_back(number);
+    if (verdicts[worst].out.share == endless_share) return describe(worst, true);
+    // A mistake shows best where the error stands furthest above the rounding.
+    std::vector<Index> rows(verdicts.size());
+    std::iota(rows.begin(), rows.end(), 0);
+    std::erase_if(rows, [&](Index number) { return verdicts[number].out.share <= 1; });
+    std::ranges::stable_sort(rows, {}, [&](Index number) { return -verdicts[number].error; });
+    if (rows.size() == 1 || answers_[rows[0]].keys > most_rechecked_keys) {
+      return describe(rows[0], true);
     }
-    std::vector<Finding> findings{describe(worst, true)};
-    const Index keys = answers_[worst].keys;
-    const bool judged = verdicts[worst].out.share < endless_share && keys > 0;
-    if (others.empty() || !judged || keys > most_rechecked_keys) return findings.front();
-    const Index tries = std::min<Index>(std::ssize(others), 3);
-    for (Index i = 0; i < tries; ++i) {
-      Finding next = describe(others[i * std::ssize(others) / tries], true);
+    std::vector<Finding> findings;
+    for (const Index number : std::span(rows).first(std::min(rows.size(), most_diagnosed_rows))) {
+      Finding next = describe(number, true);
       const auto same = std::ranges::find(findings, next.cause, &Finding::cause);
       if (same != findings.end() && next.details.contains("explanation")) return *same;
       findings.push_back(std::move(next));
