@@ -85,6 +85,14 @@ std::string KernelSpec::label() const {
   return stem + after(':', name == stem ? "" : name) + after(',', options);
 }
 
+std::map<std::string, std::string> KernelSpec::environment() const {
+  if (file.extension() != ".py") return {};
+  // The package that matches this kvgate, whichever interpreter it is.
+  const char* others = std::getenv("PYTHONPATH");
+  return {{"PYTHONPATH",
+           (share_folder() / "python").string() + after(':', others != nullptr ? others : "")}};
+}
+
 std::vector<std::string> builtin_libraries() {
   auto names = stems_in(library_folder(), ".so");
   std::ranges::copy_if(stems_in(adapter_folder(), ".py"), std::back_inserter(names),

@@ -1,6 +1,7 @@
 // What `--kernel LIBRARY[:NAME][,option=value...]` asks for.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,9 @@ struct KernelSpec {
   std::string text() const;
   // For results: free of folders and interpreters, so that two builds of a kernel share it.
   std::string label() const;
+
+  // What its worker needs beside this process's variables.
+  std::map<std::string, std::string> environment() const;
 
   std::string library;  // As it was given.
   Path file;

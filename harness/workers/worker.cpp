@@ -31,7 +31,9 @@ Finding hang(double seconds) {
 }  // namespace
 
 Worker::Worker(KernelSpec spec, WorkerOptions options)
-    : spec_(std::move(spec)), options_(std::move(options)) {}
+    : spec_(std::move(spec)), options_(std::move(options)) {
+  options_.environment.merge(spec_.environment());
+}
 
 Worker::~Worker() { stop(); }
 
