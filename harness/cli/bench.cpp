@@ -86,6 +86,7 @@ class BenchCommand : public Invocation {
     options_.worker = lineup.worker;
     options_.max_faults = kernels_.max_faults;
     const auto plan = plan_timings(lineup, selection, output_.required);
+    if (output_.dry_run) return print_jobs(plan.jobs);
 
     auto heading = heading_of(lineup, plan);
     heading.command = "bench";

@@ -10,6 +10,7 @@ class CheckCommand : public Invocation {
     cases_.add_to(flags);
     kernels_.add_to(flags);
     checking_.add_to(flags);
+    compiles_.add_to(flags);
     output_.add_to(flags);
     return flags;
   }
@@ -20,7 +21,8 @@ class CheckCommand : public Invocation {
     auto options = checking_.options(kernels_);
     const auto lineup = line_up(kernels_.request);
     options.examiner.worker = lineup.worker;
-    const auto plan = plan_checks(lineup, selection, output_.required);
+    const auto plan = plan_checks(lineup, selection, output_.required, compiles_.limit(selection));
+    if (output_.dry_run) return print_jobs(plan.jobs);
 
     auto heading = heading_of(lineup, plan);
     heading.command = "check";
@@ -40,6 +42,7 @@ class CheckCommand : public Invocation {
   SelectionFlags cases_;
   KernelFlags kernels_;
   CheckFlags checking_;
+  CompileFlags compiles_;
   OutputFlags output_;
 };
 

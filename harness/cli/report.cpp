@@ -6,6 +6,8 @@
 #include <cstdlib>
 #include <unordered_set>
 
+#include "harness/core/json.hpp"
+#include "harness/operators/operator.hpp"
 #include "harness/results/junit.hpp"
 
 namespace kvgate::harness {
@@ -94,6 +96,19 @@ void Report::publish(bool complete, const Facts& readings) {
   journal_.publish(tally_, {complete, seconds, readings});
   if (!output_.junit.empty()) write_junit(output_.junit, journal_, tally_, seconds);
   print_summary(tally_, seconds, complete);
+}
+
+int print_jobs(const std::vector<Job>& jobs) {
+  auto list = Json::array();
+  for (const auto& job : jobs) {
+    list.push_back({{"case", job.entry.c.id()},
+                    {"operator", job.entry.c.op().name()},
+                    {"name", job.entry.name},
+                    {"kernel", job.subject->label},
+                    {"checks", job.entry.checks}});
+  }
+  fmt::print("{}\n", dump(list));
+  return exit_passed;
 }
 
 }  // namespace kvgate::harness

@@ -35,4 +35,7 @@ class Report {
   Stopwatch watch_;
 };
 
+// For --dry-run. Gives the exit status.
+int print_jobs(const std::vector<Job>& jobs);
+
 }  // namespace kvgate::harness

@@ -5,6 +5,8 @@
 namespace kvgate::harness {
 namespace {
 
+constexpr Index max_compiles_in_gate = 64;
+
 void append(Flags& flags, const Flags& more) {
   flags.insert(flags.end(), more.begin(), more.end());
 }
@@ -36,6 +38,17 @@ void KernelFlags::add_to(Flags& flags) {
                  {"--max-faults", "N",
                   "Stop a kernel after this many faults. Default: 12 on cuda, 100 on cpu",
                   &max_faults, 1}});
+}
+
+void CompileFlags::add_to(Flags& flags) {
+  flags.push_back({"--max-compiles", "N",
+                   "Compile keys for a kernel and operator. Default: 64 in gate, otherwise all",
+                   &max_compiles, 1});
+}
+
+std::optional<Index> CompileFlags::limit(const Selection& selection) const {
+  const bool gate = selection.targets == std::vector<std::string>{"gate"};
+  return gate ? max_compiles.value_or(max_compiles_in_gate) : max_compiles;
 }
 
 void CheckFlags::add_to(Flags& flags) {
@@ -70,6 +83,7 @@ void OutputFlags::add_to(Flags& flags) {
        {"--out", "FILE", "Write the results as JSON", &out},
        {"--junit", "FILE", "Write the results as JUnit XML", &junit},
        {"--resume", "", "Keep the cases that an earlier run with this --out finished", &resume},
+       {"--dry-run", "", "Print the cases that would run, as JSON, and stop", &dry_run},
        {"--commit", "ID", "The kernel's commit, for the results. Default: the one that CI names",
         &commit}});
 }

@@ -26,6 +26,14 @@ struct KernelFlags {
   std::optional<Index> max_faults;
 };
 
+// How many shapes a just-in-time kernel may compile for.
+struct CompileFlags {
+  void add_to(Flags& flags);
+  std::optional<Index> limit(const Selection& selection) const;
+
+  std::optional<Index> max_compiles;
+};
+
 // How cases are checked.
 struct CheckFlags {
   void add_to(Flags& flags);
@@ -47,6 +55,7 @@ struct OutputFlags {
   std::string junit;
   std::string commit;
   bool resume = false;
+  bool dry_run = false;
 };
 
 }  // namespace kvgate::harness

@@ -46,10 +46,13 @@ const std::map<std::string, std::string_view> presets{
 
 const Axis& find_key(const std::string& name) {
   static const Axis padding = integer_axis("padding.TENSOR", "0", 0, 1 << 20, "");
+  static const Axis compiles_on{"compiles_on", "", "",
+                                [](const std::string& axes) { return axes; }};
   if (name.starts_with("padding.")) return padding;
+  if (name == compiles_on.name) return compiles_on;
   const auto found = std::ranges::find(keys(), name, &Axis::name);
   if (found != keys().end()) return *found;
-  std::vector<std::string> names{padding.name};
+  std::vector<std::string> names{padding.name, compiles_on.name};
   for (const auto& key : keys()) names.push_back(key.name);
   throw BadInput("{}", unknown("key", name, names));
 }
@@ -77,6 +80,11 @@ Declaration Declaration::with(std::string_view changes) const {
 }
 
 Index Declaration::integer(const std::string& key) const { return std::stoll(text(key)); }
+
+std::vector<std::string> Declaration::compiles_on() const {
+  if (!values_.contains("compiles_on")) return {};
+  return split(text("compiles_on"), '+');
+}
 
 Index Declaration::padding(const std::string& tensor) const {
   const auto key = "padding." + tensor;

@@ -4,6 +4,7 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "harness/core/integers.hpp"
 
@@ -21,6 +22,8 @@ class Declaration {
   Index integer(const std::string& key) const;
   // Bytes past this tensor's end that the kernel may read.
   Index padding(const std::string& tensor) const;
+  // The axes of a case that the kernel is compiled for.
+  std::vector<std::string> compiles_on() const;
   const std::map<std::string, std::string>& values() const { return values_; }
 
   bool operator==(const Declaration&) const = default;

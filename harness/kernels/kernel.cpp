@@ -56,6 +56,7 @@ void Kernel::require(const std::string& ability) const {
 }
 
 Prepared Kernel::lay_out(const Case& c) {
+  key_ = compile_key(info_.declaration, c);
   const Conventions usual{info_.declaration, has("lse")};
   auto prepared = accept(c.op().lay_out(c, usual), usual);
   if (prepared.conventions.declaration == usual.declaration) return prepared;
@@ -89,9 +90,14 @@ Prepared Kernel::accept(Problem problem, const Conventions& conventions) {
   return prepared;
 }
 
+void Kernel::run(const kvgate_call& call) {
+  invoke(native_.run, call);
+  compiled_.insert(key_);
+}
+
 kvgate_reply Kernel::invoke(Function function, const kvgate_call& call) {
   kvgate_reply reply{sizeof(kvgate_reply)};
-  const OnClock running(Clock::kernel);
+  const OnClock running(compiled_.contains(key_) ? Clock::kernel : Clock::compile);
   if (function != nullptr) raise(function(state_, &call, &reply), reply);
   return reply;
 }

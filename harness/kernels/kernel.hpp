@@ -1,9 +1,11 @@
 // One kernel under test, inside a worker.
 #pragma once
 
+#include <set>
 #include <string>
 
 #include "harness/kernels/catalogue.hpp"
+#include "harness/kernels/compile_key.hpp"
 #include "harness/kernels/rig.hpp"
 #include "harness/operators/operator.hpp"
 
@@ -40,7 +42,7 @@ class Kernel {
   Prepared accept(Problem problem, const Conventions& conventions);
 
   void plan(const kvgate_call& call) { invoke(native_.plan, call); }
-  void run(const kvgate_call& call) { invoke(native_.run, call); }
+  void run(const kvgate_call& call);
 
  private:
   using Function = decltype(kvgate_kernel::run);
@@ -52,6 +54,9 @@ class Kernel {
   const kvgate_kernel& native_;
   KernelInfo info_;
   void* state_ = nullptr;
+  // Until a run of this case's key has returned, calls are on the compile clock.
+  CompileKey key_;
+  std::set<CompileKey> compiled_{CompileKey()};
 };
 
 // The host memory that checking a problem takes, with its copies and its reference.

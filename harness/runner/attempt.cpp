@@ -39,6 +39,7 @@ bool attempt(Record& record, const std::function<Notes()>& work) {
 
 bool attempt_support(Record& record, const Job& job, Worker& worker) {
   return attempt(record, [&] {
+    if (!job.left_out.empty()) throw NotSupported("{}", job.left_out);
     const auto why = worker.why_unsupported({job.entry.c}).at(0);
     if (why.empty()) return Notes();
     if (job.required) throw Failure({"required", why, "required, but unsupported: " + why});

@@ -1,6 +1,7 @@
 #include "harness/runner/examiner.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <set>
 #include <utility>
 
@@ -13,6 +14,15 @@ namespace {
 
 constexpr std::size_t max_history = 16;
 
+// Tells a Python worker to guard PyTorch's own tensors too, unless the user has said otherwise.
+ExaminerOptions guarding_torch(ExaminerOptions options) {
+  const char* const variable = "KVGATE_GUARD_TORCH";
+  if (options.worker.device.type == KVGATE_CUDA && std::getenv(variable) == nullptr) {
+    options.worker.environment.emplace(variable, "1");
+  }
+  return options;
+}
+
 void skip(Record& record, std::string reason) {
   record.verdict = Verdict::not_run;
   record.reason = std::move(reason);
@@ -22,7 +32,7 @@ void skip(Record& record, std::string reason) {
 
 Examiner::Examiner(const Subject& subject, ExaminerOptions options, FaultLedger& ledger)
     : subject_(subject),
-      options_(std::move(options)),
+      options_(guarding_torch(std::move(options))),
       ledger_(ledger),
       worker_(subject.spec, options_.worker) {}
 

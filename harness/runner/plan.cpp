@@ -4,6 +4,7 @@
 
 #include "harness/core/hash.hpp"
 #include "harness/operators/operator.hpp"
+#include "harness/runner/compile_order.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -20,11 +21,11 @@ std::vector<bool> supported_by(const Subject& subject, const std::vector<Case>& 
   return supported;
 }
 
-void add_job(Plan& plan, const Subject& subject, const SuiteEntry& entry,
+void add_job(std::vector<Job>& jobs, const Subject& subject, const SuiteEntry& entry,
              const std::vector<std::string>& required) {
   const Job job{&subject, entry, matches_any(required, entry)};
   if (job.required || entry.name == named_by_id || subject.implements(entry.c.op().name())) {
-    plan.jobs.push_back(job);
+    jobs.push_back(job);
   }
 }
 
@@ -38,17 +39,24 @@ std::string hash_of_file(const Path& file) {
 }  // namespace
 
 Plan plan_checks(const Lineup& lineup, const Selection& selection,
-                 const std::vector<std::string>& required) {
+                 const std::vector<std::string>& required, std::optional<Index> max_compile_keys) {
   Plan plan;
   for (const auto& subject : lineup.subjects) {
     auto selected = select(selection, {lineup.worker.device.type, [&](const auto& cases) {
                                          return supported_by(subject, cases);
                                        }});
-    subject.adviser->stop();
     plan.suites = std::move(selected.suites);
+    std::vector<Job> jobs;
+    std::vector<Case> cases;
     for (const auto& entry : selected.entries) {
-      if (!entry.checks.empty()) add_job(plan, subject, entry, required);
+      if (!entry.checks.empty()) add_job(jobs, subject, entry, required);
+      if (cases.size() < jobs.size()) cases.push_back(entry.c);
     }
+    if (compiles_just_in_time(subject)) {
+      jobs = order_by_compile_key(jobs, supported_by(subject, cases), max_compile_keys);
+    }
+    subject.adviser->stop();
+    plan.jobs.insert(plan.jobs.end(), jobs.begin(), jobs.end());
   }
   return plan;
 }
@@ -59,7 +67,7 @@ Plan plan_timings(const Lineup& lineup, const Selection& selection,
   Plan plan{selected.suites};
   for (auto entry : selected.entries) {
     entry.checks = {time_check};
-    for (const auto& subject : lineup.subjects) add_job(plan, subject, entry, required);
+    for (const auto& subject : lineup.subjects) add_job(plan.jobs, subject, entry, required);
   }
   return plan;
 }

@@ -1,6 +1,7 @@
 // Which kernel is to run which case.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,7 +16,9 @@ inline const std::string time_check = "time";
 struct Job {
   const Subject* subject;
   SuiteEntry entry;
-  bool required = false;  // It fails if the kernel does not support the case.
+  bool required = false;      // It fails if the kernel does not support the case.
+  bool compiles = false;      // It is the first of its compile key.
+  std::string left_out = {};  // Why it is to be reported as unsupported, if it is.
 };
 
 struct Plan {
@@ -25,7 +28,8 @@ struct Plan {
 
 // A kernel gets a suite's cases of the operators that it implements, and all that match `required`.
 Plan plan_checks(const Lineup& lineup, const Selection& selection,
-                 const std::vector<std::string>& required = {});
+                 const std::vector<std::string>& required = {},
+                 std::optional<Index> max_compile_keys = {});
 
 // The cases do not depend on what the kernels support, and a case's jobs follow each other.
 Plan plan_timings(const Lineup& lineup, const Selection& selection,

@@ -1,0 +1,20 @@
+// The order and the number of the cases of kernels that compile just in time.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "harness/runner/plan.hpp"
+
+namespace kvgate::harness {
+
+bool compiles_just_in_time(const Subject& subject);
+
+// Takes one subject's jobs. One of each compile key comes first, so that workers compile different
+// keys at once, and the rest follow by key. Those of keys beyond `max_keys` for an operator are
+// left out, unless they are required.
+std::vector<Job> order_by_compile_key(const std::vector<Job>& jobs,
+                                      const std::vector<bool>& supported,
+                                      std::optional<Index> max_keys);
+
+}  // namespace kvgate::harness
