@@ -15,3 +15,4 @@ foreach(folder ${folders})
 endforeach()
 
 add_subdirectory(operators)
+target_link_libraries(test_python PRIVATE kvgate_guarded_heap)

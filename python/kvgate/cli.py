@@ -20,6 +20,9 @@ def main() -> int:
     # Python ignores SIGPIPE, and the program would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
+        if arguments == ["--prefix"]:
+            print(paths.prefix())
+            return 0
         program = paths.command()
         os.execv(program, [str(program), *arguments])
     except OSError as error:

@@ -1,0 +1,217 @@
+"""One Python kernel behind the C interface."""
+
+import ctypes
+import difflib
+import inspect
+import traceback
+from collections.abc import Callable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from kvgate import abi, guard
+from kvgate.arrays import Arrays
+from kvgate.call import Call, Tensor
+from kvgate.definition import Declaration, Definition, Needs, Refusal, Unsupported, require
+
+Function = Callable[..., Any]
+
+# A returned array is the first of these that the call has.
+MAIN_OUTPUTS = ("out", "indices", "logits")
+
+
+class Misuse(Exception):
+    """The kernel does not fit the interface. The message says how to mend it."""
+
+
+def describe_error(error: BaseException) -> str:
+    """The traceback, without its leading frames, which are kvgate's and the import system's."""
+    frames = error.__traceback__
+    while frames is not None:
+        file = frames.tb_frame.f_code.co_filename
+        if not file.startswith("<frozen") and not Path(file).is_relative_to(Path(__file__).parent):
+            break
+        frames = frames.tb_next
+    # The harness takes the last line for the cause, so a message of many lines is summed up.
+    lines = str(error).strip().splitlines()
+    summary = f"{type(error).__name__}: {lines[0]}\n" if len(lines) > 1 else ""
+    return "".join(traceback.format_exception(type(error), error, frames)) + summary
+
+
+@cache
+def _open_arrays(library: str, device: str) -> Arrays:
+    if library == "numpy":
+        from kvgate.arrays.numpy_arrays import NumpyArrays
+
+        return NumpyArrays()
+    from kvgate.arrays.torch_arrays import TorchOnCpu, TorchOnCuda
+
+    return TorchOnCuda() if device == "cuda" else TorchOnCpu()
+
+
+def _declaration_text(declaration: Declaration) -> bytes:
+    return ",".join(f"{key}={value}" for key, value in declaration.items()).encode()
+
+
+@cache
+def _parameters(function: Function) -> list[inspect.Parameter]:
+    return list(inspect.signature(function).parameters.values())
+
+
+def _pick(function: Function, offered: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the offered values that the function has parameters for."""
+    picked: dict[str, Any] = {}
+    for parameter in _parameters(function):
+        name = parameter.name
+        if parameter.kind is parameter.VAR_KEYWORD:
+            picked.update(offered)
+        elif name in offered:
+            picked[name] = offered[name]
+        elif parameter.default is parameter.empty:
+            close = difflib.get_close_matches(name, offered, 1)
+            advice = (
+                f"Did you mean {close[0]}?" if close else "If it is optional, give it a default."
+            )
+            raise Misuse(
+                f"{function.__name__}() has the parameter {name}, and there is no such value "
+                f"to pass, only: {', '.join(offered) or 'nothing'}. {advice}"
+            )
+    return picked
+
+
+class Binding:
+    def __init__(self, definition: Definition) -> None:
+        self._definition = definition
+        self._steps: dict[str, Function | None] = {}
+        # The harness reads these after the call that made them has returned.
+        self._strings: dict[str, bytes] = {}
+        self._returned: object = None
+        self.native = abi.Kernel(
+            size=ctypes.sizeof(abi.Kernel),
+            name=definition.name.encode(),
+            op=definition.operator.encode(),
+            device_type=abi.DEVICE_TYPES.index(definition.device),
+            version=definition.version.encode(),
+            features=",".join(definition.features).encode(),
+            declaration=_declaration_text(definition.declaration),
+            setup=abi.Setup(
+                lambda _kernel, options, _host, _state, reply: self._answer(
+                    self._setup, options or b"", reply.contents
+                )
+            ),
+            query=self._step(self._query),
+            plan=self._step(self._plan),
+            run=self._step(self._run),
+        )
+
+    def _step(self, body: Callable[[abi.Call], Needs | None]) -> object:
+        return abi.Step(lambda _, call, reply: self._answer(body, call.contents, reply.contents))
+
+    def _answer(self, body: Function, argument: object, reply: abi.Reply) -> int:
+        """Turns what `body` returns or raises into a status and a reply."""
+        status, texts = abi.OK, {}
+        try:
+            if needs := body(argument):
+                reply.workspace_bytes = needs.workspace_bytes
+                texts["declaration"] = _declaration_text(needs.declaration).decode()
+        except Unsupported as error:
+            status, texts = abi.UNSUPPORTED, {"message": str(error)}
+        except Refusal as error:
+            status, texts = abi.REFUSED, {"message": str(error), "argument": error.argument}
+        except Misuse as error:
+            status, texts = abi.FAILED, {"message": str(error)}
+        except BaseException as error:  # Even sys.exit() cannot cross the harness's frames.
+            status, texts = abi.FAILED, {"message": describe_error(error)}
+        self._strings = {key: text.encode(errors="replace") for key, text in texts.items()}
+        for key, text in self._strings.items():
+            setattr(reply, key, text)
+        return status
+
+    def _setup(self, given: bytes) -> None:
+        definition = self._definition
+        self._arrays = _open_arrays(definition.arrays, definition.device)
+        self._steps = {"setup": None, "query": definition.query, "plan": None}
+        if isinstance(definition.target, type):
+            instance = definition.target()
+            self._steps = {step: getattr(instance, step, f) for step, f in self._steps.items()}
+            self._steps["run"] = instance.run
+        else:
+            self._steps["run"] = definition.target
+
+        options = dict(item.partition("=")[::2] for item in given.decode().split(",") if item)
+        setup = self._steps["setup"] or (lambda: None)
+        accepted = _pick(setup, options)
+        for key in options.keys() - accepted.keys():
+            raise Refusal(key, "the kernel has no such option")
+        setup(**accepted)
+
+    def _query(self, raw: abi.Call) -> Needs | None:
+        if (query := self._steps["query"]) is None:
+            return None
+        call = Call(raw)
+        needs = query(**_pick(query, {**call.tensors, **call.scalars, "call": call}))
+        if not isinstance(needs, Needs | None):
+            raise Misuse(
+                f"query returned {needs!r}; it must return None or kvgate.Needs, "
+                "and decline a case with kvgate.require(condition, reason)"
+            )
+        return needs
+
+    def _plan(self, raw: abi.Call) -> None:
+        guard.settle()
+        if (plan := self._steps["plan"]) is not None:
+            self._invoke(plan, Call(raw), raw.host.contents)
+
+    def _run(self, raw: abi.Call) -> None:
+        call, host = Call(raw), raw.host.contents
+        tensors = [tensor for tensor in call.tensors.values() if tensor.address]
+        require(
+            len({tensor.device for tensor in tensors})
+            <= len({self._arrays.place(tensor) for tensor in tensors}),
+            f"{self._definition.arrays} cannot tell these logical devices apart",
+        )
+        # Dropped only afterwards, so that the new outputs cannot inherit the old ones' values.
+        result = self._invoke(self._steps["run"], call, host)
+        self._returned = result
+        for name, array in _name_outputs(result, call).items():
+            host.return_output(host.context, self._describe(name, array, call).write(name))
+
+    def _invoke(self, function: Any, call: Call, host: abi.Host) -> object:
+        offered = {**call.tensors, **call.scalars, "workspace": call.workspace, "call": call}
+        arguments = _pick(function, offered)
+        for name, value in arguments.items():
+            if isinstance(value, Tensor) and value.address:
+                arguments[name] = self._arrays.view(value)
+        with self._arrays.queueing(call, host):
+            return function(**arguments)
+
+    def _describe(self, name: str, array: object, call: Call) -> Tensor:
+        tensor = self._arrays.describe(array)
+        if tensor is None:
+            library = self._definition.arrays
+            raise Misuse(f"it returned a {type(array).__name__} as {name}, not a {library} array")
+        if name not in call.tensors:
+            raise Misuse(
+                f'it returned {name}, which the call lacks; for lse, add "lse" to features'
+            )
+        wanted = call.tensors[name]
+        for what in ("dtype", "shape", "device_type"):
+            if getattr(tensor, what) != getattr(wanted, what):
+                raise Misuse(
+                    f"it returned {name} with the {what} {getattr(tensor, what)}; "
+                    f"it must be {getattr(wanted, what)}"
+                )
+        return tensor
+
+
+def _name_outputs(result: object, call: Call) -> Mapping[str, object]:
+    if isinstance(result, Mapping):
+        return result
+    if result is None:
+        return {}
+    arrays = result if isinstance(result, tuple | list) else (result,)
+    main = next((name for name in MAIN_OUTPUTS if name in call.tensors), None)
+    if main is None or len(arrays) > 2:
+        raise Misuse(f"it returned {len(arrays)} values, and {call.operator} has fewer outputs")
+    named = zip((main, "lse"), arrays, strict=False)
+    return {name: array for name, array in named if array is not None}

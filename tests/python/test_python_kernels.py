@@ -1,0 +1,159 @@
+"""Python kernels, through the command."""
+
+import importlib.util
+import sys
+from pathlib import Path
+
+import pytest
+
+import kvgate
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
+
+
+def test_the_numpy_example_passes_smoke(run_kvgate):
+    done = run_kvgate("check", "smoke", "--kernel", EXAMPLES / "numpy/attention.py", out=True)
+    assert done.status == 0, done.stdout + done.stderr
+    assert {"guard", "values"} <= {r["check"] for r in done.records if r["verdict"] == "pass"}
+
+
+@needs_torch
+def test_the_sdpa_adapter_passes_smoke(run_kvgate):
+    done = run_kvgate("check", "smoke", "--kernel", "sdpa", "--device", "cpu", out=True)
+    assert done.status == 0, done.stdout + done.stderr
+    passed = {record["operator"] for record in done.records if record["verdict"] == "pass"}
+    assert passed == {"paged_attention", "mla_decode"}
+
+
+def test_a_class_gets_options_a_workspace_and_host_lengths_and_may_return_outputs(check):
+    done = check(
+        """
+        @cpu(features="lse", declaration={"lse_base": 2})
+        class Mine:
+            def setup(self, base="e"):
+                self.divisor = np.float32(np.log(float(base)))
+            def query(self, lengths):
+                return kvgate.Needs(workspace_bytes=4 * lengths.shape[0])
+            def plan(self, call, q, workspace):
+                assert isinstance(q, kvgate.Tensor)
+                workspace.view(np.int32)[:] = call.on_host("lengths")
+            def run(self, q, k_cache, v_cache, page_table, workspace, scale, window=None):
+                out, lse = solve(q, k_cache, v_cache, page_table, workspace.view(np.int32), scale)
+                return np.asfortranarray(out), lse / self.divisor
+        """,
+        options=",base=2",
+    )
+    assert done.verdicts == {"pass"}, done.stdout + done.stderr
+
+
+def test_arrays_are_the_guarded_memory_itself(check):
+    done = check(
+        """
+        @cpu()
+        def mine(q, k_cache, v_cache, page_table, lengths, scale):
+            np.lib.stride_tricks.as_strided(lengths, (len(lengths) + 1,)).sum()
+            return solve(q, k_cache, v_cache, page_table, lengths, scale)[0]
+        """,
+        *("--check", "guard"),
+    )
+    assert done.finding["kind"] == "out_of_bounds_read"
+    assert "lengths" in done.finding["message"]
+
+
+def test_returned_values_are_judged(check):
+    done = check(
+        """
+        @cpu()
+        def mine(q, k_cache, v_cache, page_table, lengths, scale):
+            return {"out": solve(q, k_cache, v_cache, page_table, lengths - 1, scale)[0]}
+        """
+    )
+    assert done.finding["kind"].startswith("wrong_")
+
+
+def test_an_exception_is_a_finding_with_the_users_frames(check):
+    done = check(
+        """
+        @cpu()
+        def mine(q):
+            raise ValueError("first line\\nsecond line")
+        """
+    )
+    assert done.finding["message"].endswith("ValueError: first line")
+    assert 'mine.py", line' in done.finding["details"]["traceback"]
+    assert "binding.py" not in done.finding["details"]["traceback"]
+
+
+@pytest.mark.parametrize(
+    ("definition", "message"),
+    [
+        ("mine(q): return q[:, 0]", "shape (2, 4, 64); it must be (2, 1, 4, 64)"),
+        ("mine(q): return q.astype(float)", "dtype float64; it must be bfloat16"),
+        ("mine(q): return q, q", 'add "lse" to features'),
+        ("mine(q): return 'done'", "returned a str as out"),
+        ("mine(page_tabel): pass", "Did you mean page_table?"),
+        ("mine(q): raise SystemExit(0)", "SystemExit"),
+    ],
+)
+def test_a_kernel_that_misuses_the_interface_is_told_how(check, definition, message):
+    assert message in check(f"@cpu()\ndef {definition}").finding["message"]
+
+
+def test_a_declined_case_is_unsupported_with_the_reason(check):
+    done = check(
+        """
+        @cpu(query=lambda q: kvgate.require(q.shape[-1] == 128, "only 128"))
+        def mine(q): pass
+        """
+    )
+    assert [(r["verdict"], r["reason"]) for r in done.records] == [("unsupported", "only 128")]
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "message"),
+    [
+        ("", "", "defines no kernel"),
+        ("import no_such_library", "", "has no module no_such_library"),
+        ("def broken(:", "", "SyntaxError"),
+        ("@kvgate.kernel\ndef mine(): pass", "", "name the operator"),
+        ("@cpu(declaration={'lse_bse': 2})\ndef mine(): pass", "", "lse_base"),
+        ("@cpu()\ndef mine(): pass", ",tile=4", "tile: the kernel has no such option"),
+        ("@cpu()\ndef mine(): pass", ":mien", "mine"),
+    ],
+)
+def test_a_bad_file_or_option_is_bad_input(check, source, options, message):
+    done = check(source, options=options)
+    assert done.status == 2
+    assert message in done.stderr
+
+
+@pytest.mark.parametrize("arguments", [{"device": "gpu"}, {"device": "cuda", "arrays": "numpy"}])
+def test_the_decorator_refuses_what_cannot_work(arguments):
+    with pytest.raises(ValueError, match="must be"):
+        kvgate.kernel("paged_attention", **arguments)
+
+
+def test_another_interpreter_needs_no_kvgate(check, environment, tmp_path):
+    wrapper = tmp_path / "other-python"
+    wrapper.write_text(f'#!/bin/sh\nOTHER=yes exec "{sys.executable}" "$@"\n')
+    wrapper.chmod(0o755)
+    done = check(
+        """
+        import os, sys
+        assert os.environ["OTHER"] == "yes"
+        assert any(folder.endswith("share/kvgate/python") for folder in sys.path)
+        @cpu()
+        def mine(q, k_cache, v_cache, page_table, lengths, scale):
+            return solve(q, k_cache, v_cache, page_table, lengths, scale)[0]
+        """,
+        options=f",python={wrapper}",
+    )
+    assert done.verdicts == {"pass"}, done.stderr
+
+
+def test_an_adapter_whose_library_is_missing_is_listed_with_the_reason(run_kvgate):
+    if importlib.util.find_spec("torch"):
+        pytest.skip("PyTorch is installed")
+    lines = run_kvgate("list", "kernels").stdout.splitlines()
+    assert any(line.startswith("sdpa") and "has no module torch" in line for line in lines)
