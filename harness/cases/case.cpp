@@ -5,6 +5,7 @@
 #include "harness/core/error.hpp"
 #include "harness/core/text.hpp"
 #include "harness/operators/operator.hpp"
+#include "harness/placements/placement.hpp"
 
 namespace kvgate::harness {
 
@@ -59,7 +60,10 @@ Case Case::with(std::string_view axis, const std::string& value) const {
   return changed;
 }
 
-std::string Case::why_invalid() const { return op_->why_invalid(*this); }
+std::string Case::why_invalid() const {
+  const auto why = op_->why_invalid(*this);
+  return why.empty() ? why_misplaced(*this) : why;
+}
 
 std::size_t Case::index_of(std::string_view axis) const {
   const auto& axes = op_->axes();

@@ -6,7 +6,8 @@ namespace kvgate::harness {
 
 std::vector<std::string> checks_for(const Case& c, const std::vector<std::string>& names) {
   for (const auto& name : names) Checks::find(name);
-  auto chosen = Checks::names();
+  // The other checks run on one device, and would say nothing of the placement.
+  auto chosen = c.is_default("placement") ? Checks::names() : std::vector<std::string>{"placement"};
   std::erase_if(chosen, [&](const std::string& name) {
     const auto& check = Checks::find(name);
     const bool wanted = names.empty() ? check.traits().stock : std::ranges::count(names, name) > 0;

@@ -29,6 +29,7 @@ class Table {
       }
       print_row(record.name, record.kernel, figures_of(record), ratio,
                 &record == &first ? record.case_id : "");
+      print_placement(record.facts);
     }
     std::fflush(stdout);
   }
@@ -46,6 +47,20 @@ class Table {
     return fmt::format(figures, fixed(us, 2), fixed(timing.bytes / us / 1e3, 1),
                        fixed(timing.flops / us / 1e6, 2), fixed(timing.floor.us(), 2),
                        fixed(us / timing.floor.us(), 3));
+  }
+
+  static void print_placement(const Facts& facts) {
+    if (!facts.contains("topology")) return;
+    const auto devices = std::get<Index>(facts.at("devices"));
+    const bool real = std::get<Index>(facts.at("real_gpus")) == devices;
+    fmt::print("    summed over {} devices{}", devices,
+               real ? "" : " that share hardware: not scaling");
+    if (facts.contains("transfer_us")) {
+      fmt::print("; transfer {:.1f} us, merge on the host {:.0f} us",
+                 std::get<double>(facts.at("transfer_us")),
+                 std::get<double>(facts.at("host_merge_us")));
+    }
+    fmt::print("\n");
   }
 
   void print_row(const std::string& name, const std::string& kernel, const std::string& numbers,

@@ -68,6 +68,46 @@ std::map<std::string, kvgate_tensor> HostServices::take_returned() {
   return std::exchange(returned_, {});
 }
 
+void HostServices::check_canaries() const {
+  for (const auto& [data, allocation] : on_devices_) allocation->check_canaries();
+}
+
+void HostServices::watch_order(bool on) {
+  host_names_.clear();
+  if (!on) return order_.reset();
+  order_.emplace([this](const void* pointer) -> StreamOrder::Place {
+    if (const auto held = arena_.find(pointer))
+      return {held->request().name, held->request().device};
+    const auto named = host_names_.find(pointer);
+    return {named != host_names_.end() ? named->second : "host memory", KVGATE_HOST_MEMORY};
+  });
+}
+
+void HostServices::name_host_data(const void* data, const std::string& name) {
+  if (order_) host_names_[data] = name;
+}
+
+void* HostServices::record(void* stream) {
+  auto* const event = device_.record(stream);
+  if (order_) order_->record(stream, event);
+  return event;
+}
+
+void HostServices::wait(void* stream, void* event) {
+  device_.wait(stream, event);
+  if (order_) order_->wait(stream, event);
+}
+
+void HostServices::synchronize(void* stream) {
+  device_.synchronize(stream);
+  if (order_) order_->synchronize(stream);
+}
+
+void HostServices::synchronize_all() {
+  device_.synchronize_all();
+  if (order_) order_->synchronize_all();
+}
+
 void* HostServices::allocate(std::int32_t device, std::size_t bytes) {
   const auto size = static_cast<Index>(std::max<std::size_t>(bytes, 1));
   if (device == KVGATE_HOST_MEMORY) {
@@ -83,7 +123,7 @@ void* HostServices::allocate(std::int32_t device, std::size_t bytes) {
 
 void HostServices::free(void* data) {
   if (data == nullptr) return;
-  device_.synchronize_all();
+  synchronize_all();
   if (on_host_.erase(data) > 0) return;
   auto held = on_devices_.extract(data);
   if (!held) misuse("freed memory that it did not hold");
@@ -92,6 +132,7 @@ void HostServices::free(void* data) {
 }
 
 void HostServices::copy(void* stream, void* to, const void* from, std::size_t bytes) {
+  if (order_) order_->copy(stream, to, from, static_cast<Index>(bytes));
   std::vector<std::shared_ptr<Allocation>> foreign;
   for (const auto& allocation : {arena_.find(to), arena_.find(from)}) {
     if (allocation && allocation->revoked()) foreign.push_back(allocation);

@@ -4,8 +4,10 @@
 #include <exception>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 
+#include "harness/kernels/stream_order.hpp"
 #include "harness/memory/arena.hpp"
 
 namespace kvgate::harness {
@@ -25,6 +27,17 @@ class HostServices {
   void rethrow();
   // The outputs that the kernel has returned since the last call, by name.
   std::map<std::string, kvgate_tensor> take_returned();
+  // Of the memory that the kernel holds. Throws Failure.
+  void check_canaries() const;
+
+  // While order is watched, the harness too must order streams through the functions below.
+  void watch_order(bool on);
+  std::optional<StreamOrder>& order() { return order_; }
+  void name_host_data(const void* data, const std::string& name);
+  void* record(void* stream);
+  void wait(void* stream, void* event);
+  void synchronize(void* stream);
+  void synchronize_all();
 
  private:
   template <auto method, class Result, class... Args>
@@ -36,9 +49,6 @@ class HostServices {
   void set_current(std::int32_t device);
   void* side_stream(std::int32_t device, std::int32_t index);
   void enqueue(void* stream, void (*task)(void*), void (*release)(void*), void* argument);
-  void* record(void* stream) { return device_.record(stream); }
-  void wait(void* stream, void* event) { device_.wait(stream, event); }
-  void synchronize(void* stream) { device_.synchronize(stream); }
   void return_output(const kvgate_tensor* tensor);
 
   Device& device_;
@@ -48,6 +58,8 @@ class HostServices {
   std::map<void*, std::shared_ptr<std::byte>> on_host_;
   std::map<std::string, kvgate_tensor> returned_;
   std::exception_ptr pending_;
+  std::optional<StreamOrder> order_;
+  std::map<const void*, std::string> host_names_;
 };
 
 }  // namespace kvgate::harness

@@ -40,7 +40,7 @@ Launch::Launch(Kernel& kernel, const Prepared& prepared, LaunchOptions options)
 Launch::~Launch() {
   try {
     const OnClock running(Clock::kernel);
-    rig_.device.synchronize_all();
+    rig_.services.synchronize_all();
     rig_.arena.isolate(std::nullopt);
     rig_.device.set_current(0);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a lost device says so again.
@@ -88,7 +88,7 @@ void Launch::load(const Problem& problem) {
 }
 
 void Launch::plan() {
-  rig_.arena.isolate(options_.device);
+  isolate();
   if (declaration_.text("workspace") == "zeroed_each_call") {
     rig_.device.fill(stream_, workspace_->data(), workspace_->request().bytes, 0);
   }
@@ -96,7 +96,7 @@ void Launch::plan() {
 }
 
 void Launch::run() {
-  if (!capturing_) rig_.arena.isolate(options_.device);
+  if (!capturing_) isolate();
   if (!capturing_ && rig_.arena.guarding().mode != GuardMode::none) {
     rig_.device.poison_on_chip(stream_, options_.poison);
   }
@@ -106,14 +106,18 @@ void Launch::run() {
 
 Task Launch::capture() {
   kernel_.require("graph");
-  rig_.arena.isolate(options_.device);
+  isolate();
   capturing_ = true;
   const ScopeExit done([this] { capturing_ = false; });
   return [this, graph = rig_.device.capture(stream_, [this] { run(); }), returned = returned_] {
-    rig_.arena.isolate(options_.device);
+    isolate();
     graph();
     returned_ = returned;
   };
+}
+
+void Launch::isolate() {
+  if (options_.isolated) rig_.arena.isolate(options_.device);
 }
 
 void Launch::call(Step step) {
@@ -126,7 +130,10 @@ void Launch::call(Step step) {
     native.device = allocation.request().device;
     if (native.device == KVGATE_HOST_MEMORY) native.device_type = KVGATE_CPU;
     if (step == Step::run || metadata) native.data = allocation.data() + tensor.offset;
-    if (step == Step::plan && metadata) native.host_data = problem_.data(tensor);
+    if (step == Step::plan && metadata) {
+      native.host_data = problem_.data(tensor);
+      rig_.services.name_host_data(native.host_data, tensor.name);
+    }
     if (options_.describe) options_.describe(native);
   }
   call.native().stream = stream_;
@@ -135,18 +142,21 @@ void Launch::call(Step step) {
   rig_.device.set_current(options_.current.value_or(options_.device));
   if (step == Step::plan) return kernel_.plan(call.native());
   kernel_.run(call.native());
+  if (auto& order = rig_.services.order()) order->end_call(stream_, options_.device);
 }
 
 void Launch::wait() {
   const OnClock running(Clock::kernel);
-  rig_.device.synchronize_all();
+  rig_.services.synchronize_all();
   rig_.services.rethrow();
 }
 
 Problem Launch::collect() {
   wait();
   rig_.arena.isolate(std::nullopt);
-  rig_.arena.check_canaries();
+  for (const auto& buffer : buffers_) buffer->check_canaries();
+  workspace_->check_canaries();
+  rig_.services.check_canaries();
   if (rig_.arena.guarding().mode != GuardMode::none) check_inputs();
 
   Problem after = problem_;

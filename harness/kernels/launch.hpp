@@ -19,6 +19,8 @@ struct LaunchOptions {
   int device = 0;                   // The logical device of the stream and the buffers.
   std::optional<int> current = {};  // The current device during a call, if it is another.
   int stream = 0;                   // Which of that device's streams; 0 to 15.
+  // Whether the other devices' memory is revoked during a call, which waits for all queued work.
+  bool isolated = true;
   std::map<std::string, int> misplaced = {};   // Buffers that lie elsewhere, and where.
   std::shared_ptr<Allocation> workspace = {};  // Another launch's, if it is large enough.
   // Changes what the kernel is told of a tensor.
@@ -60,6 +62,7 @@ class Launch {
   enum class Step { plan, run };
 
   AllocationRequest request_for(std::size_t index) const;
+  void isolate();
   void call(Step step);
   void check_inputs();
 

@@ -3,7 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstring>
+
+#include "harness/core/strided.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -11,34 +12,13 @@ namespace {
 // A tensor of more separate runs than this is a sparse pool, which its operator judges.
 constexpr Index max_runs = Index{1} << 22;
 
-// Calls visit(offset in a, offset in b), in elements, for each index of the first `rank` axes.
-template <class Visit>
-void walk(const Tensor& a, const Tensor& b, std::size_t rank, const Visit& visit,
-          std::size_t axis = 0, Index in_a = 0, Index in_b = 0) {
-  if (axis == rank) return visit(in_a, in_b);
-  for (Index i = 0; i < a.shape[axis]; ++i) {
-    walk(a, b, rank, visit, axis + 1, in_a + i * a.strides[axis], in_b + i * b.strides[axis]);
-  }
-}
-
-// How many axes are left when the last ones, which are contiguous in both, are taken as one run.
-std::pair<std::size_t, Index> outer_rank_and_run(const Tensor& a, const Tensor& b) {
-  std::size_t rank = a.shape.size();
-  Index run = 1;
-  for (; rank > 0; run *= a.shape[--rank]) {
-    if (a.shape[rank - 1] != 1 && (a.strides[rank - 1] != run || b.strides[rank - 1] != run)) break;
-  }
-  return {rank, run};
-}
-
 void add_writable(const Tensor& tensor, Index buffer_bytes, std::vector<ByteRange>& ranges) {
   if (tensor.elements() == 0) return;
-  const auto [rank, run] = outer_rank_and_run(tensor, tensor);
+  const Index run = run_length(tensor, tensor);
   if (tensor.elements() / run > max_runs) return ranges.push_back({0, buffer_bytes});
-  const Index size = element_bytes(tensor.dtype);
-  const Index length = (run + tensor.overhang) * size;
-  walk(tensor, tensor, rank, [&](Index at, Index /*same*/) {
-    ranges.push_back({tensor.offset + at * size, tensor.offset + at * size + length});
+  const Index length = (run + tensor.overhang) * element_bytes(tensor.dtype);
+  for_each_run(tensor, tensor, [&](Index at, Index /*same*/) {
+    ranges.push_back({tensor.offset + at, tensor.offset + at + length});
   });
 }
 
@@ -105,11 +85,7 @@ void fetch_returned(Device& device, Stream stream, const std::string& name,
   std::vector<std::byte> bytes(given.span());
   device.copy(stream, bytes.data(), returned.data, given.span());
   device.synchronize(stream);
-  const auto [outer, run] = outer_rank_and_run(*tensor, given);
-  const Index size = element_bytes(tensor->dtype);
-  walk(*tensor, given, outer, [&, length = run * size](Index to, Index from) {
-    std::memcpy(after.data(*tensor) + to * size, bytes.data() + from * size, length);
-  });
+  copy_elements(given, bytes.data(), *tensor, after.data(*tensor));
 }
 
 }  // namespace kvgate::harness

@@ -63,19 +63,17 @@ std::shared_ptr<Allocation> Arena::find(const void* pointer) const {
 
 void Arena::isolate(std::optional<int> device) {
   const auto before = std::exchange(isolated_, device);
+  if (before == device) return;
+  bool waited = false;
   for (const auto& allocation : live()) {
     const auto foreign_to = [&](std::optional<int> launching) {
       return launching && allocation->request().device != *launching;
     };
     if (!foreign_to(before) && !foreign_to(device)) continue;
-    device_.synchronize_all();
+    if (!std::exchange(waited, true)) device_.synchronize_all();
     allocation->set_revoked(foreign_to(device) &&
                             arm(allocation->request(), Trap::Kind::other_device));
   }
-}
-
-void Arena::check_canaries() const {
-  for (const auto& allocation : live()) allocation->check_canaries();
 }
 
 bool Arena::arm(const AllocationRequest& request, Trap::Kind kind) {

@@ -35,9 +35,6 @@ class Arena {
   void isolate(std::optional<int> device);
   std::optional<int> isolated() const { return isolated_; }
 
-  // Throws Failure.
-  void check_canaries() const;
-
  private:
   // Notes the trap, and says whether it is to be set.
   bool arm(const AllocationRequest& request, Trap::Kind kind);

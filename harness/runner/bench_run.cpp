@@ -87,7 +87,7 @@ class Bench {
           floor = worker.measure_floor();
         }
         auto notes = worker.verify();
-        notes.facts = readings_;
+        notes.facts.insert(readings_.begin(), readings_.end());
         return notes;
       });
     }

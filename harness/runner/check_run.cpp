@@ -73,6 +73,18 @@ ExaminerOptions share_cores(ExaminerOptions options, Index workers) {
   return options;
 }
 
+// Each worker's first GPU is another, so that independent cases spread over them all.
+ExaminerOptions rotate_gpus(ExaminerOptions options, Index worker, Index gpus) {
+  if (gpus < 2) return options;
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  auto names = split(visible != nullptr ? visible : "", ',');
+  while (std::ssize(names) < gpus) names.push_back(std::to_string(names.size()));
+  names.resize(gpus);
+  std::ranges::rotate(names, names.begin() + worker % gpus);
+  options.worker.environment["CUDA_VISIBLE_DEVICES"] = join(names, ",");
+  return options;
+}
+
 }  // namespace
 
 Index default_max_faults(kvgate_device_type device) { return device == KVGATE_CUDA ? 12 : 100; }
@@ -87,14 +99,14 @@ void run_checks(const std::vector<Job>& jobs, const CheckOptions& options, const
 
   std::mutex mutex;
   std::exception_ptr error;
-  const auto work = [&] {
+  const auto work = [&](Index worker) {
+    const auto own = rotate_gpus(examining, worker, options.examiner.worker.gpus);
     std::optional<Examiner> examiner;
     while (const auto ticket = queue.take()) {
       bool last = true;
       try {
         const auto& subject = *ticket->job->subject;
-        if (!examiner || &examiner->subject() != &subject)
-          examiner.emplace(subject, examining, ledger);
+        if (!examiner || &examiner->subject() != &subject) examiner.emplace(subject, own, ledger);
         auto records = examiner->examine(*ticket->job);
         const bool failed = std::ranges::count(records, Verdict::fail, &Record::verdict) > 0;
         const std::scoped_lock lock(mutex);
@@ -109,7 +121,7 @@ void run_checks(const std::vector<Job>& jobs, const CheckOptions& options, const
   };
   {
     std::vector<std::jthread> threads(workers);
-    for (auto& thread : threads) thread = std::jthread(work);
+    for (Index worker = 0; worker < workers; ++worker) threads[worker] = std::jthread(work, worker);
   }
   if (error) std::rethrow_exception(error);
 }

@@ -121,6 +121,9 @@ Lineup line_up(const LineupRequest& request) {
 
   Lineup lineup{{.limits = request.limits}};
   choose_device(lineup, request.device, libraries);
+  if (lineup.worker.device.type == KVGATE_CUDA) {
+    lineup.worker.gpus = std::get<Index>(lineup.device_facts.at("count"));
+  }
   if (request.kernels.empty()) read(own_libraries(lineup, request.fastest_only), false);
   std::ranges::stable_sort(libraries, {}, &Library::against);
   for (const auto& library : libraries) add_subjects(lineup, library);

@@ -13,58 +13,118 @@ constexpr double least_intensity = 32;
 
 }  // namespace
 
-TimedCase::TimedCase(Kernel& kernel, Timer& timer, const Case& c)
-    : kernel_(kernel), timer_(timer), case_(c), launch_(kernel, kernel.prepare(c)) {
-  // The first call may load code or allocate, which a graph cannot hold.
-  launch_.plan();
-  launch_.run();
-  launch_.wait();
-
-  const Stopwatch planning;
-  launch_.plan();
-  launch_.wait();
-  timing_ = {.timer = timer.name(),
+TimedCase::TimedCase(Kernel& kernel, TimerOf timer_of, const Case& c)
+    : kernel_(kernel),
+      timer_of_(std::move(timer_of)),
+      case_(c),
+      placement_(c),
+      topology_(topology(c, placement_.devices, kernel.rig().device)) {
+  const auto whole = kernel.prepare(c);
+  for (const auto& shard : split_problem(whole, placement_).shards) {
+    parts_.emplace_back(kernel, accept_shard(kernel, whole, shard), shard.device);
+  }
+  const auto copies = static_cast<double>(placement_.splits() ? 1 : parts_.size());
+  timing_ = {.timer = timer_of_(0).name(),
              .launch = kernel.has("graph") ? "graph" : "direct",
-             .plan_us = planning.microseconds(),
-             .bytes = launch_.problem().work.bytes,
-             .flops = launch_.problem().work.flops};
-  work_ = kernel.has("graph") ? launch_.capture() : [this] { launch_.run(); };
+             .bytes = copies * whole.problem.work.bytes,
+             .flops = copies * whole.problem.work.flops};
+  for (auto& [device, launch, work] : parts_) {
+    // The first call may load code or allocate, which a graph cannot hold.
+    launch.plan();
+    launch.run();
+    launch.wait();
+
+    const Stopwatch planning;
+    launch.plan();
+    launch.wait();
+    timing_.plan_us += planning.microseconds();
+    work = kernel.has("graph") ? launch.capture() : [held = &launch] { held->run(); };
+  }
   sample(warm_up_runs);
+}
+
+double TimedCase::measure(const Part& part, const Task& work) {
+  const OnClock running(Clock::kernel);
+  kernel_.rig().device.set_current(part.device);
+  return timer_of_(part.device).measure(part.launch.stream(), work);
 }
 
 std::vector<double> TimedCase::sample(int count) {
   std::vector<double> samples(count);
   for (auto& sample : samples) {
-    const OnClock running(Clock::kernel);
-    sample = timer_.measure(launch_.stream(), work_);
+    for (auto& part : parts_) {
+      // A kernel may keep only its latest plan.
+      if (parts_.size() > 1) part.launch.plan(), part.launch.wait();
+      sample += measure(part, part.work);
+    }
   }
   return samples;
 }
 
 Notes TimedCase::verify() {
   Trial trial(kernel_, case_.with("seed", case_.integer("seed") ^ 1));
-  launch_.load(trial.prepared().problem);
-  launch_.plan();
-  work_();
-  trial.judge(trial.prepared().problem, launch_.collect());
+  const auto& whole = trial.prepared();
+  const auto split = split_problem(whole, placement_);
+  std::vector<Problem> results;
+  for (auto& part : parts_) {
+    part.launch.load(split.shards.at(results.size()).problem);
+    part.launch.plan();
+    part.work();
+    results.push_back(part.launch.collect());
+  }
+  const auto after = whole.problem.with_own_outputs();
+  const Stopwatch joining;
+  split.join(after, results);
+  if (placement_.devices > 1) trial.notes().facts = topology_;
+  if (placement_.splits()) {
+    trial.notes().facts.insert(
+        {{"host_merge_us", joining.microseconds()}, {"transfer_us", measure_transfer()}});
+  }
+  const auto declaration = joined_declaration(whole.conventions.declaration, placement_);
+  trial.uphold(case_.op()
+                   .expect(whole.problem, declaration, Trial::max_reference_flops)
+                   ->judge(whole.problem, after));
   return trial.notes();
+}
+
+// The copies that bring the other devices' outputs to device 0.
+double TimedCase::measure_transfer() {
+  auto& rig = kernel_.rig();
+  double total = 0;
+  for (const auto& part : parts_) {
+    const auto& buffers = part.launch.problem().buffers;
+    for (std::size_t index = 0; part.device != 0 && index < buffers.size(); ++index) {
+      const Index bytes = buffers[index].bytes;
+      if (buffers[index].role != Role::output || bytes == 0) continue;
+      const auto target = rig.arena.allocate({.name = "gathered", .bytes = bytes, .fill = 0});
+      const auto* const source = part.launch.allocation(index).data();
+      std::vector<double> samples(warm_up_runs);
+      for (auto& sample : samples) {
+        sample = measure(
+            part, [&] { rig.device.copy(part.launch.stream(), target->data(), source, bytes); });
+      }
+      total += median(samples);
+    }
+  }
+  return total;
 }
 
 Floor TimedCase::measure_floor() {
   auto& rig = kernel_.rig();
   const auto bytes = static_cast<Index>(timing_.bytes);
-  const auto memory = rig.arena.allocate({.name = "floor", .bytes = bytes, .fill = 0x3c5ab7e1});
+  const auto& part = parts_.front();
+  const auto memory = rig.arena.allocate(
+      {.name = "floor", .bytes = bytes, .device = part.device, .fill = 0x3c5ab7e1});
   std::vector<double> samples(floor_samples);
   for (auto& sample : samples) {
-    sample = timer_.measure(launch_.stream(), [&] {
-      rig.device.read_through(launch_.stream(), memory->data(), bytes);
-    });
+    sample = measure(part,
+                     [&] { rig.device.read_through(part.launch.stream(), memory->data(), bytes); });
   }
   Floor floor{median(samples)};
   if (timing_.flops > least_intensity * timing_.bytes) {
     static const auto rate = rig.device.matrix_rate();
     // Tensor cores multiply 8-bit numbers at twice the rate.
-    const auto* q = launch_.problem().find("q");
+    const auto* q = part.launch.problem().find("q");
     const int speed = q != nullptr && element_bytes(q->dtype) == 1 ? 2 : 1;
     if (rate) floor.math_us = timing_.flops / (*rate * speed) * 1e6;
   }

@@ -1,18 +1,23 @@
 // One kernel on one case, ready to be timed. It lives in a worker.
 #pragma once
 
-#include <optional>
+#include <deque>
+#include <functional>
 #include <vector>
 
 #include "harness/checks/trial.hpp"
+#include "harness/placements/split.hpp"
 #include "harness/timing/timing.hpp"
 
 namespace kvgate::harness {
 
+// Under a placement, each device's part is timed alone and the times are added up.
 class TimedCase {
  public:
-  // Loads the case, plans, captures a graph if the kernel allows one, and warms up.
-  TimedCase(Kernel& kernel, Timer& timer, const Case& c);
+  using TimerOf = std::function<Timer&(int device)>;
+
+  // Loads the case, plans, captures graphs if the kernel allows them, and warms up.
+  TimedCase(Kernel& kernel, TimerOf timer_of, const Case& c);
 
   // All but the samples and the floor.
   const Timing& timing() const { return timing_; }
@@ -22,11 +27,24 @@ class TimedCase {
   Floor measure_floor();
 
  private:
+  struct Part {
+    Part(Kernel& kernel, const Prepared& prepared, int device)
+        : device(device), launch(kernel, prepared, {.device = device, .isolated = false}) {}
+
+    int device;
+    Launch launch;
+    Task work;
+  };
+
+  double measure(const Part& part, const Task& work);
+  double measure_transfer();
+
   Kernel& kernel_;
-  Timer& timer_;
+  TimerOf timer_of_;
   Case case_;
-  Launch launch_;
-  Task work_;
+  Placement placement_;
+  Facts topology_;
+  std::deque<Part> parts_;
   Timing timing_;
 };
 

@@ -51,8 +51,15 @@ const Timing& Service::load(const Case& c) {
   unload();
   rig().arena.set_guarding({GuardMode::none});
   rig().device.forget_events();
-  if (!timer_) timer_ = rig().device.make_timer();
-  return loaded_.emplace(kernel_for(c), *timer_, c).timing();
+  const auto timer_of = [this](int device) -> Timer& {
+    auto& timer = timers_[device % rig().device.physical_count()];
+    if (!timer) {
+      rig().device.set_current(device);
+      timer = rig().device.make_timer();
+    }
+    return *timer;
+  };
+  return loaded_.emplace(kernel_for(c), timer_of, c).timing();
 }
 
 void Service::settle() {

@@ -44,7 +44,7 @@ class Service {
   std::optional<Rig> rig_;
   std::map<std::string, Kernel> kernels_;  // By operator.
   std::optional<Trial> trial_;
-  std::unique_ptr<Timer> timer_;
+  std::map<int, std::unique_ptr<Timer>> timers_;  // By physical device.
   std::optional<TimedCase> loaded_;
 };
 

@@ -29,6 +29,7 @@ struct WorkerOptions {
   DeviceName device = {};
   TimeLimits limits = {};
   std::map<std::string, std::string> environment = {};
+  Index gpus = 1;  // How many the device has.
 };
 
 // The process starts when it is first needed, and again after it is lost. Functions throw what the

@@ -1,0 +1,38 @@
+// One problem as the problems of several devices, as an engine would deal it out.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "harness/kernels/kernel.hpp"
+#include "harness/placements/placement.hpp"
+
+namespace kvgate::harness {
+
+struct Shard {
+  int device;
+  Problem problem;
+};
+
+struct Split {
+  std::vector<Shard> shards = {};
+  // Writes the outputs of `whole` from those of the shards, as the kernel left them.
+  std::function<void(const Problem& whole, const std::vector<Problem>& shards)> join = {};
+};
+
+Split split_by_requests(const Problem& whole, int devices);
+Split split_by_heads(const Problem& whole, int devices);
+Split split_by_context(const Problem& whole, const Placement& placement,
+                       const Declaration& declaration);
+
+// For any placement. Where each device has all of the problem, the last one's answer is the
+// whole's.
+Split split_problem(const Prepared& whole, const Placement& placement);
+
+// Throws NotSupported unless the kernel takes the shard, on the terms on which it took the whole.
+Prepared accept_shard(Kernel& kernel, const Prepared& whole, const Shard& shard);
+
+// The declaration that the joined answer is held to.
+Declaration joined_declaration(const Declaration& declaration, const Placement& placement);
+
+}  // namespace kvgate::harness
