@@ -17,17 +17,15 @@ class TableOnOtherDevice : public Attention {
  private:
   std::string_view unplaced_tensor() const override { return "page_table"; }
 
-  std::size_t own_bytes(const Call& call, const AttentionJob& job) const override {
-    if (!fixed() || call.tensor("page_table").device() == job.args.device) return 0;
+  std::size_t own_bytes(const Call& /*call*/, const AttentionJob& job) const override {
     const PageTable& table = job.args.table;
     return sizeof(int32_t) *
            ((job.args.batch - 1) * table.row_stride + table.v_offset + table.width);
   }
 
   void before_launch(const Call& call, AttentionJob& job) override {
-    const std::size_t bytes = own_bytes(call, job);
-    if (bytes == 0) return;
-    call.host().copy(call.stream(), call.workspace(), job.args.table.pages, bytes);
+    if (!fixed() || call.tensor("page_table").device() == job.args.device) return;
+    call.host().copy(call.stream(), call.workspace(), job.args.table.pages, own_bytes(call, job));
     job.args.table.pages = in_workspace<int32_t>(call, 0);
   }
 };
@@ -40,16 +38,15 @@ class HandoverUnawaited : public Attention {
 
  private:
   std::size_t own_bytes(const Call& /*call*/, const AttentionJob& job) const override {
-    return job.args.device == 0 ? 0 : sizeof(int32_t) * job.args.batch;
+    return sizeof(int32_t) * job.args.batch;
   }
 
   void before_launch(const Call& call, AttentionJob& job) override {
-    const std::size_t bytes = own_bytes(call, job);
-    if (bytes == 0) return;
+    if (job.args.device == 0) return;
     const Host host = call.host();
     void* first_stream = host.side_stream(0);
     host.wait_event(first_stream, host.record_event(call.stream()));
-    host.copy(first_stream, call.workspace(), job.args.table.lengths, bytes);
+    host.copy(first_stream, call.workspace(), job.args.table.lengths, own_bytes(call, job));
     if (fixed()) host.wait_event(call.stream(), host.record_event(first_stream));
     job.args.table.lengths = in_workspace<int32_t>(call, 0);
   }
