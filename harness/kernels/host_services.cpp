@@ -69,7 +69,16 @@ std::map<std::string, kvgate_tensor> HostServices::take_returned() {
 }
 
 void HostServices::check_canaries() const {
-  for (const auto& [data, allocation] : on_devices_) allocation->check_canaries();
+  // This memory outlives the case, so all damage is found now and none is left for the next one.
+  std::exception_ptr first;
+  for (const auto& [data, allocation] : on_devices_) {
+    try {
+      allocation->check_canaries();
+    } catch (const Failure&) {
+      if (!first) first = std::current_exception();
+    }
+  }
+  if (first) std::rethrow_exception(first);
 }
 
 void HostServices::watch_order(bool on) {

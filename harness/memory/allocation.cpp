@@ -134,6 +134,8 @@ void Allocation::check_canaries() {
         edge == Edge::start
             ? seen.end() - std::ranges::mismatch(seen, expected).in1
             : seen.rend() - std::mismatch(seen.rbegin(), seen.rend(), expected.rbegin()).first;
+    for (const auto& [from, to] : canaries_) fill_range(from, to, request_.canary);
+    device_.synchronize(transfer_stream());
     throw Failure(out_of_bounds({request_.name, request_.bytes, Access::write, edge, distance}));
   }
 }

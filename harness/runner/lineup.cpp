@@ -15,6 +15,8 @@ struct Library {
   KernelSpec spec;
   bool against;
   std::vector<KernelInfo> kernels;  // Those that the spec names, on any device.
+  // It becomes an adviser, because a Python worker takes seconds to start.
+  std::shared_ptr<Worker> reader;
 
   bool runs_on(kvgate_device_type type) const {
     return std::ranges::count(kernels, type, &KernelInfo::device_type) > 0;
@@ -23,7 +25,8 @@ struct Library {
 
 Library read_library(const std::string& text, bool against, const TimeLimits& limits) {
   const auto spec = KernelSpec::parse(text);
-  auto kernels = Worker(spec, {.limits = limits}).catalogue();
+  auto reader = std::make_shared<Worker>(spec, WorkerOptions{.limits = limits});
+  auto kernels = reader->catalogue();
   std::set<std::string> names;
   for (const auto& kernel : kernels) names.insert(kernel.name);
   if (names.empty()) throw BadInput("{} has no kernels", spec.library);
@@ -40,7 +43,7 @@ Library read_library(const std::string& text, bool against, const TimeLimits& li
   if (std::ranges::none_of(kernels, known)) {
     throw BadInput("{}: {}", spec.library, unknown("operator", kernels.front().op, operators));
   }
-  return {spec, against, kernels};
+  return {spec, against, kernels, reader};
 }
 
 void choose_device(Lineup& lineup, const std::string& asked,
@@ -70,12 +73,14 @@ std::vector<std::string> own_libraries(const Lineup& lineup, bool fastest_only) 
                       : std::vector<std::string>{"hopper", "cuda"};
 }
 
-void add_subject(Lineup& lineup, KernelSpec spec, std::vector<KernelInfo> kernels, bool against) {
+void add_subject(Lineup& lineup, KernelSpec spec, std::vector<KernelInfo> kernels, bool against,
+                 std::shared_ptr<Worker> adviser = {}) {
   auto label = spec.label();
   for (int copy = 2; std::ranges::count(lineup.subjects, label, &Subject::label) > 0; ++copy) {
     label = fmt::format("{}@{}", spec.label(), copy);
   }
-  auto adviser = std::make_shared<Worker>(spec, lineup.worker);
+  if (!adviser) adviser = std::make_shared<Worker>(spec, lineup.worker);
+  adviser->set_device(lineup.worker.device);
   lineup.subjects.push_back({std::move(spec), label, std::move(kernels), against, adviser});
 }
 
@@ -93,7 +98,7 @@ void add_subjects(Lineup& lineup, Library library) {
     by_name[kernel.name].push_back(kernel);
   }
   if (operators.size() == library.kernels.size()) {
-    return add_subject(lineup, library.spec, library.kernels, library.against);
+    return add_subject(lineup, library.spec, library.kernels, library.against, library.reader);
   }
   for (const auto& [name, kernels] : by_name) {
     library.spec.name = name;

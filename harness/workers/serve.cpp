@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <mutex>
 #include <thread>
+#include <vector>
 
 #include "harness/kernels/watchdog.hpp"
 #include "harness/results/serialise.hpp"
@@ -164,5 +165,12 @@ int kvgate_serve(const kvgate_library* library, const char* error) {
 
 void kvgate_compiling(int compiling) {
   using kvgate::harness::Clock;
-  kvgate::harness::start_clock(compiling != 0 ? Clock::compile : Clock::kernel);
+  // These calls may nest, and the call around them may be on the compile clock itself.
+  static thread_local std::vector<Clock> interrupted;
+  if (compiling != 0) {
+    interrupted.push_back(kvgate::harness::start_clock(Clock::compile));
+  } else if (!interrupted.empty()) {
+    kvgate::harness::start_clock(interrupted.back());
+    interrupted.pop_back();
+  }
 }

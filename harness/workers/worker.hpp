@@ -44,6 +44,9 @@ class Worker {
   // Every kernel of the library. It alone needs no device.
   std::vector<KernelInfo> catalogue();
 
+  // Before anything that needs one.
+  void set_device(const DeviceName& device) { options_.device = device; }
+
   Facts device_facts();
   Facts readings();
   // For each case, empty if it is supported.
