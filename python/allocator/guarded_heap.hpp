@@ -20,7 +20,7 @@ class GuardedHeap {
   using Release = std::function<void()>;
 
   // Each freed block still holds a granule, and waiting for the device at each one is slow.
-  static constexpr std::size_t max_waiting_blocks = 256;
+  static constexpr std::size_t max_waiting_blocks = 64;
   static constexpr std::size_t max_waiting_bytes = std::size_t{1} << 32;
 
   // A block that is allocated during a capture names it.

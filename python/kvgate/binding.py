@@ -5,6 +5,7 @@ import difflib
 import inspect
 import traceback
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from kvgate import abi, guard
 from kvgate.arrays import Arrays
 from kvgate.call import Call, Tensor
 from kvgate.definition import Declaration, Definition, Needs, Refusal, Unsupported, require
+from kvgate.native import compiling
 
 Function = Callable[..., Any]
 
@@ -85,7 +87,9 @@ class Binding:
         self._steps: dict[str, Function | None] = {}
         # The harness reads these after the call that made them has returned.
         self._strings: dict[str, bytes] = {}
-        self._returned: object = None
+        # By workspace, since a check may run several launches before it collects their outputs.
+        self._returned: dict[int, object] = {}
+        self._has_run = False
         self.native = abi.Kernel(
             size=ctypes.sizeof(abi.Kernel),
             name=definition.name.encode(),
@@ -146,6 +150,8 @@ class Binding:
         setup(**accepted)
 
     def _query(self, raw: abi.Call) -> Needs | None:
+        self._returned = dict(list(self._returned.items())[-1:])
+        guard.settle()
         if (query := self._steps["query"]) is None:
             return None
         call = Call(raw)
@@ -158,7 +164,6 @@ class Binding:
         return needs
 
     def _plan(self, raw: abi.Call) -> None:
-        guard.settle()
         if (plan := self._steps["plan"]) is not None:
             self._invoke(plan, Call(raw), raw.host.contents)
 
@@ -170,9 +175,14 @@ class Binding:
             <= len({self._arrays.place(tensor) for tensor in tensors}),
             f"{self._definition.arrays} cannot tell these logical devices apart",
         )
-        # Dropped only afterwards, so that the new outputs cannot inherit the old ones' values.
-        result = self._invoke(self._steps["run"], call, host)
-        self._returned = result
+        # PyTorch and Triton import and build much at a first launch. A hang on cuda shows later.
+        first = self._definition.device == "cuda" and not self._has_run
+        self._has_run = True
+        with compiling() if first else nullcontext():
+            result = self._invoke(self._steps["run"], call, host)
+        # Dropped only now, so that the new outputs cannot have inherited the old ones' values.
+        self._returned.pop(call.workspace.address, None)
+        self._returned[call.workspace.address] = result
         for name, array in _name_outputs(result, call).items():
             host.return_output(host.context, self._describe(name, array, call).write(name))
 
