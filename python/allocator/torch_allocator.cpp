@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "harness/core/scope_exit.hpp"
 #include "harness/memory/arena.hpp"
@@ -51,7 +52,9 @@ class Allocator {
     if (arena_ && host_ == nullptr) {
       noting_failure([&] {
         device_->synchronize_all();
-        arena_->check_canaries();
+        for (const auto& held : own_) {
+          if (const auto block = held.lock()) block->check_canaries();
+        }
       });
     }
     return std::exchange(failure_, "");
@@ -112,6 +115,8 @@ class Allocator {
                                          .device = ordinal,
                                          .alignment = alignment,
                                          .fill = nan_word});
+    std::erase_if(own_, [](const auto& held) { return held.expired(); });
+    own_.push_back(block);
     heap_.add(block->data(), bytes, capture, [this, block] {
       device_->synchronize_all();
       block->check_canaries();
@@ -124,6 +129,7 @@ class Allocator {
   GuardMode mode_ = GuardMode::pages;
   std::unique_ptr<Device> device_;
   std::optional<Arena> arena_;
+  std::vector<std::weak_ptr<Allocation>> own_;
   GuardedHeap heap_;
   std::optional<cudaStream_t> capturing_;
   std::string failure_;
