@@ -31,7 +31,8 @@ class Expectation {
   // `before` and `after` are a problem as the kernel was given it and as the kernel left it.
   virtual Judgement judge(const Problem& before, const Problem& after) const = 0;
 
-  // Per request, a hash of the bits of those outputs that the contract defines.
+  // Per request, a hash of the bits of those outputs that the contract defines. An operator whose
+  // tensors have no requests gives one per row or token.
   virtual std::vector<std::uint64_t> digests(const Problem& after) const = 0;
 };
 

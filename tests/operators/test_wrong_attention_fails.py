@@ -185,6 +185,13 @@ def test_a_sample_has_heads_of_every_request() -> None:
     expect(call, "not_finite", "request 1, token 0, head 3, dim 5")
 
 
+def test_a_sample_spreads_over_heads_that_share_their_keys() -> None:
+    flops_per_head = 50 * (4 * 576 + 8 * 512)
+    call = open_call("mla_decode/len=50", max_flops=4 * flops_per_head)
+    attention(call, multiply("v", 2))
+    expect(call, "wrong_value", "heads 0, 4, 8, 12")
+
+
 def test_a_dropped_entry_of_a_sparse_list() -> None:
     call = open_call("sparse_mla_decode/len=3000,heads=1,kv=656,data=census")
     call.tensors["indices"] = call.tensors["indices"][..., :-1]

@@ -44,17 +44,24 @@ double flops_of(const std::vector<Group>& groups, const Problem& problem) {
   return scores * static_cast<double>(4 * qk_dim + 8 * v_dim);
 }
 
-// Each request keeps a run of `kept` heads, which starts where the last request's ended.
+// A request's `kept` heads differ from the last one's. They are neighbours, so that few KV heads
+// are read, unless all heads share their keys.
+bool is_kept(const Group& group, Index head, Index heads, Index kept) {
+  const Index request = group.first.request;
+  if (group.heads == heads) return (head + heads - request % heads) * kept % heads < kept;
+  return (head + heads - request * kept % heads) % heads < kept;
+}
+
 std::vector<std::vector<QueryRow>> cut_into_tasks(const std::vector<Group>& groups, Index heads,
                                                   Index kept) {
   std::vector<std::vector<QueryRow>> tasks;
-  for (const auto& [first, tokens, group_heads, keys] : groups) {
+  for (const Group& group : groups) {
+    const auto& [first, tokens, group_heads, keys] = group;
     const Index most_rows = std::clamp<Index>(most_scores / (keys + 1), 16, 64);
-    const Index start = first.request * kept % heads;
     Index rows = 0;
     for (Index token = first.token; token < first.token + tokens; ++token) {
       for (Index head = first.head; head < first.head + group_heads; ++head) {
-        if ((head - start + heads) % heads >= kept) continue;
+        if (!is_kept(group, head, heads, kept)) continue;
         if (rows++ % most_rows == 0) tasks.emplace_back();
         tasks.back().push_back({first.request, token, head});
       }
