@@ -48,7 +48,9 @@ def test_generated_results_follow_the_schema():
         (scaled(0.95), "faster", 0),
         (scaled(1.005), "same", 0),
         ([90, 115, 100, 108, 95], "inconclusive", 0),
-        ([150], "inconclusive", 0),
+        ([105], "inconclusive", 0),
+        ([100], "inconclusive", 0),
+        ([150], "slower", 1),
     ],
 )
 def test_speed_verdicts_in_two_files_and_in_one(compare, report, tmp_path, times, verdict, status):

@@ -8,7 +8,14 @@ from dataclasses import dataclass, field
 from kvgate_reports.compare import coverage
 from kvgate_reports.compare.coverage import Change
 from kvgate_reports.compare.pairs import Key, Pair
-from kvgate_reports.compare.statistics import Estimate, Policy, Speed, estimate, worker_times
+from kvgate_reports.compare.statistics import (
+    ASSUMED_SPREAD,
+    Estimate,
+    Policy,
+    Speed,
+    estimate,
+    worker_times,
+)
 from kvgate_reports.results import Record
 from kvgate_reports.status import Status
 from kvgate_reports.text import percent
@@ -119,7 +126,18 @@ def _drift(pair: Pair) -> float:
 
 def _estimates(pair: Pair, risk: float, drift: float) -> Iterator[tuple[Key, Record, Estimate]]:
     for key, old, new in _timed_on_both(pair):
-        yield key, new, estimate(_times(old), _times(new), risk, drift)
+        usual = ASSUMED_SPREAD.get(new.device, ASSUMED_SPREAD["cpu"])
+        spread = max(usual, _sample_spread(old), _sample_spread(new))
+        yield key, new, estimate(_times(old), _times(new), risk, drift, spread)
+
+
+def _sample_spread(record: Record) -> float:
+    """Of the first worker's samples, from their quartiles: a busy machine shows here."""
+    samples = [math.log(time) for worker in record.workers()[:1] for time in worker if time > 0]
+    if len(samples) < 2:
+        return 0
+    low, _, high = statistics.quantiles(samples, method="inclusive")
+    return (high - low) / 1.349
 
 
 def _times(record: Record) -> list[float]:

@@ -32,8 +32,6 @@ def headline(outcome: Outcome) -> str:
 
 
 def interval(row: Timed) -> str:
-    if row.estimate.interval is None:
-        return "needs 2 workers"
     return " to ".join(map(text.percent, row.estimate.interval))
 
 
@@ -144,5 +142,9 @@ def _footnotes(outcome: Outcome) -> list[str]:
         notes.append(
             f"Warning: on {text.count(unsure, 'case')} a change of {policy.resolution * 100:g}%"
             " is neither shown nor ruled out; more workers would tell."
+        )
+    if not all(row.estimate.replicated for row in rows):
+        notes.append(
+            "With one worker the noise is assumed, not measured: give `kvgate bench` --workers 5."
         )
     return notes

@@ -12,6 +12,8 @@ Speed = Literal["slower", "inconclusive", "faster", "same"]
 
 # Timers tick, so a few workers can agree exactly by chance. No spread counts as less than this.
 LEAST_SPREAD = 0.001
+# One worker cannot show how workers differ. With these generous spreads, a gross change counts.
+ASSUMED_SPREAD = {"cuda": 0.03, "cpu": 0.1}
 _WIDEST = math.log(1e6)
 
 
@@ -24,19 +26,18 @@ class Policy:
 
 @dataclass(frozen=True)
 class Estimate:
-    """Changes are relative: 0.03 is 3% more time. One worker on a side gives no interval."""
+    """Changes are relative: 0.03 is 3% more time."""
 
     base_us: float
     new_us: float
-    interval: tuple[float, float] | None
+    interval: tuple[float, float]
+    replicated: bool  # If not, the interval rests on an assumed spread.
 
     @property
     def change(self) -> float:
         return self.new_us / self.base_us - 1
 
     def verdict(self, policy: Policy) -> Speed:
-        if self.interval is None:
-            return "inconclusive"
         low, high = self.interval
         if low > policy.tolerance:
             return "slower"
@@ -46,8 +47,6 @@ class Estimate:
 
     def suspect(self, policy: Policy) -> bool:
         """Is a slowdown either claimed or not ruled out?"""
-        if self.interval is None:
-            return True
         return self.interval[0] > policy.tolerance or self.interval[1] >= policy.resolution
 
 
@@ -57,7 +56,11 @@ def worker_times(workers: Sequence[Sequence[float]]) -> list[float]:
 
 
 def estimate(
-    base: Sequence[float], new: Sequence[float], risk: float, drift: float = 0
+    base: Sequence[float],
+    new: Sequence[float],
+    risk: float,
+    drift: float = 0,
+    assumed_spread: float = ASSUMED_SPREAD["cpu"],
 ) -> Estimate:
     """Welch's interval on log times; the truth is beyond either end with probability `risk`.
 
@@ -66,17 +69,21 @@ def estimate(
     """
     sides = [[math.log(time) for time in times] for times in (base, new)]
     means = [statistics.fmean(side) for side in sides]
-    base_us, new_us = map(math.exp, means)
-    if min(map(len, sides)) < 2:
-        return Estimate(base_us, new_us, None)
-    errors = [
-        max(sum((x - mean) ** 2 for x in side) / (len(side) - 1), LEAST_SPREAD**2) / len(side)
-        for side, mean in zip(sides, means, strict=True)
-    ]
-    freedom = sum(errors) ** 2 / sum(
-        error**2 / (len(side) - 1) for error, side in zip(errors, sides, strict=True)
-    )
+    replicated = min(map(len, sides)) > 1
+    if replicated:
+        errors = [_variance(side) / len(side) for side in sides]
+        freedom = sum(errors) ** 2 / sum(
+            error**2 / (len(side) - 1) for error, side in zip(errors, sides, strict=True)
+        )
+    else:
+        errors, freedom = [assumed_spread**2 / len(side) for side in sides], math.inf
     half = min(-float(stdtrit(freedom, risk)) * math.sqrt(sum(errors)), _WIDEST)
     change = means[1] - means[0]
     low, high = change - half - max(drift, 0), change + half - min(drift, 0)
-    return Estimate(base_us, new_us, (math.expm1(low), math.expm1(high)))
+    interval = math.expm1(low), math.expm1(high)
+    return Estimate(math.exp(means[0]), math.exp(means[1]), interval, replicated)
+
+
+def _variance(values: Sequence[float]) -> float:
+    mean = statistics.fmean(values)
+    return max(sum((value - mean) ** 2 for value in values) / (len(values) - 1), LEAST_SPREAD**2)
