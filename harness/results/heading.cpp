@@ -7,6 +7,7 @@
 #include "harness/core/json.hpp"
 #include "harness/core/machine.hpp"
 #include "harness/core/version.hpp"
+#include "harness/operators/operator.hpp"
 #include "harness/results/serialise.hpp"
 
 namespace kvgate::harness {
@@ -36,6 +37,10 @@ Json as_json(const Heading& heading) {
                                {"role", kernel.role},
                                {"hash", kernel.hash},
                                {"operators", operators}});
+  }
+  for (const auto& op : Operators::names()) {
+    for (const auto& axis : Operators::find(op).axes())
+      json["defaults"][op][axis.name] = axis.fallback;
   }
   return json;
 }
