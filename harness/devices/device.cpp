@@ -1,5 +1,6 @@
 #include "harness/devices/device.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 
@@ -7,6 +8,7 @@
 #include "harness/core/text.hpp"
 #include "harness/devices/cpu/cpu_device.hpp"
 #include "harness/devices/cuda/cuda_device.hpp"
+#include "harness/devices/plugin/plugin_device.hpp"
 
 namespace kvgate::harness {
 
@@ -17,14 +19,23 @@ DeviceName DeviceName::parse(const std::string& text) {
     const auto ordinal = parse_integer(text.substr(5));
     if (ordinal && *ordinal >= 0 && *ordinal < 1024) return {KVGATE_CUDA, *ordinal};
   }
-  throw BadInput("{}", unknown("device", text, {"cpu", "cuda", "cuda:N"}));
+  if (text.find('/') != std::string::npos) {
+    const auto colon = std::min(text.rfind(':'), text.size() - 1);
+    const auto ordinal = text[colon] == ':' ? parse_integer(text.substr(colon + 1)) : std::nullopt;
+    const bool numbered = ordinal && *ordinal >= 0 && *ordinal < 1024;
+    const auto path = numbered ? text.substr(0, colon) : text;
+    return {plugin_device_type(path), numbered ? std::optional<int>(*ordinal) : std::nullopt, path};
+  }
+  throw BadInput("{}", unknown("device", text, {"cpu", "cuda", "cuda:N", "./PLUGIN.so"}));
 }
 
 std::string DeviceName::text() const {
-  return device_type_name(type) + (ordinal ? fmt::format(":{}", *ordinal) : "");
+  return (plugin.empty() ? device_type_name(type) : plugin) +
+         (ordinal ? fmt::format(":{}", *ordinal) : "");
 }
 
 std::string device_type_name(kvgate_device_type type) {
+  if (type == KVGATE_PLUGIN) return "plug-in";
   return type == KVGATE_CPU ? "cpu" : "cuda";
 }
 
@@ -36,6 +47,7 @@ void repeat_word(std::byte* to, Index bytes, std::uint32_t word) {
 }
 
 std::unique_ptr<Device> open_device(const DeviceName& name) {
+  if (!name.plugin.empty()) return open_plugin_device(name.plugin, name.ordinal.value_or(0));
   if (name.type == KVGATE_CPU) return open_cpu_device();
 #ifdef KVGATE_WITH_CUDA
   return open_cuda_device(name.ordinal);

@@ -10,6 +10,7 @@
 
 #include "harness/core/finding.hpp"
 #include "harness/core/integers.hpp"
+#include "harness/devices/soaker.hpp"
 #include "kvgate/kernel.h"
 
 namespace kvgate::harness {
@@ -48,6 +49,8 @@ class Device {
   virtual Facts facts() const = 0;
   // Clocks, temperature and throttling, as they are now.
   virtual Facts readings() const { return {}; }
+  // The readings, with power and the counts of memory errors, which are slower to get.
+  virtual Facts health() const { return readings(); }
   virtual Index free_bytes() const = 0;
 
   // Logical devices are dealt over the physical ones in turn.
@@ -93,9 +96,12 @@ class Device {
   virtual void read_through(Stream stream, const std::byte* data, Index bytes) = 0;
   // FLOP/s of a large 16-bit matrix product, if the device can measure one.
   virtual std::optional<double> matrix_rate() { return std::nullopt; }
+  virtual std::optional<double> fp8_matrix_rate() { return std::nullopt; }
+  // Null if the device has no soak of its own.
+  virtual std::unique_ptr<Soaker> make_soaker() { return nullptr; }
 };
 
-// "cpu", "cuda" (every visible GPU) or "cuda:N" (that one alone).
+// "cpu", "cuda" (every visible GPU), "cuda:N" (that one alone), or a plug-in's "PATH[:N]".
 struct DeviceName {
   // Throws BadInput.
   static DeviceName parse(const std::string& text);
@@ -103,6 +109,7 @@ struct DeviceName {
 
   kvgate_device_type type = KVGATE_CPU;
   std::optional<int> ordinal = {};
+  std::string plugin = {};
 };
 
 std::string device_type_name(kvgate_device_type type);

@@ -18,8 +18,8 @@ KernelInfo read_kernel(const kvgate_kernel* kernel) {
   if (info.name.empty() || info.op.empty() || kernel->run == nullptr) {
     throw BadInput("every kernel needs a `name`, an `op` and a `run` function");
   }
-  if (kernel->device_type != KVGATE_CPU && kernel->device_type != KVGATE_CUDA) {
-    throw BadInput("{}: `device_type` must be KVGATE_CPU or KVGATE_CUDA", info.name);
+  if (kernel->device_type < KVGATE_CPU || kernel->device_type > KVGATE_PLUGIN) {
+    throw BadInput("{}: `device_type` must be KVGATE_CPU, KVGATE_CUDA or KVGATE_PLUGIN", info.name);
   }
   info.device_type = static_cast<kvgate_device_type>(kernel->device_type);
   info.version = or_empty(kernel->version);

@@ -99,7 +99,9 @@ KernelInfo read_kernel_info(const Json& json) {
   for (const auto& [key, value] : json.at("declaration").items()) {
     declaration += fmt::format("{}{}={}", declaration.empty() ? "" : ",", key, as_text(value));
   }
-  return {json.at("name"),    json.at("operator"), DeviceName::parse(json.at("device")).type,
+  const bool plugged = json.at("device") == device_type_name(KVGATE_PLUGIN);
+  const auto type = plugged ? KVGATE_PLUGIN : DeviceName::parse(json.at("device")).type;
+  return {json.at("name"),    json.at("operator"), type,
           json.at("version"), json.at("features"), Declaration().with(declaration)};
 }
 

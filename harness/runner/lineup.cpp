@@ -66,6 +66,9 @@ void choose_device(Lineup& lineup, const std::string& asked,
 
 std::vector<std::string> own_libraries(const Lineup& lineup, bool fastest_only) {
   if (lineup.worker.device.type == KVGATE_CPU) return {"cpu"};
+  if (lineup.worker.device.type == KVGATE_PLUGIN) {
+    throw BadInput("kvgate has no kernels of its own for this device; give --kernel");
+  }
   const bool hopper = lineup.device_facts.at("compute_capability") == Scalar("9.0") &&
                       std::ranges::count(builtin_libraries(), "hopper") > 0;
   if (!hopper) return {"cuda"};

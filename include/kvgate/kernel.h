@@ -40,7 +40,8 @@ enum kvgate_dtype {
   KVGATE_U8 = 8
 };
 
-enum kvgate_device_type { KVGATE_CPU = 0, KVGATE_CUDA = 1 };
+/* KVGATE_PLUGIN is whichever device `--device PATH` loads: see device.h. */
+enum kvgate_device_type { KVGATE_CPU = 0, KVGATE_CUDA = 1, KVGATE_PLUGIN = 2 };
 
 enum kvgate_scalar_type { KVGATE_INTEGER = 0, KVGATE_REAL = 1, KVGATE_TEXT = 2 };
 

@@ -1,7 +1,14 @@
 import importlib
+import os
+import shlex
+import subprocess
+import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
+
+ROOT = Path(__file__).parents[2]
 
 
 @dataclass
@@ -24,3 +31,29 @@ def report(capsys):
         return Finished(status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="module", autouse=True)
+def command_on_path(tmp_path_factory):
+    """Makes `kvgate` and `python -m kvgate` run this checkout, in every process of a test."""
+    program = tmp_path_factory.mktemp("bin") / "kvgate"
+    program.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m kvgate "$@"\n')
+    program.chmod(0o755)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", str(program.parent), prepend=os.pathsep)
+        patch.setenv("PYTHONPATH", f"{ROOT / 'python'}:{ROOT / 'reports'}")
+        patch.setenv(
+            "KVGATE_BUILD", str(Path(os.environ.get("KVGATE_BUILD", ROOT / "build")).absolute())
+        )
+        yield
+
+
+@pytest.fixture(scope="session")
+def plugin(tmp_path_factory):
+    """A device plug-in that is built outside the tree, from the public headers alone."""
+    path = tmp_path_factory.mktemp("plugin") / "device.so"
+    includes = [f"-I{ROOT / 'include'}", f"-I{ROOT / 'examples/device'}"]
+    source = ROOT / "tests/reports/faulty_device.c"
+    flags = ["-shared", "-fPIC", "-O2", "-Wall", "-Wextra", "-Werror"]
+    subprocess.run(["cc", *flags, *includes, source, "-o", path, "-ldl"], check=True)
+    return path

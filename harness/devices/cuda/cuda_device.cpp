@@ -9,6 +9,7 @@
 
 #include "harness/core/error.hpp"
 #include "harness/core/scope_exit.hpp"
+#include "harness/devices/cuda/cuda_soaker.hpp"
 #include "harness/devices/cuda/matrix_rate.hpp"
 #include "harness/devices/cuda/nvml.hpp"
 #include "harness/devices/cuda/probes.hpp"
@@ -59,6 +60,8 @@ class CudaDevice : public Device {
     facts.insert(
         {{"name", properties_.name},
          {"uuid", uuid_of(properties_)},
+         {"pci_address", fmt::format("{:04x}:{:02x}:{:02x}.0", properties_.pciDomainID,
+                                     properties_.pciBusID, properties_.pciDeviceID)},
          {"compute_capability", fmt::format("{}.{}", properties_.major, properties_.minor)},
          {"multiprocessors", Index{properties_.multiProcessorCount}},
          {"memory_bytes", static_cast<Index>(properties_.totalGlobalMem)},
@@ -69,6 +72,7 @@ class CudaDevice : public Device {
     return facts;
   }
   Facts readings() const override { return nvml().readings(); }
+  Facts health() const override { return nvml().health(); }
   Index free_bytes() const override {
     std::size_t free = 0;
     std::size_t total = 0;
@@ -182,6 +186,8 @@ class CudaDevice : public Device {
     cuda::read_through(native(stream), data, bytes);
   }
   std::optional<double> matrix_rate() override { return cuda::measure_matrix_rate(); }
+  std::optional<double> fp8_matrix_rate() override { return cuda::measure_fp8_matrix_rate(); }
+  std::unique_ptr<Soaker> make_soaker() override { return cuda::make_soaker(); }
 
  private:
   int ordinal_of(int device) const { return ordinals_[std::max(device, 0) % ordinals_.size()]; }

@@ -6,5 +6,7 @@ namespace kvgate::harness::cuda {
 
 // FLOP/s of cuBLAS on a large BF16 product of random data; nothing if cuBLAS is not installed.
 std::optional<double> measure_matrix_rate();
+// The same for E4M3, through cuBLASLt.
+std::optional<double> measure_fp8_matrix_rate();
 
 }  // namespace kvgate::harness::cuda

@@ -14,12 +14,14 @@ class Nvml {
 
   Facts facts() const;
   Facts readings() const;
+  Facts health() const;
 
  private:
   // Adds the value that `function` gives through its last argument, over `unit`, if it succeeds.
   template <class Value, class... Selector>
   void read(Facts& facts, const char* key, Value unit, const char* function,
             Selector... selector) const;
+  void read_text(Facts& facts, const char* key, const char* function) const;
 
   SharedLibrary library_{{"libnvidia-ml.so.1"}};
   void* gpu_ = nullptr;
