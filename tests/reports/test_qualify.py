@@ -1,0 +1,109 @@
+"""Whole qualifications on a plug-in with two devices, of which the second may have a defect."""
+
+import json
+
+import pytest
+
+from kvgate_reports.commands import qualify
+
+
+@pytest.fixture(scope="module")
+def good(plugin, tmp_path_factory):
+    """A folder with a sound run's report, and the profile that was made from it."""
+    folder = tmp_path_factory.mktemp("good")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DEFECT", "steady")
+        assert qualify.main([f"--device={plugin}", "--soak=0", f"--out={folder}"]) == 3
+    assert qualify.main(["profile", str(folder), f"--out={folder / 'profile.json'}"]) == 0
+    return folder
+
+
+def objections(folder):
+    document = json.loads((folder / "report.json").read_text())
+    tests = document["tests"] + [test for card in document["cards"] for test in card["tests"]]
+    return {t["name"]: t["detail"] for t in tests if t["outcome"] not in ("pass", "note")}
+
+
+@pytest.fixture
+def judge(report, good, tmp_path):
+    """Judges the sound run again, after `change` has edited its cards."""
+
+    def run(*options, change=lambda cards: None, profile=True):
+        document = json.loads((good / "report.json").read_text())
+        change(document["cards"])
+        (tmp_path / "report.json").write_text(json.dumps(document))
+        given = ["--profile", good / "profile.json"] if profile else []
+        done = report("qualify", "judge", tmp_path, *given, *options, "--out", tmp_path)
+        return done.status, objections(tmp_path)
+
+    return run
+
+
+def test_without_a_profile_the_verdict_is_incomplete(good, judge):
+    assert "times its measured floor; no profile" in objections(good)["speed A6"]
+    assert judge("--expect", "count=2,model=example,memory_gib=4") == (0, {})
+
+
+@pytest.mark.parametrize(
+    ("defect", "status", "test", "said"),
+    [
+        ("flip", 1, "soak", "round 3: one flipped bit at bit 2 of byte 1000"),
+        ("slow", 1, "speed A6", "+10.0% from the profile"),
+        ("cramped", 3, "conformance", "is missing"),
+    ],
+)
+def test_a_planted_defect_turns_the_verdict_and_is_named(
+    report, plugin, good, tmp_path, monkeypatch, defect, status, test, said
+):
+    monkeypatch.setenv("DEFECT", f"steady {defect}")
+    options = "--soak=0", "--profile", good / "profile.json", "--out", tmp_path
+    done = report("qualify", "--device", f"{plugin}:1", *options)
+    assert done.status == status, done.out
+    assert said in objections(tmp_path)[test]
+    assert said in (tmp_path / "report.html").read_text()
+    if defect != "slow":
+        assert report("qualify", "profile", tmp_path, "--out", tmp_path / "p.json").status == 2
+
+
+def test_the_inventory_must_be_met(judge):
+    assert judge("--expect", "count=3") == (1, {"count": "2 devices, expected 3"})
+    assert list(judge("--expect", "model=H100,memory_gib=80")[1]) == ["model", "memory_gib"]
+    assert judge("--expect", "link_width=16")[0] == 3
+
+
+def test_a_card_that_repeats_itself_is_found_by_its_digest(judge):
+    def change(cards):
+        cards[1]["soak"]["digest"] = "v1-0"
+
+    for profile in (True, False):
+        status, found = judge(change=change, profile=profile)
+        assert (status, "digest" in found) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("sample", "status"),
+    [({"ecc_uncorrected": 1}, 1), ({"throttle_reasons": 0x44}, 1), ({"throttle_reasons": 4}, 0)],
+)
+def test_health_readings(judge, sample, status):
+    assert judge(change=lambda cards: cards[0]["soak"]["samples"][-1].update(sample))[0] == status
+
+
+def test_a_waiver_is_named_and_covers_only_failures(judge, tmp_path):
+    assert judge("--expect", "count=3", "--waive", "count=<b>one is on loan")[0] == 0
+    page = (tmp_path / "report.html").read_text()
+    assert "Qualified, with 1 waived" in page
+    assert "&lt;b&gt;one is on loan" in page
+    assert judge("--waive", "*=anything", profile=False)[0] == 3
+
+
+def test_a_device_that_cannot_be_opened_never_qualifies(report, plugin, tmp_path):
+    done = report("qualify", "--device", f"{plugin}:7", "--out", tmp_path)
+    assert (done.status, list(objections(tmp_path))) == (3, ["device"])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [("--expect", "cuont=8"), ("--expect", "count=x"), ("--waive", "soak"), ("--device", "gpu")],
+)
+def test_bad_options(report, tmp_path, options):
+    assert report("qualify", *options, "--out", tmp_path).status == 2
