@@ -1,0 +1,1 @@
+"""Many nodes: jobs on Slurm, and a report on whatever results there are."""
