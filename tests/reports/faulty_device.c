@@ -28,10 +28,11 @@ static int32_t flipping_copy(void* stream, void* to, const void* from, size_t by
   return KVGATE_DEVICE_OK;
 }
 
-static int32_t reserve_little(size_t bytes, void** begin) {
+/* Some of the conformance cases need a mapping of this size. */
+static int32_t map_all_but_some(void* begin, size_t bytes) {
   errno = ENOMEM;
-  return opened == 1 && bytes > 1 << 20 && bytes < 4 << 20 ? KVGATE_DEVICE_UNABLE
-                                                           : reserve(bytes, begin);
+  const int refused = opened == 1 && bytes > 1 << 19 && bytes < 1 << 21;
+  return refused ? KVGATE_DEVICE_UNABLE : map(begin, bytes);
 }
 
 static int32_t reserve_unguarded(size_t bytes, void** begin) {
@@ -47,7 +48,7 @@ static int32_t wait_for_nothing(void* stream, void* event) {
 KVGATE_EXPORT const kvgate_device_plugin* kvgate_device(void) {
   if (has("steady")) plugin.measure = steady_measure;
   if (has("flip")) plugin.copy = flipping_copy;
-  if (has("cramped")) plugin.reserve = reserve_little;
+  if (has("cramped")) plugin.map = map_all_but_some;
   if (has("unguarded")) plugin.reserve = reserve_unguarded;
   if (has("unordered")) plugin.wait_event = wait_for_nothing;
   if (has("incomplete")) plugin.fill = NULL;

@@ -1,12 +1,15 @@
 """The ready-made CI jobs, on a small repository whose package has a Python kernel."""
 
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import yaml
+
+from kvgate import paths
 
 ROOT = Path(__file__).parents[2]
 JOBS = ROOT / "ci/jobs"
@@ -24,14 +27,16 @@ def attention(q, k_cache, v_cache, page_table, lengths, out, lse, scale):
 # The verdicts must not depend on this machine's load, so this `kvgate` replaces each time that
 # `bench` measured with the one that the checkout's package states.
 STEADY_KVGATE = f"""#!{sys.executable}
-import json, pathlib, runpy, subprocess, sys
-from kvgate import cli
-from kvgate_reports import harness
+import json, os, pathlib, runpy, subprocess, sys
+from kvgate import cli, paths
 
-harness.COMMAND = (sys.argv[0],)
+os.environ["KVGATE_PYTHON"] = sys.executable
+if sys.argv[1] == "compare":
+    from kvgate_reports import harness
+    harness.COMMAND = (sys.argv[0],)
 if sys.argv[1] != "bench":
     sys.exit(cli.main())
-status = subprocess.run([sys.executable, "-m", "kvgate", *sys.argv[1:]]).returncode
+status = subprocess.run([paths.command(), *sys.argv[1:]]).returncode
 out = pathlib.Path(sys.argv[-1].removeprefix("--out="))
 document = json.loads(out.read_text())
 for kernel, record in zip(document["kernels"], document["results"]):
@@ -65,6 +70,12 @@ class Repository:
         self.git("init", "--bare", self.remote)
         self.git("remote", "add", "origin", self.remote)
         (self.folder / "kernel.py").write_text(KERNEL)
+
+    def use_compiled_kernel(self):
+        """Its workers start much sooner."""
+        library = shlex.quote(str(paths.prefix() / "lib/kvgate/cpu.so"))
+        self.environment["KVGATE_BUILD_COMMAND"] += f" && ln -sf {library} kernel.so"
+        self.environment["KVGATE_KERNEL"] = "kernel.so"
 
     def git(self, *arguments):
         command = ["git", "-c", "user.name=test", "-c", "user.email=test@invalid", *arguments]
@@ -105,6 +116,8 @@ def repository(tmp_path):
     [({}, 0, "passed: 1 same"), ({"time": 110}, 1, "slower (again)"), ({"gain": 2}, 1, "new fail")],
 )
 def test_the_action_on_a_pull_request(repository, tmp_path, change, status, said):
+    if "gain" not in change:
+        repository.use_compiled_kernel()
     repository.commit()
     repository.commit(**change)
     action = yaml.safe_load((JOBS / "action.yml").read_text())
@@ -140,6 +153,7 @@ def test_nights_gather_on_a_branch_and_a_red_one_still_has_its_site(repository):
 
 
 def test_bisect_finds_the_slow_commit(repository):
+    repository.use_compiled_kernel()
     commits = [repository.commit(time=time) for time in (100, 110, 110)]
     done = repository.run(JOBS / "bisect.sh", commits[0], commits[-1], CASE)
     assert f"{commits[1]} is the first bad commit" in done.stdout

@@ -6,8 +6,6 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
-from ruptures import KernelCPD
-from scipy.special import stdtrit
 
 from kvgate_reports.history.tracks import Track
 
@@ -64,6 +62,9 @@ def _of_track(track: Track, risk: float, tolerance: float) -> list[Step]:
                 series.append((row, columns, values, _noise(values)))
     if not series:
         return []
+    # SciPy and ruptures take a second to load, which `history add` need not wait for.
+    from scipy.special import stdtrit
+
     typical = float(np.median([noise for *_, noise in series]))
     steps = []
     for row, columns, values, noise in series:
@@ -103,6 +104,8 @@ def _levels(values: Floats, bar: float, tolerance: float) -> list[_Level]:
         clean = clean[:-1]
     ends = [len(clean)]
     if len(clean) >= LEAST_RUNS:
+        from ruptures import KernelCPD
+
         ends = KernelCPD("linear", min_size=2).fit_predict((clean - clean[0]) / bar, pen=1)
     found = [_Level(int(a), float(np.median(clean[a:b]))) for a, b in pairwise([0, *ends])]
     if len(clean) < len(values) and alone and abs(values[-1] - found[-1].value) > bar:
