@@ -2,6 +2,7 @@
 
 #include "harness/checks/check.hpp"
 #include "harness/checks/trial.hpp"
+#include "harness/kernels/call.hpp"
 #include "harness/memory/findings.hpp"
 #include "harness/placements/slices.hpp"
 
@@ -19,10 +20,7 @@ struct Mistake {
 
 Mistake misplaced(const Problem& problem, const Tensor& tensor, int device) {
   return {tensor.name, fmt::format("on {}, with the rest on device 0", place_name(device)),
-          [device](kvgate_tensor& native) {
-            native.device = device;
-            if (device == KVGATE_HOST_MEMORY) native.device_type = KVGATE_CPU;
-          },
+          [device](kvgate_tensor& native) { place(native, device); },
           [device, buffer = problem.buffer_of(tensor).name](Problem&, LaunchOptions& options) {
             options.misplaced = {{buffer, device}};
           }};

@@ -30,8 +30,8 @@ class CheckCommand : public Invocation {
     heading.shard = selection.shard;
     Report report(output_, heading);
     const auto jobs = report.remaining(plan);
-    fmt::print("checking {} cases on {} ({})\n", jobs.size(), lineup.worker.device.text(),
-               std::get<std::string>(lineup.device_facts.at("name")));
+    fmt::print("checking {} on {} ({})\n", counted(std::ssize(jobs), "case"),
+               lineup.worker.device.text(), std::get<std::string>(lineup.device_facts.at("name")));
     return report.conclude([&] {
       run_checks(jobs, options, [&](const std::vector<Record>& records) { report.add(records); });
       return Facts();

@@ -57,6 +57,10 @@ std::string printable(std::string_view text, bool keep_lines) {
   return safe;
 }
 
+std::string counted(Index count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 Progress::Progress(Index total) : total_(total), terminal_(isatty(STDERR_FILENO) != 0) {}
 
 void Progress::advance(Index failed) {
@@ -106,9 +110,10 @@ void print_summary(const Tally& tally, double seconds, bool complete) {
                      : status == exit_finding            ? "FAILED"
                      : tally.count(Verdict::not_run) > 0 ? "INCOMPLETE"
                                                          : "NOTHING RAN";
-  fmt::print("{}  {} cases in {:.1f} s; checks: {} passed, {} failed, {} unsupported, {} not run\n",
-             word, cases, seconds, tally.count(Verdict::pass), tally.count(Verdict::fail),
-             tally.count(Verdict::unsupported), tally.count(Verdict::not_run));
+  fmt::print("{}  {} in {:.1f} s; checks: {} passed, {} failed, {} unsupported, {} not run\n", word,
+             counted(cases, "case"), seconds, tally.count(Verdict::pass),
+             tally.count(Verdict::fail), tally.count(Verdict::unsupported),
+             tally.count(Verdict::not_run));
 }
 
 }  // namespace kvgate::harness

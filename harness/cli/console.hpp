@@ -11,6 +11,9 @@ namespace kvgate::harness {
 // Other people's text, with no character that a terminal would act on.
 std::string printable(std::string_view text, bool keep_lines = false);
 
+// "1 case", "2 cases".
+std::string counted(Index count, std::string_view noun);
+
 // A bar on a terminal, and a plain line now and then anywhere else. It writes to standard error.
 class Progress {
  public:

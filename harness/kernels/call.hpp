@@ -8,6 +8,11 @@
 
 namespace kvgate::harness {
 
+inline void place(kvgate_tensor& tensor, int device) {
+  tensor.device = device;
+  if (device == KVGATE_HOST_MEMORY) tensor.device_type = KVGATE_CPU;
+}
+
 // It points into the problem, which must outlive it. Tensors start with no data, on device 0.
 class Call {
  public:

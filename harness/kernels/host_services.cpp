@@ -87,6 +87,8 @@ void HostServices::watch_order(bool on) {
   order_.emplace([this](const void* pointer) -> StreamOrder::Place {
     if (const auto held = arena_.find(pointer))
       return {held->request().name, held->request().device};
+    if (const auto side = side_streams_.find(pointer); side != side_streams_.end())
+      return {"", side->second};
     const auto named = host_names_.find(pointer);
     return {named != host_names_.end() ? named->second : "host memory", KVGATE_HOST_MEMORY};
   });
@@ -162,7 +164,9 @@ void HostServices::set_current(std::int32_t device) {
 void* HostServices::side_stream(std::int32_t device, std::int32_t index) {
   require_device(device);
   if (index < 0 || index > 1024) misuse("asked for a side stream outside 0 to 1024");
-  return device_.stream(device, first_side_stream + index);
+  auto* const stream = device_.stream(device, first_side_stream + index);
+  side_streams_[stream] = device;
+  return stream;
 }
 
 void HostServices::enqueue(void* stream, void (*task)(void*), void (*release)(void*),

@@ -60,6 +60,7 @@ class HostServices {
   std::exception_ptr pending_;
   std::optional<StreamOrder> order_;
   std::map<const void*, std::string> host_names_;
+  std::map<const void*, int> side_streams_;  // With their devices.
 };
 
 }  // namespace kvgate::harness

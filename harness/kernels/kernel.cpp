@@ -95,6 +95,14 @@ void Kernel::run(const kvgate_call& call) {
   compiled_.insert(key_);
 }
 
+Index Kernel::workspace_bytes(const Problem& problem, const std::vector<int>& buffer_devices) {
+  Call call(problem, rig_.device.type(), rig_.services.table());
+  for (std::size_t index = 0; index < problem.tensors.size(); ++index) {
+    place(call.tensors()[index], buffer_devices[problem.tensors[index].buffer]);
+  }
+  return static_cast<Index>(invoke(native_.query, call.native()).workspace_bytes);
+}
+
 kvgate_reply Kernel::invoke(Function function, const kvgate_call& call) {
   kvgate_reply reply{sizeof(kvgate_reply)};
   const OnClock running(compiled_.contains(key_) ? Clock::kernel : Clock::compile);

@@ -41,6 +41,9 @@ class Kernel {
   // Asks the kernel about a problem that a check has changed or made itself.
   Prepared accept(Problem problem, const Conventions& conventions);
 
+  // What `query` asks for, when it sees on which devices the buffers lie.
+  Index workspace_bytes(const Problem& problem, const std::vector<int>& buffer_devices);
+
   void plan(const kvgate_call& call) { invoke(native_.plan, call); }
   void run(const kvgate_call& call);
 

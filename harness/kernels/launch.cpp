@@ -6,6 +6,7 @@
 #include "harness/kernels/call.hpp"
 #include "harness/kernels/outputs.hpp"
 #include "harness/kernels/watchdog.hpp"
+#include "harness/memory/findings.hpp"
 
 namespace kvgate::harness {
 
@@ -19,14 +20,20 @@ Launch::Launch(Kernel& kernel, const Prepared& prepared, LaunchOptions options)
       workspace_(options_.workspace) {
   rig_.arena.isolate(std::nullopt);
   std::vector<std::pair<AllocationRequest, const std::byte*>> wanted;
+  std::vector<int> devices;
   for (std::size_t index = 0; index < problem_.buffers.size(); ++index) {
     wanted.emplace_back(request_for(index), problem_.buffers[index].host.get());
+    devices.push_back(wanted.back().first.device);
   }
-  const bool own_workspace = !workspace_ || workspace_->request().bytes < prepared.workspace_bytes;
+  Index workspace_bytes = prepared.workspace_bytes;
+  if (options_.device != 0 || !options_.misplaced.empty()) {
+    workspace_bytes = std::max(workspace_bytes, kernel.workspace_bytes(problem_, devices));
+  }
+  const bool own_workspace = !workspace_ || workspace_->request().bytes < workspace_bytes;
   if (own_workspace) {
     const bool arbitrary = declaration_.text("workspace") == "arbitrary";
     wanted.emplace_back(AllocationRequest{.name = "workspace",
-                                          .bytes = prepared.workspace_bytes,
+                                          .bytes = workspace_bytes,
                                           .device = options_.device,
                                           .edge = options_.edge,
                                           .fill = arbitrary ? options_.poison : 0},
@@ -102,6 +109,14 @@ void Launch::run() {
   }
   call(Step::run);
   returned_ = rig_.services.take_returned();
+  for (const auto& [name, tensor] : returned_) {
+    const auto memory = rig_.arena.find(tensor.data);
+    if (!memory || memory->request().device == options_.device) continue;
+    throw Failure(forbidden_access({.buffer = name,
+                                    .kind = Trap::Kind::other_device,
+                                    .device = memory->request().device,
+                                    .launching_device = options_.device}));
+  }
 }
 
 Task Launch::capture() {
@@ -127,8 +142,7 @@ void Launch::call(Step step) {
     const auto& allocation = *buffers_[tensor.buffer];
     const bool metadata = problem_.buffer_of(tensor).role == Role::metadata;
     auto& native = call.tensors()[index];
-    native.device = allocation.request().device;
-    if (native.device == KVGATE_HOST_MEMORY) native.device_type = KVGATE_CPU;
+    place(native, allocation.request().device);
     if (step == Step::run || metadata) native.data = allocation.data() + tensor.offset;
     if (step == Step::plan && metadata) {
       native.host_data = problem_.data(tensor);

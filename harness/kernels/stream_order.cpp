@@ -40,8 +40,13 @@ const StreamOrder::Progress& StreamOrder::advance(Stream stream) {
 }
 
 void StreamOrder::copy(Stream stream, const void* to, const void* from, Index bytes) {
+  auto source = locate_(from);
+  // Within one device, it is the stream that says where a copy comes from.
+  const int queued_by = locate_(stream).device;
+  if (source.device == locate_(to).device && queued_by != KVGATE_HOST_MEMORY)
+    source.device = queued_by;
   const auto& progress = advance(stream);
-  const Copy copy{static_cast<const std::byte*>(to), bytes, locate_(from), locate_(to),
+  const Copy copy{static_cast<const std::byte*>(to), bytes, source, locate_(to),
                   Moment{stream, progress.at(stream)}};
   for (const auto& earlier : in_use_) {
     const bool overlaps = std::less()(copy.to, earlier.to + earlier.bytes) &&

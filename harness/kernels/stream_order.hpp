@@ -19,6 +19,7 @@ class StreamOrder {
     int device;
   };
 
+  // `locate` is given addresses and streams.
   explicit StreamOrder(std::function<Place(const void*)> locate) : locate_(std::move(locate)) {}
 
   void copy(Stream stream, const void* to, const void* from, Index bytes);

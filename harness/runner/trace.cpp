@@ -39,9 +39,8 @@ Index distance_of(const TraceRequest& request, Trap trap) {
 Trace trace_fault(const TraceRequest& request) {
   const auto unguarded = rerun(request, std::nullopt);
   if (unguarded.faulted) return {.faults_unguarded = true};
-  if (const auto& found = unguarded.finding;
-      found && (found->kind == "out_of_bounds_write" || found->kind == "input_modified")) {
-    return {found};
+  for (const char* kind : {"out_of_bounds_write", "input_modified", "wrong_device"}) {
+    if (unguarded.finding && unguarded.finding->kind == kind) return {unguarded.finding};
   }
 
   auto traps = request.worker.traps();
