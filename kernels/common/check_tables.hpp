@@ -38,22 +38,12 @@ struct PagePool {
   }
 };
 
-// Negative slots are skipped. There is nothing to check where plan got no host copy.
-template <class Integer>
-void check_slots(std::string_view name, const Integer* slots, int64_t count, int64_t pool_slots) {
-  for (int64_t i = 0; slots != nullptr && i < count; ++i) {
-    if (slots[i] < pool_slots) continue;
-    throw Refusal(name, "expected the " + std::to_string(pool_slots) +
-                            " slots of the cache, got slot " + std::to_string(slots[i]));
-  }
-}
-
 // `list` is "mask" or "full".
 inline void check_blocks(const Call& call, const AttentionArgs& args, BlockList blocks,
                          const std::string& list) {
   blocks.counts.data = host_copy(call, list + "_block_cnt");
   blocks.indices.data = host_copy(call, list + "_block_idx");
-  if (blocks.counts.data == nullptr || blocks.indices.data == nullptr) return;
+  if (blocks.counts.data == nullptr) return;
   const int64_t kv_blocks = divide_up(args.table.page_size, args.blocks.kv_block);
   const auto check_row = [&](int count, const int32_t* indices) {
     if (count < 0 || count > args.blocks.width) {
@@ -84,7 +74,6 @@ inline AttentionArgs on_host(const Call& call, AttentionArgs args) {
   args.table.lengths = host_copy(call, csr ? "last_page_len" : "lengths");
   args.table.indptr = host_copy(call, "page_indptr");
   args.q_indptr = host_copy(call, "q_indptr");
-  args.slots.data = host_copy(call, "indices");
   return args;
 }
 
@@ -94,10 +83,7 @@ inline void check_tables(const Call& call, const AttentionArgs& on_device) {
     check_blocks(call, args, args.blocks.mask, "mask");
     return check_blocks(call, args, args.blocks.full, "full");
   }
-  if (args.sparse) {
-    return check_slots("indices", args.slots.data, args.tokens * args.slots.count,
-                       int64_t{args.pool_pages} * args.table.page_size);
-  }
+  if (args.sparse) return;  // Its indices come from top-k on the device, and plan never sees them.
   const bool csr = args.table.indptr != nullptr;
   const PagePool pool{csr ? "page_indices" : "page_table", args.pool_pages, args.table.page_size};
   if (csr && args.table.indptr[args.batch] > call.tensor("page_indices").shape(0)) {

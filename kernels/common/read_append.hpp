@@ -1,8 +1,9 @@
 // Reads and validates a call of kv_append.
 #pragma once
 
+#include <string>
+
 #include "common/append.hpp"
-#include "common/check_tables.hpp"
 #include "common/read_cache.hpp"
 
 namespace kvgate::kernels {
@@ -65,8 +66,13 @@ inline AppendArgs read_append(const Call& call) {
 }
 
 inline void check_tables(const Call& call, const AppendArgs& args) {
-  check_slots("slots", call.tensor("slots").host_data<int64_t>(), args.tokens,
-              int64_t{args.pool_pages} * args.page_size);
+  const auto* slots = call.tensor("slots").host_data<int64_t>();
+  const int64_t pool_slots = int64_t{args.pool_pages} * args.page_size;
+  for (int token = 0; token < args.tokens; ++token) {
+    if (slots[token] < pool_slots) continue;
+    throw Refusal("slots", "expected the " + std::to_string(pool_slots) +
+                               " slots of the cache, got slot " + std::to_string(slots[token]));
+  }
 }
 
 }  // namespace kvgate::kernels
