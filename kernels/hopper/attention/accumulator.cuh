@@ -47,13 +47,17 @@ class Accumulator {
     });
   }
 
-  // Takes in the tile of K and V at `stage`, whose first key is `first_key`.
-  __device__ void add_tile(uint32_t stage, int first_key) {
-    Scores scores;
-    multiply_keys(scores, stage);
-    scale_and_mask(scores, first_key);
-    raise_maxima(scores);
-    add_values(scores, stage + C::Tile::kBytes);
+  // Takes in keys `key` to `end`. Their tiles are at `stage`, and at the same place in the rings of
+  // the following warps.
+  __device__ void add_keys(uint32_t stage, int key, int end) {
+    // A tile is one long chain of dependent instructions, so a team interleaves two where it can.
+    if constexpr (C::kPairsTiles) {
+#pragma unroll 1
+      for (; key + C::kKeys < end; key += 2 * C::kKeys, stage += 2 * C::kRingBytes)
+        add_tiles<2>(stage, key);
+    }
+#pragma unroll 1
+    for (; key < end; key += C::kKeys, stage += C::kRingBytes) add_tiles<1>(stage, key);
   }
 
   __device__ void store(WarpResult<C>& result, float v_scale) {
@@ -84,7 +88,18 @@ class Accumulator {
     float sum = 0.0f;          // Over this lane's keys only.
   };
 
-  using Scores = float[C::kKeySteps][C::kQuerySteps][4];
+  // For kSteps times 16 keys.
+  template <int kSteps>
+  using Scores = float[kSteps][C::kQuerySteps][4];
+
+  template <int kTiles>
+  __device__ void add_tiles(uint32_t stage, int first_key) {
+    Scores<kTiles * C::kKeySteps> scores;
+    multiply_keys(scores, stage);
+    scale_and_mask(scores, first_key);
+    raise_maxima(scores);
+    add_values(scores, stage + C::Tile::kBytes);
+  }
 
   template <class Visit>
   __device__ void for_each_column(Visit visit) {
@@ -92,28 +107,30 @@ class Accumulator {
     for (int i = 0; i < 2 * C::kQuerySteps; ++i) visit(columns_[i], i / 2, i % 2);
   }
 
-  // Calls visit(score, column, key within the tile).
-  template <class Visit>
-  __device__ void for_each_score(Scores& scores, Visit visit) {
+  // Calls visit(score, column, key less the first).
+  template <int kSteps, class Visit>
+  __device__ void for_each_score(Scores<kSteps>& scores, Visit visit) {
     for_each_column([&](Column& column, int n, int j) {
 #pragma unroll
-      for (int row = 0; row < 2 * C::kKeySteps; ++row) {
+      for (int row = 0; row < 2 * kSteps; ++row) {
         visit(scores[row / 2][n][row % 2 * 2 + j], column, 8 * row + fragment_row());
       }
     });
   }
 
   // Even and odd steps sum apart, which halves the chain of dependent instructions.
-  __device__ void multiply_keys(Scores& scores, uint32_t tile) const {
+  template <int kSteps>
+  __device__ void multiply_keys(Scores<kSteps>& scores, uint32_t tile) const {
 #pragma unroll
-    for (int m = 0; m < C::kKeySteps; ++m) {
+    for (int m = 0; m < kSteps; ++m) {
       float chains[2][C::kQuerySteps][4] = {};
-      for_each_k_operand<C>(tile, 16 * m, [&](int step, uint4 k) {
+      for_each_k_operand<C>(
+          tile + m / C::kKeySteps * C::kRingBytes, m % C::kKeySteps * 16, [&](int step, uint4 k) {
 #pragma unroll
-        for (int n = 0; n < C::kQuerySteps; ++n) {
-          mma_16x8x16<typename C::Operand>(chains[step % 2][n], k, queries_.operand[n][step]);
-        }
-      });
+            for (int n = 0; n < C::kQuerySteps; ++n) {
+              mma_16x8x16<typename C::Operand>(chains[step % 2][n], k, queries_.operand[n][step]);
+            }
+          });
 #pragma unroll
       for (int i = 0; i < 4 * C::kQuerySteps; ++i) {
         scores[m][i / 4][i % 4] = chains[0][i / 4][i % 4] + chains[1][i / 4][i % 4];
@@ -121,7 +138,8 @@ class Accumulator {
     }
   }
 
-  __device__ void scale_and_mask(Scores& scores, int first_key) {
+  template <int kSteps>
+  __device__ void scale_and_mask(Scores<kSteps>& scores, int first_key) {
     for_each_score(scores, [](float& score, Column& column, int) { score *= column.scale; });
     if (cap_ != 0.0f) {
       for_each_score(scores, [&](float& score, Column&, int) { score = cap_ * tanhf(score); });
@@ -133,7 +151,8 @@ class Accumulator {
   }
 
   // After the first few tiles a maximum seldom rises, and one vote is all that this costs.
-  __device__ void raise_maxima(Scores& scores) {
+  template <int kSteps>
+  __device__ void raise_maxima(Scores<kSteps>& scores) {
     bool rises = false;
     for_each_score(scores,
                    [&](float score, Column& column, int) { rises |= score > column.maximum; });
@@ -158,7 +177,8 @@ class Accumulator {
     });
   }
 
-  __device__ void add_values(Scores& scores, uint32_t tile) {
+  template <int kSteps>
+  __device__ void add_values(Scores<kSteps>& scores, uint32_t tile) {
     using Operand = typename C::Operand;
     for_each_score(scores, [](float& score, Column& column, int) {
       const float weight = fast_exp2(score - column.maximum);
@@ -166,7 +186,7 @@ class Accumulator {
       score = weight * C::kPrescale;
     });
 #pragma unroll
-    for (int m = 0; m < C::kKeySteps; ++m) {
+    for (int m = 0; m < kSteps; ++m) {
       uint2 weights[C::kQuerySteps];
 #pragma unroll
       for (int n = 0; n < C::kQuerySteps; ++n) {
@@ -174,11 +194,12 @@ class Accumulator {
         weights[n] = {transpose_matrix(pack_pair<Operand>(p[0], p[1])),
                       transpose_matrix(pack_pair<Operand>(p[2], p[3]))};
       }
-      for_each_v_operand<C>(tile, 16 * m, [&](int step, uint4 v) {
+      for_each_v_operand<C>(tile + m / C::kKeySteps * C::kRingBytes, m % C::kKeySteps * 16,
+                            [&](int step, uint4 v) {
 #pragma unroll
-        for (int n = 0; n < C::kQuerySteps; ++n)
-          mma_16x8x16<Operand>(weighted_[step][n], v, weights[n]);
-      });
+                              for (int n = 0; n < C::kQuerySteps; ++n)
+                                mma_16x8x16<Operand>(weighted_[step][n], v, weights[n]);
+                            });
     }
   }
 

@@ -40,6 +40,9 @@ struct Config {
   static constexpr int kKeySteps = kKeys / 16;
   static constexpr int kQuerySteps = kQueries / 8;
 
+  // Only warps of 16 queries form teams, and only these have the registers for a second tile.
+  static constexpr bool kPairsTiles = kQueries == 16 && kKeys == 16 && kDim <= 128;
+
   using Tile = RowTile<kKeys, kRowBytes>;
   static constexpr int kStageBytes = 2 * Tile::kBytes;
   static constexpr int kRingBytes = ring_bytes(kRowBytes);
@@ -52,29 +55,28 @@ struct Role {
     const BlockLayout& layout = params.layout;
     team = warp >> layout.log_team_warps;
     member = warp & (layout.team_warps() - 1);
-    rank = static_cast<int>(blockIdx.x) & (layout.cluster() - 1);
-    turn = ((team & (layout.turns() - 1)) << layout.log_cluster) + rank;
-    first_head = static_cast<int>(blockIdx.x) >> layout.log_cluster << layout.log_heads;
+    turn = team & (layout.turns() - 1);
+    first_head = static_cast<int>(blockIdx.x) << layout.log_heads;
     kv_head = first_head + (team >> layout.log_turns);
   }
 
   int warp;
   int team;
   int member;
-  int rank;        // Of the block, in its cluster.
-  int turn;        // Among the whole cluster's.
+  int turn;
   int first_head;  // Of the block's KV heads.
   int kv_head;
 };
 
 // A piece of the schedule, in keys.
 struct Segment {
-  __device__ Segment(const AttentionArgs& args, const Piece& piece, int tile_keys)
+  __device__ Segment(const Params& params, const Piece& piece)
       : request(piece.row),
-        tokens(args.queries(request)),
+        tokens(params.args.queries(request)),
         length(piece.length),
-        begin(max(piece.first_tile * tile_keys, first_visible_key(args, length, tokens.count))),
-        end(min(piece.end_tile * tile_keys, length)) {}
+        begin(first_visible_key(params.args, length, tokens.count) +
+              piece.first_tile * params.grain),
+        end(min(begin + (piece.end_tile - piece.first_tile) * params.grain, length)) {}
 
   int request;
   TokenRange tokens;

@@ -14,16 +14,16 @@ struct Item {
   int column;
 };
 
-// Deals the outputs to the cluster's threads. Neighbouring warps are in different blocks.
+// Deals the block's outputs to its threads.
 template <class C, class Visit>
 __device__ void for_each_item(const Params& params, const Role& role, const Segment& segment,
                               Visit visit) {
   constexpr unsigned kQuads = C::kDim / 4;
   const BlockLayout& layout = params.layout;
   const unsigned count = segment.tokens.count * params.group.value() * kQuads << layout.log_heads;
-  const unsigned first = ((role.warp << layout.log_cluster) + role.rank) * kWarpSize + lane_index();
+
 #pragma unroll 1
-  for (unsigned item = first; item < count; item += blockDim.x << layout.log_cluster) {
+  for (unsigned item = threadIdx.x; item < count; item += blockDim.x) {
     const int block_head = static_cast<int>(item / kQuads) & (layout.heads() - 1);
     const int index = static_cast<int>(item / kQuads) >> layout.log_heads;
     visit(Item{block_head, index, Query(params, role.first_head + block_head, index),
@@ -37,14 +37,9 @@ __device__ Partial blend_turns(const BlockLayout& layout, const Item& item) {
   const unsigned row = static_cast<unsigned>(item.index) % C::kQueries;
   const int first_warp = (item.block_head << (layout.log_turns + layout.log_team_warps)) +
                          static_cast<unsigned>(item.index) / C::kQueries;
-  const WarpResult<C>* first = &warp_memory<C>(first_warp).result;
-  const uint32_t values = shared_address(&first->out[row][item.column]);
-  const uint32_t lse = shared_address(&first->lse[row]);
-  return blend(layout.cluster_turns(), [&](int turn) {
-    const uint32_t offset = (turn >> layout.log_cluster << layout.log_team_warps) * C::kRingBytes;
-    const int rank = turn & (layout.cluster() - 1);
-    return Partial{load_from_block<float4>(values + offset, rank),
-                   load_from_block<float>(lse + offset, rank)};
+  return blend(layout.turns(), [&](int turn) {
+    const WarpResult<C>& part = warp_memory<C>(first_warp + (turn << layout.log_team_warps)).result;
+    return Partial{*reinterpret_cast<const float4*>(&part.out[row][item.column]), part.lse[row]};
   });
 }
 
@@ -85,30 +80,22 @@ __device__ void finish_piece(const Params& params, const Role& role, const Piece
         result.values;
     if (item.column == 0) *partial_lse(schedule, piece.slot, number(item)) = result.lse;
   });
-  if (params.layout.log_cluster > 0) __cluster_barrier_arrive_relaxed();
 
   // The last piece of a request to finish merges them all.
-  if (!whole && params.arrivals != nullptr &&
-      arrives_last(params.arrivals + segment.request * gridDim.x + blockIdx.x, piece.slots)) {
-    for_each_item<C>(params, role, segment, [&](const Item& item) {
-      const auto* values = reinterpret_cast<const float4*>(
-          partial_out(schedule, piece.first_slot, number(item)) + item.column);
-      const float* lse = partial_lse(schedule, piece.first_slot, number(item));
-      const int stride = schedule.shape.queries * (C::kDim / 4);
-      const auto load = [&](int slot) {
-        return Partial{__ldcg(values + slot * stride), __ldcg(lse + slot)};
-      };
-      write(item,
-            piece.slots > 8 ? blend_in_batches<16>(piece.slots, load) : blend(piece.slots, load));
-    });
-  }
-
-  // The results must outlast every read of them.
-  if (params.layout.log_cluster > 0) {
-    __cluster_barrier_wait();
-  } else {
-    __syncthreads();
-  }
+  if (whole || params.arrivals == nullptr) return;
+  if (!arrives_last(params.arrivals + segment.request * gridDim.x + blockIdx.x, piece.slots))
+    return;
+  for_each_item<C>(params, role, segment, [&](const Item& item) {
+    const auto* values = reinterpret_cast<const float4*>(
+        partial_out(schedule, piece.first_slot, number(item)) + item.column);
+    const float* lse = partial_lse(schedule, piece.first_slot, number(item));
+    const int stride = schedule.shape.queries * (C::kDim / 4);
+    const auto load = [&](int slot) {
+      return Partial{__ldcg(values + slot * stride), __ldcg(lse + slot)};
+    };
+    write(item, piece.slots > 8 ? blend_in_batches<kMergeBatch>(piece.slots, load)
+                                : blend(piece.slots, load));
+  });
 }
 
 }  // namespace kvgate::kernels::hopper::attention

@@ -13,7 +13,7 @@ class Loader {
                     int stride)
       : args_(params.args),
         page_size_(params.page_size),
-        eviction_(static_cast<Eviction>(params.eviction)),
+
         entries_(args_.table.row(segment.request)),
         kv_head_(kv_head),
         next_(first),
@@ -63,9 +63,8 @@ class Loader {
   // Past the last tile this commits an empty group, which keeps the count of groups regular.
   __device__ void copy(uint32_t stage, const Place& place) {
     if (const int keys = end_ - next_; keys > 0) {
-      C::Tile::gather(stage, row(args_.k, place.k_page, place.token), keys, eviction_);
-      C::Tile::gather(stage + C::Tile::kBytes, row(args_.v, place.v_page, place.token), keys,
-                      eviction_);
+      C::Tile::gather(stage, row(args_.k, place.k_page, place.token), keys);
+      C::Tile::gather(stage + C::Tile::kBytes, row(args_.v, place.v_page, place.token), keys);
     }
     commit_async_copies();
     next_ += stride_;
@@ -73,7 +72,7 @@ class Loader {
 
   const AttentionArgs& args_;
   const Divisor& page_size_;
-  Eviction eviction_;
+
   const int32_t* entries_;
   int kv_head_;
   int next_;

@@ -48,6 +48,7 @@ __device__ Partial blend_in_batches(int count, Load load) {
 
 template <class Load>
 __device__ Partial blend(int count, Load load) {
+  if (count == 1) return load(0);
   return count <= 4 ? blend_in_batches<2>(count, load) : blend_in_batches<8>(count, load);
 }
 

@@ -14,14 +14,19 @@ namespace kvgate::kernels::hopper {
 namespace attention {
 namespace {
 
-// Starting a piece, or merging it, takes about as long as a block needs to read this much.
-[[maybe_unused]] constexpr int kPieceCostBytes = 32 << 10;
+// Unless splits are forced, a block is dealt keys in runs of this size: a shorter run is read in
+// less time than its merge takes.
+constexpr int kGrainBytes = 64 << 10;
+
+// Half of the multiprocessors draw nearly all the bandwidth, so they do not share out a request
+// that gives each no more than this.
+constexpr int kUnsplitBytes = 512 << 10;
 
 int row_bytes(const AttentionArgs& args) { return args.qk_dim * element_bytes(args.k.dtype); }
 
 int block_warps(const AttentionArgs& args) {
   const unsigned fitting = kMaxSharedBytes / ring_bytes(row_bytes(args));
-  return std::min(static_cast<int>(std::bit_floor(fitting)), tuning.warps);
+  return std::min(static_cast<int>(std::bit_floor(fitting)), kMostWarps);
 }
 
 void require_supported(const AttentionArgs& args) {
@@ -44,52 +49,83 @@ int log2_up(int64_t count) {
   return std::bit_width(static_cast<uint64_t>(std::max<int64_t>(count, 1) - 1));
 }
 
-// A block takes several KV heads only if the batch still has work for every block without a split.
 BlockLayout choose_layout(const AttentionArgs& args) {
   const int queries = args.q_tokens * args.group();
   BlockLayout layout;
-  layout.lockstep = tuning.lockstep;
+  layout.blocks = streaming_sm_count();
   layout.warp_queries = queries <= 8 ? 8 : 16;
   layout.log_team_warps = log2_up(divide_up(queries, layout.warp_queries));
   layout.log_turns = log2_up(block_warps(args)) - layout.log_team_warps;
-  const auto may_double_heads = [&] {
-    const int heads = 2 * layout.heads();
-    if (tuning.heads) return args.kv_heads % heads == 0 && heads <= tuning.heads;
-    return args.kv_heads % heads == 0 &&
-           int64_t{args.batch} * args.kv_heads / heads >= tuning.blocks;
-  };
-  while (layout.log_turns > 0 && may_double_heads()) {
-    --layout.log_turns;
-    ++layout.log_heads;
+
+  // While the batch has work for twice the blocks, warps stop taking turns: they go to the next KV
+  // head or, failing that, to a block of their own.
+  for (; layout.log_turns > 0 &&
+         int64_t{args.batch} * args.kv_heads / layout.heads() >= 2 * layout.blocks;
+       --layout.log_turns) {
+    if (args.kv_heads % (2 * layout.heads()) == 0) {
+      ++layout.log_heads;
+    } else {
+      if (!tuning.small) break;
+      layout.blocks *= 2;
+    }
   }
-  while (layout.cluster() < tuning.cluster &&
-         int64_t{args.batch} * args.kv_heads * layout.cluster() * 2 <=
-             tuning.blocks * layout.heads() &&
-         args.splits == 0)
-    ++layout.log_cluster;
+
+  // A team shares its tiles. And short rows use DRAM well only if read with their neighbours.
+  layout.lockstep = layout.team_warps() > 1 || (layout.heads() > 1 && row_bytes(args) <= 128);
   return layout;
 }
 
+// The four-dim parts of a piece's output that fall to each thread of a block.
+int outputs_per_thread(const AttentionArgs& args, const BlockLayout& layout) {
+  const int quads = layout.heads() * args.q_tokens * args.group() * args.v_dim / 4;
+  return static_cast<int>(divide_up(quads, layout.warps() * kWarpSize));
+}
+
+// What a block reads for each key.
+int key_bytes(const AttentionArgs& args, const BlockLayout& layout) {
+  return 2 * row_bytes(args) * layout.heads();
+}
+
+int grain_keys(const AttentionArgs& args, const BlockLayout& layout) {
+  const int tile = tile_keys(row_bytes(args));
+  return args.splits > 0 ? tile : std::max(kGrainBytes / key_bytes(args, layout), tile);
+}
+
 WorkShape work_shape(const AttentionArgs& args, const BlockLayout& layout) {
-  const int keys = tile_keys(row_bytes(args));
   int64_t most_keys = args.most_keys();
-  if (args.window != 0)
-    most_keys = std::min(most_keys, int64_t{args.window} + args.q_tokens + keys);
-  const int cost = static_cast<int>(divide_up(tuning.cost * 1024 * layout.cluster(),
-                                              2 * keys * row_bytes(args) * layout.heads()));
+  if (args.window != 0) most_keys = std::min(most_keys, int64_t{args.window} + args.q_tokens - 1);
+  const int grain = grain_keys(args, layout);
+  const int workers = std::max(layout.blocks * layout.heads() / args.kv_heads, 1);
+  const int64_t most_bytes = most_keys * key_bytes(args, layout);
+  const bool half_full = args.batch <= workers && 2 * args.batch >= workers;
+  const bool unsplit =
+      args.splits == 0 && most_bytes <= (half_full ? kUnsplitBytes : 2 * kGrainBytes);
+
+  // Starting a piece takes about as long as reading a grain, and so do four outputs a thread.
+  const int cost = 1 + outputs_per_thread(args, layout) / 4;
   return {.rows = args.batch,
-          .most_tiles = divide_up(most_keys, keys),
+          .most_tiles = divide_up(most_keys, grain),
           .queries = args.q_tokens * args.heads,
           .width = args.v_dim,
-          .resident_workers =
-              std::max(tuning.blocks * layout.heads() / (args.kv_heads * layout.cluster()), 1),
+          .resident_workers = workers,
           .piece_cost = cost,
-          .split_cost = cost,
-          .forced_splits = args.splits};
+          .split_cost = 2 * cost,
+          .forced_splits = unsplit ? 1 : args.splits};
+}
+
+// One block merges a request sooner than a second kernel can, if that takes it few trips to L2.
+// It may take more for the rare request that is long enough to be dealt to most of the workers.
+bool merges_in_place(const AttentionArgs& args, const BlockLayout& layout,
+                     const Schedule& schedule) {
+  const auto trips = [&](int64_t slots) {
+    return outputs_per_thread(args, layout) * divide_up(slots, kMergeBatch);
+  };
+  const int64_t most_slots = std::min<int64_t>(schedule.workers, schedule.shape.most_tiles);
+  return trips(schedule.splits) <= 2 && (!schedule.may_deal || trips(most_slots) <= 8);
 }
 
 std::size_t arrivals_bytes(const AttentionArgs& args) {
-  return sizeof(unsigned) * args.batch * args.kv_heads * 16;
+  return sizeof(unsigned) * args.batch * args.kv_heads;
 }
 
 Params make_params(const AttentionArgs& args, void* workspace) {
@@ -97,36 +133,34 @@ Params make_params(const AttentionArgs& args, void* workspace) {
   const BlockLayout layout = choose_layout(args);
   const Schedule schedule(work_shape(args, layout), workspace);
   unsigned* arrivals = nullptr;
-  if (workspace != nullptr && tuning.merge == 0) {
+  if (workspace != nullptr && merges_in_place(args, layout, schedule)) {
     arrivals =
         reinterpret_cast<unsigned*>(static_cast<char*>(workspace) + schedule.workspace_bytes);
   }
+  const PageTable& table = args.table;
   return {.schedule = schedule,
           .layout = layout,
+          .grain = grain_keys(args, layout),
           .group = Divisor(args.group()),
-          .page_size = Divisor(args.table.page_size),
+          .page_size = Divisor(table.page_size),
           .inverse_softcap = args.softcap != 0.0f ? 1.0f / args.softcap : 0.0f,
           .arrivals = arrivals,
-          .eviction = static_cast<uint64_t>(tuning.evict ? Eviction::first : Eviction::normal),
-          .prefetch = tuning.prefetch,
-          .table_entries = args.table.indptr != nullptr
-                               ? 0u
-                               : static_cast<unsigned>((args.batch - 1) * args.table.row_stride +
-                                                       args.table.width),
+          .table_entries =
+              table.indptr != nullptr ? 0 : (args.batch - 1) * table.row_stride + table.width,
           .args = args};
 }
 
-// The tiles that a request's queries see, for the planner.
+// The keys that a request's queries see, for the planner.
 struct Requests {
   __device__ RowExtent extent(int request) const {
     const int tokens = args.queries(request).count;
     const int length = tokens > 0 ? args.table.length(request) : 0;
-    return {first_visible_key(args, length, tokens) / tile_keys,
-            (length + tile_keys - 1) / tile_keys, length};
+    const int keys = length - first_visible_key(args, length, tokens);
+    return {0, static_cast<int>(divide_up(keys, grain)), length};
   }
 
   AttentionArgs args;
-  int tile_keys;
+  int grain;
 };
 
 // Where the merge kernel sends its results.
@@ -134,10 +168,9 @@ struct MergedOutput {
   __device__ void write(const Merged& merged) const {
     const TokenRange tokens = args.queries(merged.row);
     const int token = merged.query / args.heads;
-    if (token < tokens.count)
-      write_output(args,
-                   {merged.row, tokens.first + token, merged.query % args.heads, merged.column},
-                   {merged.values, merged.lse});
+    if (token >= tokens.count) return;
+    write_output(args, {merged.row, tokens.first + token, merged.query % args.heads, merged.column},
+                 {merged.values, merged.lse});
   }
 
   AttentionArgs args;
@@ -171,7 +204,7 @@ void plan_paged_attention(const AttentionArgs& args, void* workspace, cudaStream
     check_cuda(cudaMemsetAsync(params.arrivals, 0, arrivals_bytes(args), stream),
                "clearing the counters");
   }
-  launch_planner(params.schedule, Requests{args, tile_keys(row_bytes(args))}, stream);
+  launch_planner(params.schedule, Requests{args, params.grain}, stream);
 }
 
 void run_paged_attention(const AttentionArgs& args, void* workspace, cudaStream_t stream) {

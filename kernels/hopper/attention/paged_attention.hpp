@@ -11,8 +11,7 @@
 namespace kvgate::kernels::hopper {
 
 struct AttentionTuning {
-  int blocks = 128, heads = 0, warps = 8, merge = 0, evict = 1, prefetch = 3, cluster = 2,
-      cost = 32, lockstep = 0;
+  int small = 1;
 };
 inline AttentionTuning tuning;
 

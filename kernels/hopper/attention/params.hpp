@@ -11,15 +11,13 @@ namespace kvgate::kernels::hopper::attention {
 
 // A block's warps are KV heads x turns at the keys x members of a team, each a power of two.
 struct BlockLayout {
-  int log_cluster = 0;  // The turns go round this many blocks.
   int log_heads = 0;
   int log_turns = 0;
   int log_team_warps = 0;
   int warp_queries = 8;
-  bool lockstep = false;
+  bool lockstep = false;  // All its warps start each round together.
+  int blocks = 0;         // That the GPU runs at once.
 
-  KVGATE_PORTABLE int cluster() const { return 1 << log_cluster; }
-  KVGATE_PORTABLE int cluster_turns() const { return 1 << (log_cluster + log_turns); }
   KVGATE_PORTABLE int heads() const { return 1 << log_heads; }
   KVGATE_PORTABLE int turns() const { return 1 << log_turns; }
   KVGATE_PORTABLE int team_warps() const { return 1 << log_team_warps; }
@@ -31,13 +29,13 @@ struct BlockLayout {
 struct Params {
   Schedule schedule;
   BlockLayout layout;
+  int grain;  // Keys in one of the schedule's tiles, which count from a request's first visible
+              // key.
   Divisor group;
   Divisor page_size;
   float inverse_softcap;
-  unsigned* arrivals;  // [batch, grid x], zero between runs. Null if a second kernel merges.
-  uint64_t eviction;
-  int prefetch;
-  unsigned table_entries;
+  unsigned* arrivals;     // [batch, grid x], zero between runs. Null if a second kernel merges.
+  int64_t table_entries;  // As many as are known to exist.
   AttentionArgs args;
 };
 

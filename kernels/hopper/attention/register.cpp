@@ -18,24 +18,7 @@ struct PagedAttention {
       "sinks,ragged_q,hnd_cache,strided_cache,strided_q,strided_table,interleaved_table,csr_table",
       "determinism=rerun,arithmetic=tensor_core"};
 
-  AttentionTuning mine;
-  explicit PagedAttention(const Setup& s) {
-    const auto get = [&](const char* key, int& value) {
-      value = std::stoi(s.option(key, std::to_string(value)));
-    };
-    get("blocks", mine.blocks);
-    get("lockstep", mine.lockstep);
-    get("cluster", mine.cluster);
-    get("cost", mine.cost);
-    get("heads", mine.heads);
-    get("warps", mine.warps);
-    get("merge", mine.merge);
-    get("evict", mine.evict);
-    get("prefetch", mine.prefetch);
-  }
-
   Needs query(const Call& call) {
-    tuning = mine;
     const AttentionArgs args = read_attention(call);
     const DeviceGuard guard(call.host(), args.device);
     Needs needs{paged_attention_workspace_bytes(args)};
@@ -46,7 +29,6 @@ struct PagedAttention {
   }
 
   void plan(const Call& call) {
-    tuning = mine;
     const AttentionArgs args = read_attention(call);
     const DeviceGuard guard(call.host(), args.device);
     check_tables(call, args);
@@ -54,7 +36,6 @@ struct PagedAttention {
   }
 
   void run(const Call& call) {
-    tuning = mine;
     const AttentionArgs args = read_attention(call);
     const DeviceGuard guard(call.host(), args.device);
     run_paged_attention(args, call.workspace(), call.stream<cudaStream_t>());

@@ -8,6 +8,9 @@ namespace kvgate::kernels::hopper::attention {
 inline constexpr int kStages = 3;
 inline constexpr int kMostWarps = 8;
 
+// A thread loads this many partial results at once.
+inline constexpr int kMergeBatch = 16;
+
 // FP16 weights are multiplied by this before they are rounded, so that small ones keep their bits.
 inline constexpr int kHalfPrescale = 1 << 14;
 

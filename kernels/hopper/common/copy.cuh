@@ -21,13 +21,14 @@ __device__ inline void copy_async(uint32_t to, const void* from, bool valid = tr
                "r"(valid ? 16 : 0)
                : "memory");
 }
-__device__ inline void copy_async(uint32_t to, const void* from, bool valid, Eviction eviction) {
+// The same for data that is read once.
+__device__ inline void stream_async(uint32_t to, const void* from, bool valid) {
   asm volatile(
       "cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;" ::"r"(to),
-      "l"(from), "r"(valid ? 16 : 0), "l"(static_cast<uint64_t>(eviction))
+      "l"(from), "r"(valid ? 16 : 0), "l"(static_cast<uint64_t>(Eviction::first))
       : "memory");
 }
-// The same for 4 bytes.
+// copy_async for 4 bytes.
 __device__ inline void copy_word_async(uint32_t to, const void* from, bool valid = true) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from),
                "r"(valid ? 4 : 0)
@@ -75,6 +76,14 @@ __device__ inline void copy_box(uint32_t to, const CUtensorMap& map, int4 at, Mb
 
 __device__ inline void prefetch_to_l2(const void* line) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
+}
+
+// The grid pulls the start of a page table into L2, a sector a thread. Each block is still waiting
+// to learn which entries it needs, and would otherwise make a second trip to memory for them.
+__device__ inline void prefetch_table(const int32_t* table, int64_t entries) {
+  constexpr int kSectorEntries = 8;
+  const uint32_t thread = (threadIdx.x * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
+  if (thread * kSectorEntries < entries) prefetch_to_l2(table + thread * kSectorEntries);
 }
 
 __device__ inline void prefetch_tensor_map(const CUtensorMap& map) {

@@ -17,4 +17,11 @@ void require_hopper();
 // The current GPU's multiprocessors.
 int sm_count();
 
+// How many of them a kernel that is bound by memory should use. The last few add no bandwidth, and
+// without them the usual batches divide evenly.
+inline int streaming_sm_count() {
+  const int all = sm_count();
+  return all >= 64 ? all / 8 * 8 : all;
+}
+
 }  // namespace kvgate::kernels::hopper

@@ -32,8 +32,7 @@ struct RowTile {
   }
 
   // Lane r says where row r is. Rows from `valid_rows` on are not read, and become zeros.
-  __device__ static void gather(uint32_t tile, const char* lane_row, int valid_rows,
-                                Eviction eviction) {
+  __device__ static void gather(uint32_t tile, const char* lane_row, int valid_rows) {
     const uint32_t chunk = threadIdx.x % kPanelChunks;
 #pragma unroll
     for (int first = 0; first < kRows; first += kRowsPerCopy) {
@@ -42,7 +41,7 @@ struct RowTile {
       const uint32_t to = tile + offset(row, chunk);
 #pragma unroll
       for (int byte = 0; byte < kRowBytes; byte += kPanelBytes) {
-        copy_async(to + byte * kRows, from + byte, row < valid_rows, eviction);
+        stream_async(to + byte * kRows, from + byte, row < valid_rows);
       }
     }
   }

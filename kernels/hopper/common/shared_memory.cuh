@@ -20,22 +20,15 @@ __device__ Layout& dynamic_shared() {
   return *reinterpret_cast<Layout*>(dynamic_shared_bytes);
 }
 
-// What the cluster's block of this rank has at an address of its shared memory.
-template <class Value>
-__device__ Value load_from_block(uint32_t address, int rank) {
-  static_assert(sizeof(Value) == 4 || sizeof(Value) == 16);
-  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
-  uint4 words;
-  if constexpr (sizeof(Value) == 4) {
-    asm volatile("ld.shared::cluster.b32 %0, [%1];" : "=r"(words.x) : "r"(address) : "memory");
-  } else {
-    asm volatile("ld.shared::cluster.v4.b32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
-                 : "r"(address)
-                 : "memory");
-  }
-  Value value;
-  memcpy(&value, &words, sizeof value);
+// What the cluster's block of this rank has at the same place in its shared memory.
+__device__ inline int load_from_block(const int* own, int rank) {
+  int value;
+  asm volatile(
+      "{ .reg .b32 there; mapa.shared::cluster.u32 there, %1, %2;"
+      "  ld.shared::cluster.b32 %0, [there]; }"
+      : "=r"(value)
+      : "r"(shared_address(own)), "r"(rank)
+      : "memory");
   return value;
 }
 

@@ -1,6 +1,8 @@
 // The logits kernel. docs/hopper-attention.md describes its schedule.
 #pragma once
 
+#include <utility>
+
 #include "common/logits.hpp"
 #include "hopper/common/divisor.hpp"
 #include "hopper/common/mma.cuh"
@@ -10,7 +12,9 @@
 
 namespace kvgate::kernels::hopper::logits {
 
-inline constexpr int kStages = 2;
+// More warps, or a second stage for each, only lengthen the queues at DRAM.
+inline constexpr int kWarps = 12;
+inline constexpr int kThreads = kWarps * kWarpSize;
 inline constexpr int kTileKeys = kWarpSize;
 inline constexpr int kMostTokens = 8;
 inline constexpr int kQueryRowBytes = 128;
@@ -18,19 +22,16 @@ inline constexpr int kQueryRowBytes = 128;
 struct Params {
   const Piece* pieces;
   Divisor page_size;
-  unsigned table_entries;
-  uint64_t eviction;
-  int prefetch;
+  int64_t table_entries;
   LogitsArgs args;
 };
 
 // Heads are padded with zeros to kPaddedHeads.
-template <int kPaddedHeads, int kHeadDim, int kBlockWarps>
+template <int kPaddedHeads, int kHeadDim>
 struct Config {
   static constexpr int kHeads = kPaddedHeads;
   static constexpr int kDim = kHeadDim;
-  static constexpr int kWarps = kBlockWarps;
-  static constexpr int kThreads = kWarps * kWarpSize;
+
   static constexpr int kDimSteps = kDim / 32;
   using Tile = RowTile<kTileKeys, kDim>;
 
@@ -41,49 +42,42 @@ struct Config {
 
   // A launch has room for only as many queries as there are tokens.
   struct Shared {
-    Stage rings[kWarps][kStages];
+    Stage stages[kWarps];
     float weights[kMostTokens][kHeads];
     int lengths[kMostTokens];
     alignas(1024) char queries[kMostTokens][kHeads * kQueryRowBytes];
   };
 };
 
-// Streams one warp's tiles of keys and scales into its ring.
+// Streams one warp's tiles of keys and scales into its stage.
 template <class C>
 class Loader {
  public:
-  static constexpr int kStride = C::kWarps * kTileKeys;
+  static constexpr int kStride = kWarps * kTileKeys;
 
-  // Starts to read the table entries of the first tiles.
+  // Starts to read the table entries of the first tile.
   __device__ Loader(const Params& params, int request, int first, int end)
-      : args_(params.args),
-        page_size_(params.page_size),
-        eviction_(static_cast<Eviction>(params.eviction)),
-        entries_(args_.pages(request)),
+      : params_(params),
+        entries_(params.args.pages(request)),
         next_(first),
-        end_(end) {
-#pragma unroll
-    for (int i = 0; i < kStages; ++i) pages_[i] = look_up(first + i * kStride);
-  }
+        end_(end),
+        page_(look_up(first)) {}
 
-  // Queues the next tile; past the last, an empty group, which keeps the count of groups regular.
+  // Queues the next tile. The entries of the one after go first, so as not to wait behind it.
   __device__ void refill(typename C::Stage& stage) {
-    const auto* page = reinterpret_cast<const char*>(args_.page(pages_[0]));
-#pragma unroll
-    for (int i = 0; i < kStages - 1; ++i) pages_[i] = pages_[i + 1];
-    pages_[kStages - 1] = look_up(next_ + kStages * kStride);
-
+    const LogitsArgs& args = params_.args;
+    const int page_id = std::exchange(page_, look_up(next_ + kStride));
     if (const int keys = end_ - next_; keys > 0) {
-      const int token = page_size_.remainder(next_ + lane_index());
+      const auto* page = reinterpret_cast<const char*>(args.page(page_id));
+      const int token = params_.page_size.remainder(next_ + lane_index());
       const char* row = page + token * C::kDim;
-      if (args_.page_stride % kChunkBytes == 0) {
-        C::Tile::gather(shared_address(stage.keys), row, keys, eviction_);
+      if (args.page_stride % kChunkBytes == 0) {
+        C::Tile::gather(shared_address(stage.keys), row, keys);
       } else {
         C::Tile::gather_words(shared_address(stage.keys), row, keys);
       }
       copy_word_async(shared_address(&stage.scales[lane_index()]),
-                      page + args_.page_size * C::kDim + token * sizeof(float),
-                      lane_index() < keys);
+                      page + args.page_size * C::kDim + token * sizeof(float), lane_index() < keys);
     }
     commit_async_copies();
     next_ += kStride;
@@ -92,16 +86,14 @@ class Loader {
  private:
   __device__ int look_up(int first) const {
     const int key = first + lane_index();
-    return key < end_ ? __ldg(entries_ + page_size_.quotient(key)) : 0;
+    return key < end_ ? __ldg(entries_ + params_.page_size.quotient(key)) : 0;
   }
 
-  const LogitsArgs& args_;
-  const Divisor& page_size_;
-  Eviction eviction_;
+  const Params& params_;
   const int32_t* entries_;
   int next_;
   int end_;
-  int pages_[kStages];
+  int page_;  // Of this lane's key in the next tile.
 };
 
 // Queues a request's queries, weights and lengths, as one group.
@@ -110,8 +102,7 @@ __device__ void load_request(const LogitsArgs& args, int request, typename C::Sh
   constexpr int kChunks = C::kDim / kChunkBytes;
   const int64_t first_row = int64_t{request} * args.q_tokens;
 #pragma unroll 1
-  for (unsigned item = threadIdx.x; item < args.q_tokens * C::kHeads * kChunks;
-       item += C::kThreads) {
+  for (unsigned item = threadIdx.x; item < args.q_tokens * C::kHeads * kChunks; item += kThreads) {
     const int chunk = item % kChunks;
     const int head = item / kChunks % C::kHeads;
     const int token = item / kChunks / C::kHeads;
@@ -130,37 +121,48 @@ __device__ void load_request(const LogitsArgs& args, int request, typename C::Sh
   commit_async_copies();
 }
 
-// For two of 16 keys, the weighted sum over this lane's quarter of the heads.
-template <class C>
-__device__ float2 weigh_heads(const uint4 (&keys)[C::kDimSteps], Descriptor queries,
-                              const float* weights) {
-  float products[C::kHeads / 2];
-  wgmma_begin();
-#pragma unroll
-  for (int step = 0; step < C::kDimSteps; ++step) {
-    wgmma<__nv_fp8_e4m3>(products, keys[step], queries + 32 * step, step > 0);
-  }
-  wgmma_commit();
-  wgmma_wait();
-  pin(products);
-
-  float sums[4] = {};
-#pragma unroll
-  for (int run = 0; run < C::kHeads / 16; ++run) {
-    const float4 four = reinterpret_cast<const float4*>(weights)[4 * run + lane_index() % 4];
-    const float weight[] = {four.x, four.y, four.z, four.w};
-#pragma unroll
-    for (int i = 0; i < 8; ++i)
-      sums[i % 4] += weight[i / 4 * 2 + i % 2] * fmaxf(products[8 * run + i], 0.0f);
-  }
-  return {sums[0] + sums[1], sums[2] + sums[3]};
-}
-
 // Two lanes each hold a part of two sums. The lower lane gets the first sum, the upper the second.
 __device__ inline float add_across(float2 parts, int distance) {
   const bool upper = (lane_index() & distance) != 0;
   return (upper ? parts.y : parts.x) +
          __shfl_xor_sync(kAllLanes, upper ? parts.x : parts.y, distance);
+}
+
+// The weighted sum over heads for this lane's key, of a tile in two halves of 16.
+template <class C>
+__device__ float weigh_heads(const uint4 (&keys)[2][C::kDimSteps], Descriptor queries,
+                             const float* weights) {
+  float products[2][C::kHeads / 2];
+  wgmma_begin();
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+#pragma unroll
+    for (int step = 0; step < C::kDimSteps; ++step) {
+      wgmma<__nv_fp8_e4m3>(products[half], keys[half][step], queries + 32 * step, step > 0);
+    }
+    wgmma_commit();
+  }
+  float4 fours[C::kHeads / 16];
+#pragma unroll
+  for (int run = 0; run < C::kHeads / 16; ++run) {
+    fours[run] = reinterpret_cast<const float4*>(weights)[4 * run + lane_index() % 4];
+  }
+
+  // A lane has a quarter of the heads, for two keys of each half.
+  const auto sum_half = [&](float (&half)[C::kHeads / 2]) {
+    pin(half);
+    float sums[4] = {};
+#pragma unroll
+    for (int i = 0; i < C::kHeads / 2; ++i) {
+      const float weight[] = {fours[i / 8].x, fours[i / 8].y, fours[i / 8].z, fours[i / 8].w};
+      sums[i % 4] += weight[i / 4 % 2 * 2 + i % 2] * fmaxf(half[i], 0.0f);
+    }
+    return add_across({sums[0] + sums[1], sums[2] + sums[3]}, 1);
+  };
+  wgmma_wait<1>();
+  const float early = sum_half(products[0]);
+  wgmma_wait<0>();
+  return add_across({early, sum_half(products[1])}, 2);
 }
 
 __device__ inline void store_logit(const LogitsArgs& args, int64_t offset, float logit) {
@@ -182,20 +184,19 @@ __device__ void run_piece(const Params& params, const Piece& piece) {
   // Start every load, then wait for the queries, which wgmma reads from shared memory.
   Loader<C> loader(params, piece.row, first, end);
   load_request<C>(args, piece.row, shared);
-#pragma unroll 1
-  for (auto& stage : shared.rings[warp]) loader.refill(stage);
-  wait_async_copies<kStages>();
+  auto& stage = shared.stages[warp];
+  loader.refill(stage);
+  wait_async_copies<1>();
   fence_async_proxy();
   __syncthreads();
 
   // A warpgroup goes on while its first warp has keys.
   const int warpgroup_end = end + warp % 4 * kTileKeys;
   const int own_key = lane_index() % 4 * 8 + lane_index() / 4;
-  RingPosition<kStages> ring;
-  for (int key = first; key < warpgroup_end; key += loader.kStride, ring.advance()) {
+
+  for (int key = first; key < warpgroup_end; key += loader.kStride) {
     // Move the tile to registers, which frees its stage at once.
-    auto& stage = shared.rings[warp][ring.stage];
-    wait_async_copies<kStages - 1>();
+    wait_async_copies<0>();
     __syncwarp();
     uint4 keys[2][C::kDimSteps];
 #pragma unroll
@@ -211,9 +212,7 @@ __device__ void run_piece(const Params& params, const Piece& piece) {
 #pragma unroll 1
     for (int token = 0; token < args.q_tokens; ++token) {
       const Descriptor queries(shared_address(shared.queries[token]));
-      const float2 early = weigh_heads<C>(keys[0], queries, shared.weights[token]);
-      const float2 late = weigh_heads<C>(keys[1], queries, shared.weights[token]);
-      const float sum = add_across({add_across(early, 1), add_across(late, 1)}, 2);
+      const float sum = weigh_heads<C>(keys, queries, shared.weights[token]);
       if (key + own_key < min(end, shared.lengths[token])) {
         const int64_t row = int64_t{piece.row} * args.q_tokens + token;
         store_logit(args, row * args.logits_stride + key + own_key, sum * scale);
@@ -223,17 +222,15 @@ __device__ void run_piece(const Params& params, const Piece& piece) {
 }
 
 template <class C>
-__global__ void __launch_bounds__(C::kThreads, 512 / C::kThreads)
+__global__ void __launch_bounds__(kThreads, 1)
     logits_kernel(const __grid_constant__ Params params) {
   Piece piece = params.pieces[blockIdx.x];
-  if (params.prefetch & 1) {
-    const unsigned entry = (blockIdx.x + threadIdx.x * gridDim.x) * 8;
-    if (entry < params.table_entries) prefetch_to_l2(params.args.page_table + entry);
-  }
+  prefetch_table(params.args.page_table, params.table_entries);
   while (true) {
+    const Piece next = params.pieces[max(piece.next, 0)];
     if (piece.row != kNone && piece.end_tile > piece.first_tile) run_piece<C>(params, piece);
     if (piece.next == kNone) return;
-    piece = params.pieces[piece.next];
+    piece = next;
     __syncthreads();
   }
 }

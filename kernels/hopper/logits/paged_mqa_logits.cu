@@ -11,7 +11,7 @@ namespace logits {
 namespace {
 
 // Starting a piece takes about as long as reading this many tiles.
-constexpr int kPieceCost = 8;
+constexpr int kPieceCost = 16;
 
 void require_supported(const LogitsArgs& args) {
   require_hopper();
@@ -34,8 +34,8 @@ Schedule make_schedule(const LogitsArgs& args, void* workspace) {
   require_supported(args);
   return {{.rows = args.batch,
            .most_tiles = divide_up(args.max_len, kTileKeys),
-           .resident_workers = logits_tuning.blocks,
-           .piece_cost = kPieceCost * logits_tuning.cost,
+           .resident_workers = streaming_sm_count(),
+           .piece_cost = kPieceCost,
            .split_cost = 0},
           workspace};
 }
@@ -57,20 +57,17 @@ void launch_config(const LogitsArgs& args, const Schedule& schedule, cudaStream_
   const std::size_t unused = (kMostTokens - args.q_tokens) * C::kHeads * kQueryRowBytes;
   launch(logits_kernel<C>,
          {.grid = dim3(schedule.workers),
-          .threads = C::kThreads,
+          .threads = kThreads,
           .shared_bytes = sizeof(Shared) - unused,
           .stream = stream},
          Params{schedule.pieces, Divisor(args.page_size),
-                static_cast<unsigned>((args.batch - 1) * args.table_stride + args.table_width),
-                static_cast<uint64_t>(logits_tuning.evict ? Eviction::first : Eviction::normal),
-                logits_tuning.prefetch, args});
+                (args.batch - 1) * args.table_stride + args.table_width, args});
 }
 
 template <int kHeads>
 auto launcher_for(int dim) {
-  if (dim == 32) return launch_config<Config<kHeads, 32, 16>>;
-  if (dim == 128 && logits_tuning.warps == 8) return launch_config<Config<kHeads, 128, 8>>;
-  return dim == 64 ? launch_config<Config<kHeads, 64, 16>> : launch_config<Config<kHeads, 128, 16>>;
+  if (dim == 32) return launch_config<Config<kHeads, 32>>;
+  return dim == 64 ? launch_config<Config<kHeads, 64>> : launch_config<Config<kHeads, 128>>;
 }
 
 }  // namespace

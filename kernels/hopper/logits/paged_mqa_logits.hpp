@@ -10,11 +10,6 @@
 
 namespace kvgate::kernels::hopper {
 
-struct LogitsTuning {
-  int blocks = 128, warps = 16, evict = 1, prefetch = 1, cost = 1;
-};
-inline LogitsTuning logits_tuning;
-
 // From shapes alone. Throws Unsupported, with the reason, for arguments that have no kernel.
 std::size_t paged_mqa_logits_workspace_bytes(const LogitsArgs& args);
 

@@ -12,27 +12,13 @@ struct PagedMqaLogits {
       "graph,validates,multi_token,strided_cache,strided_table,bf16_logits,strided_logits",
       "determinism=batch_invariant,scores=fp8_mma"};
 
-  LogitsTuning mine;
-  explicit PagedMqaLogits(const Setup& s) {
-    const auto get = [&](const char* key, int& value) {
-      value = std::stoi(s.option(key, std::to_string(value)));
-    };
-    get("blocks", mine.blocks);
-    get("cost", mine.cost);
-    get("warps", mine.warps);
-    get("evict", mine.evict);
-    get("prefetch", mine.prefetch);
-  }
-
   Needs query(const Call& call) {
-    logits_tuning = mine;
     const LogitsArgs args = read_logits(call);
     const DeviceGuard guard(call.host(), args.device);
     return {paged_mqa_logits_workspace_bytes(args)};
   }
 
   void plan(const Call& call) {
-    logits_tuning = mine;
     const LogitsArgs args = read_logits(call);
     const DeviceGuard guard(call.host(), args.device);
     check_tables(call, args);
@@ -40,7 +26,6 @@ struct PagedMqaLogits {
   }
 
   void run(const Call& call) {
-    logits_tuning = mine;
     const LogitsArgs args = read_logits(call);
     const DeviceGuard guard(call.host(), args.device);
     run_paged_mqa_logits(args, call.workspace(), call.stream<cudaStream_t>());

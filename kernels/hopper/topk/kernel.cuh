@@ -9,12 +9,13 @@ namespace kvgate::kernels::hopper::topk {
 
 inline constexpr int kMostThreads = 1024;
 
-// One block gets through this many runs sooner than a cluster, which has to exchange its counts.
-inline constexpr int kRunsAlone = 8;
+// One block gets through this many scores sooner than a cluster, which has to exchange its counts.
+#define kLengthAlone params.alone
 
 struct Params {
   TopkArgs args;
-  int blocks;       // Per row.
+  int blocks;  // Per row.
+  int run_length;
   int most_runs;    // Per block.
   int copied_runs;  // A slice no longer than this is read once, and kept in shared memory.
   int prefetch;
@@ -33,11 +34,13 @@ struct alignas(16) Shared {
   int2 warp_counts[kMostThreads / kWarpSize];
 };
 
-constexpr std::size_t shared_bytes(int most_runs, int copied_runs, int k) {
-  return sizeof(Shared) + most_runs * kWarpSize * sizeof(Marks) +
-         copied_runs * kRunLength * sizeof(float) + k * sizeof(int);
+inline int shared_bytes(const Params& params) {
+  return static_cast<int>(sizeof(Shared) + params.most_runs * kWarpSize * sizeof(Marks) +
+                          params.copied_runs * params.run_length * sizeof(float) +
+                          params.args.k * sizeof(int));
 }
 
+template <int kDepth>
 class Selection {
  public:
   __device__ Selection(const Params& params, const Team& team, int row, int length)
@@ -61,14 +64,13 @@ class Selection {
 
     // The others visit only the scores that are still tied.
     int shift = 32 - kFirstBits;
+    auto* histogram = shared_.histograms.later;
 #pragma unroll 1
-    for (auto* histogram = shared_.histograms.later; shift > 0 && cut_.tied > cut_.wanted;
-         ++histogram) {
-      shift -= kLaterBits;
-      count_tied(*histogram, shift);
+    for (; shift > 0 && cut_.tied > cut_.wanted; shift -= kLaterBits, ++histogram) {
+      sift_tied(shift, [&](uint32_t key) { histogram->count(key >> (shift - kLaterBits)); });
       agree_on_digit(*histogram);
-      mark_tied(shift);
     }
+    sift_tied(shift, [](uint32_t) {});
 
     // A block's histograms must outlast the others' reads of them.
     if (team_.blocks > 1) __cluster_barrier_arrive_relaxed();
@@ -77,40 +79,34 @@ class Selection {
   }
 
  private:
+  static constexpr int kRunLength = Slice<kDepth>::kRunLength;
+
+  // With this many chosen in a run, testing each bit is quicker than searching for the next.
+  static constexpr int kDenseRun = kRunLength / 16;
+
   __device__ Marks& marks(int run) const { return marks_[run * kWarpSize + lane_index()]; }
 
   __device__ void count_first_digit() {
-    auto& histogram = shared_.histograms.first;
     for (int run = slice_.first_run; run < slice_.end_run; ++run) {
-      float values[kWarpSize];
+      float values[kDepth];
       slice_.load(values, scores_, run);
 #pragma unroll
-      for (int bit = 0; bit < kWarpSize; ++bit) {
-        atomicAdd(&histogram.bins[key_of(values[bit]) >> (32 - kFirstBits)], 1);
-        if (copied_) copy_[Slice::place(run, bit)] = values[bit];
+      for (int bit = 0; bit < kDepth; ++bit) {
+        shared_.histograms.first.count(key_of(values[bit]) >> (32 - kFirstBits));
+        if (copied_) copy_[slice_.place(run, bit)] = values[bit];
       }
     }
     if (copied_) scores_ = copy_;
-    __syncthreads();
-
-    // Eight lanes sum a group.
-    static_assert(histogram.kGroupBins == 8 * 16);
-    if (threadIdx.x >= 8 * kWarpSize) return;
-    const int4* quads =
-        reinterpret_cast<const int4*>(histogram.bins) + threadIdx.x / 8 * 32 + threadIdx.x % 8;
-    int sum = total_of(quads[0]) + total_of(quads[8]) + total_of(quads[16]) + total_of(quads[24]);
-#pragma unroll
-    for (int distance = 1; distance < 8; distance *= 2)
-      sum += __shfl_xor_sync(kAllLanes, sum, distance);
-    if (threadIdx.x % 8 == 0) histogram.groups[threadIdx.x / 8] = sum;
   }
 
   template <int kBits>
-  __device__ void agree_on_digit(const Histogram<kBits>& histogram) {
+  __device__ void agree_on_digit(Histogram<kBits>& histogram) {
+    __syncthreads();
+    accumulate(histogram);
     team_.sync();
     if (warp_index() == 0) {
-      narrow(cut_, team_, histogram);
-      if (lane_index() == 0) shared_.cut = cut_;
+      const Cut cut = narrow(cut_, team_, histogram);
+      if (lane_index() == 0) shared_.cut = cut;
     }
     __syncthreads();
     cut_ = shared_.cut;
@@ -121,36 +117,30 @@ class Selection {
     constexpr int kShift = 32 - kFirstBits;
     const uint32_t least_tied = cut_.prefix << kShift;
     if (least_tied <= key_of(-INFINITY)) {
-      // No score lies below such a cut to serve as its bound.
-      for (int run = slice_.first_run; run < slice_.end_run; ++run) marks(run) = {0, ~0u};
-      return mark_tied(kShift);
+      // No score lies below such a cut to serve as its bound, so all are left to be sifted.
+      for (int run = slice_.first_run; run < slice_.end_run; ++run)
+        marks(run) = {0, ~0u >> (kWarpSize - kDepth)};
+      return;
     }
     for (int run = slice_.end_run - 1; run >= slice_.first_run; --run) {
-      float values[kWarpSize];
+      float values[kDepth];
       slice_.load(values, scores_, run);
       const uint32_t chosen = mask_above(values, score_of(least_tied + (1 << kShift) - 1));
       marks(run) = {chosen, mask_above(values, score_of(least_tied - 1)) & ~chosen};
     }
   }
 
-  __device__ void count_tied(Histogram<kLaterBits>& histogram, int shift) {
-    for (int run = slice_.first_run; run < slice_.end_run; ++run) {
-      for_each_bit(marks(run).tied, [&](int bit) {
-        const uint32_t digit =
-            (key_of(slice_.load(scores_, run, bit)) >> shift) % (1 << kLaterBits);
-        atomicAdd(&histogram.bins[digit], 1);
-        atomicAdd(&histogram.groups[digit / histogram.kGroupBins], 1);
-      });
-    }
-  }
-
-  __device__ void mark_tied(int shift) {
+  // Brings the marks up to date with the prefix, which has all but `shift` bits of a key, and
+  // visits the keys that are still tied.
+  template <class Visit>
+  __device__ void sift_tied(int shift, Visit visit) {
     for (int run = slice_.first_run; run < slice_.end_run; ++run) {
       Marks own = marks(run);
       for_each_bit(own.tied, [&](int bit) {
-        const uint32_t prefix = key_of(slice_.load(scores_, run, bit)) >> shift;
-        if (prefix > cut_.prefix) own.chosen |= 1u << bit;
-        if (prefix != cut_.prefix) own.tied &= ~(1u << bit);
+        const uint32_t key = key_of(slice_.load(scores_, run, bit));
+        if (key >> shift == cut_.prefix) return visit(key);
+        own.tied ^= 1u << bit;
+        if (key >> shift > cut_.prefix) own.chosen |= 1u << bit;
       });
       marks(run) = own;
     }
@@ -183,20 +173,40 @@ class Selection {
     // List the positions in shared memory, so that they go out in whole lines.
     for (int run = slice_.first_run; run < slice_.end_run; ++run) list_run(run, before);
     __syncthreads();
+    copy_out(entries_before(cut_.chosen_before, cut_.tied_before),
+             entries_before(after.x, after.y));
+  }
+
+  __device__ void copy_out(int first, int end) {
     int32_t* indices = args_.indices + row_ * args_.indices_stride;
-    const int end = entries_before(after.x, after.y);
+    const int step = static_cast<int>(blockDim.x);
+    first += static_cast<int>(threadIdx.x);
+    if (args_.page_table != nullptr) {
 #pragma unroll 2
-    for (int entry =
-             entries_before(cut_.chosen_before, cut_.tied_before) + static_cast<int>(threadIdx.x);
-         entry < end; entry += static_cast<int>(blockDim.x)) {
-      indices[entry] = args_.index_of(row_, positions_[entry]);
+      for (int entry = first; entry < end; entry += step)
+        indices[entry] = args_.index_of(row_, positions_[entry]);
+      return;
+    }
+
+    // Loads that are made whether or not they are needed can all be in flight together.
+    constexpr int kBatch = 4;
+#pragma unroll 1
+    for (; first < end; first += kBatch * step) {
+      int batch[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) batch[i] = positions_[min(first + i * step, end - 1)];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (first + i * step < end) indices[first + i * step] = batch[i];
+      }
     }
   }
 
   // `before` counts the chosen and the tied before this run, and moves on to the next.
   __device__ void list_run(int run, int2& before) {
     const uint32_t chosen = transpose_bits(marks(run).chosen);
-    uint32_t tied = transpose_bits(marks(run).tied);
+    uint32_t tied = marks(run).tied;
+    if (__any_sync(kAllLanes, tied != 0)) tied = transpose_bits(tied);
     const int counts = __popc(chosen) | __popc(tied) << 16;
     const int through = running_sum(counts);
     const int tied_before = before.y + ((through - counts) >> 16);
@@ -208,15 +218,23 @@ class Selection {
     while (tied != 0 && __popc(tied) > room) tied ^= 0x80000000u >> __clz(static_cast<int>(tied));
 
     const int first = slice_.start + run * kRunLength + lane_index() * kWarpSize;
-    for_each_bit(chosen | tied, [&](int bit) { *entry++ = first + bit; });
     const int total = __shfl_sync(kAllLanes, through, kWarpSize - 1);
+    const uint32_t listed = chosen | tied;
+    if ((total & 0xffff) < kDenseRun) {
+      for_each_bit(listed, [&](int bit) { *entry++ = first + bit; });
+    } else {
+#pragma unroll
+      for (int bit = 0; bit < kWarpSize; ++bit) {
+        if ((listed >> bit & 1) != 0) *entry++ = first + bit;
+      }
+    }
     before = {before.x + (total & 0xffff), before.y + (total >> 16)};
   }
 
   const TopkArgs& args_;
   Team team_;
   int row_;
-  Slice slice_;
+  Slice<kDepth> slice_;
   Shared& shared_;
   Marks* marks_;
   float* copy_;
@@ -237,14 +255,15 @@ __device__ inline void write_all_positions(const TopkArgs& args, int row, int le
   }
 }
 
+template <int kDepth>
 __global__ void __launch_bounds__(kMostThreads) topk_kernel(const __grid_constant__ Params params) {
   const TopkArgs& args = params.args;
   const int row = static_cast<int>(blockIdx.x) >> (__ffs(params.blocks) - 1);
   const int rank = static_cast<int>(blockIdx.x) & (params.blocks - 1);
   const int length = args.length(row);
   if (params.prefetch) {
-    const int position =
-        rank * params.most_runs * kRunLength + static_cast<int>(threadIdx.x) * params.prefetch;
+    const int position = rank * params.most_runs * params.run_length +
+                         static_cast<int>(threadIdx.x) * params.prefetch;
     if (position < args.max_len) prefetch_to_l2(args.logits + row * args.logits_stride + position);
   }
 
@@ -254,10 +273,10 @@ __global__ void __launch_bounds__(kMostThreads) topk_kernel(const __grid_constan
     counts[i] = {};
   __syncthreads();
 
-  const Team team{length <= max(args.k, params.alone * kRunLength) ? 1 : params.blocks, rank};
+  const Team team{length <= max(args.k, kLengthAlone) ? 1 : params.blocks, rank};
   if (rank >= team.blocks) return;
   if (length <= args.k) return write_all_positions(args, row, length);
-  Selection(params, team, row, length).run();
+  Selection<kDepth>(params, team, row, length).run();
 }
 
 }  // namespace kvgate::kernels::hopper::topk

@@ -27,13 +27,20 @@ __device__ inline float score_of(uint32_t key) {
   return __int_as_float(ordered ^ (~ordered >> 31 | 0x80000000u));
 }
 
-// Counts of one digit's values, and their sums over 32 equal groups.
+// The threads that add up a histogram. No block has fewer.
+inline constexpr int kScanThreads = 256;
+
+// How many of a block's keys have each value of a digit, the greatest value first. accumulate()
+// turns these into running totals, which can be summed over blocks and then searched.
 template <int kBits>
 struct alignas(16) Histogram {
-  static constexpr int kGroupBins = (1 << kBits) / kWarpSize;
+  static constexpr int kBins = 1 << kBits;
 
-  int bins[1 << kBits];
-  int groups[kWarpSize];
+  __device__ void count(uint32_t prefix) { atomicAdd(&bins[~prefix % kBins], 1); }
+
+  int bins[kBins];
+  int line_totals[kWarpSize];
+  int milestones[kWarpSize];  // The running totals at the ends of 32 equal groups of bins.
 };
 
 // The blocks that share a row.
@@ -67,49 +74,98 @@ __device__ inline int running_sum(int value) {
   return value;
 }
 
-__device__ inline int total_of(int count) { return count; }
-__device__ inline int total_of(int4 counts) { return counts.x + counts.y + counts.z + counts.w; }
-
-// One warp extends the prefix by kBits, given the counts of each way to do so. Returns those bits.
-template <int kBits, class Count>
-__device__ int extend(Cut& cut, const Team& team, const Count* counts) {
-  constexpr int kLast = (1 << kBits) - 1;
-  const Count* own = counts + ((kLast - lane_index()) & kLast);
-  int count = 0;
-  int before = 0;
-  if (team.blocks == 1) {
-    count = total_of(*own);
-  } else {
-    // Every load is made, from some block, so that all are in flight together.
+// By the whole block. Each of its first warps adds up a few lines of bins, four bins a lane.
+template <int kBits>
+__device__ void accumulate(Histogram<kBits>& histogram) {
+  constexpr int kLines = histogram.kBins / kScanThreads / 4;
+  constexpr int kGroupLanes = histogram.kBins / kWarpSize / 4;
+  const bool scans = threadIdx.x < kScanThreads;
+  const int first_line = warp_index() * kLines;
+  int4* own = reinterpret_cast<int4*>(histogram.bins) + first_line * kWarpSize + lane_index();
+  int4 quads[kLines];
+  if (scans) {
 #pragma unroll
-    for (int rank = 0; rank < kMostBlocks; ++rank) {
-      const int part =
-          total_of(load_from_block<Count>(shared_address(own), rank & (team.blocks - 1)));
-      if (rank < team.blocks) count += part;
-      if (rank < team.rank) before += part;
+    for (int i = 0; i < kLines; ++i) quads[i] = own[i * kWarpSize];
+#pragma unroll
+    for (int4& bins : quads) {
+      const int through = running_sum(bins.x + bins.y + bins.z + bins.w);
+      bins = {through - bins.w - bins.z - bins.y, through - bins.w - bins.z, through - bins.w,
+              through};
+    }
+#pragma unroll
+    for (int i = 0; i < kLines; ++i) {
+      if (lane_index() == kWarpSize - 1) histogram.line_totals[first_line + i] = quads[i].w;
     }
   }
+  __syncthreads();
+  if (!scans) return;
 
-  // Lanes run from the greatest keys down, so the cut is in the first that has enough.
-  const int through = running_sum(count);
-  const int lane = __ffs(__ballot_sync(kAllLanes, through >= cut.wanted)) - 1;
-  cut.prefix = cut.prefix << kBits | (kLast - lane);
-  cut.tied = __shfl_sync(kAllLanes, count, lane);
-  cut.wanted -= __shfl_sync(kAllLanes, through - count, lane);
-  cut.chosen_before += __reduce_add_sync(kAllLanes, lane_index() < lane ? before : 0);
-  cut.tied_before = __shfl_sync(kAllLanes, before, lane);
-  return kLast - lane;
+  int before = __reduce_add_sync(
+      kAllLanes, lane_index() < first_line ? histogram.line_totals[lane_index()] : 0);
+#pragma unroll
+  for (int i = 0; i < kLines; ++i) {
+    const int4 bins = quads[i];
+    own[i * kWarpSize] = {before + bins.x, before + bins.y, before + bins.z, before + bins.w};
+    const unsigned quad = (first_line + i) * kWarpSize + lane_index();
+    if (quad % kGroupLanes == kGroupLanes - 1)
+      histogram.milestones[quad / kGroupLanes] = before + bins.w;
+    before += __shfl_sync(kAllLanes, bins.w, kWarpSize - 1);
+  }
 }
 
-// One warp extends the prefix by a whole digit.
-__device__ inline void narrow(Cut& cut, const Team& team, const Histogram<kFirstBits>& histogram) {
-  const int* group = histogram.bins + extend<5>(cut, team, histogram.groups) * histogram.kGroupBins;
-  const int quad = extend<5>(cut, team, reinterpret_cast<const int4*>(group));
-  extend<2>(cut, team, group + 4 * quad);
-}
-__device__ inline void narrow(Cut& cut, const Team& team, const Histogram<kLaterBits>& histogram) {
-  const int group = extend<5>(cut, team, histogram.groups);
-  extend<5>(cut, team, histogram.bins + group * histogram.kGroupBins);
+// A running total over the team, and over its blocks of lower rank.
+struct Totals {
+  __device__ Totals of_lane(int lane) const {
+    return {__shfl_sync(kAllLanes, all, lane), __shfl_sync(kAllLanes, before, lane)};
+  }
+
+  int all = 0;
+  int before = 0;
+};
+
+// One warp's search for the first bin whose running total reaches `wanted`.
+struct Search {
+  // Each lane gives the total at the end of one of the next spans of bins.
+  __device__ void step(const Team& team, const int* own, int span) {
+    Totals totals;
+    if (team.blocks == 1) {
+      totals.all = *own;
+    } else {
+      // Every load is made, from some block, so that all are in flight together.
+#pragma unroll
+      for (int rank = 0; rank < kMostBlocks; ++rank) {
+        const int part = load_from_block(own, rank & (team.blocks - 1));
+        if (rank < team.blocks) totals.all += part;
+        if (rank < team.rank) totals.before += part;
+      }
+    }
+    const int lane = __popc(__ballot_sync(kAllLanes, totals.all < wanted));
+    bin += lane * span;
+    through = totals.of_lane(lane);
+    const Totals lower = totals.of_lane(lane - 1);
+    if (lane > 0) above = lower;
+  }
+
+  int wanted;
+  int bin = 0;
+  Totals above;    // Up to the bin.
+  Totals through;  // And with it.
+};
+
+// One warp extends the prefix by a digit, once the whole team has accumulated its histograms.
+template <int kBits>
+__device__ Cut narrow(const Cut& cut, const Team& team, const Histogram<kBits>& histogram) {
+  constexpr int kSpan = histogram.kBins / kWarpSize / kWarpSize;
+  Search search{cut.wanted};
+  search.step(team, histogram.milestones + lane_index(), kSpan * kWarpSize);
+  search.step(team, histogram.bins + search.bin + lane_index() * kSpan + kSpan - 1, kSpan);
+  if constexpr (kSpan > 1)
+    search.step(team, histogram.bins + search.bin + min(lane_index(), kSpan - 1), 1);
+  return {.prefix = cut.prefix << kBits | (histogram.kBins - 1 - search.bin),
+          .tied = search.through.all - search.above.all,
+          .wanted = cut.wanted - search.above.all,
+          .chosen_before = cut.chosen_before + search.above.before,
+          .tied_before = search.through.before - search.above.before};
 }
 
 }  // namespace kvgate::kernels::hopper::topk

@@ -1,12 +1,11 @@
-// A block's part of a row. A warp takes it in runs of 32 x 32 scores, of which lane l holds those
-// at l, l + 32 and so on, and keeps one bit for each in a mask.
+// A block's part of a row. A warp takes it in runs of 32 x kDepth scores, of which lane l holds
+// those at l, l + 32 and so on, and keeps one bit for each in a mask.
 #pragma once
 
+#include "common/portable.hpp"
 #include "hopper/topk/radix.cuh"
 
 namespace kvgate::kernels::hopper::topk {
-
-inline constexpr int kRunLength = kWarpSize * kWarpSize;
 
 // Where one lane's scores of a run stand against the cut.
 struct alignas(8) Marks {
@@ -14,17 +13,23 @@ struct alignas(8) Marks {
   uint32_t tied;
 };
 
+template <int kDepth>
 struct Slice {
+  static constexpr int kRunLength = kDepth * kWarpSize;
+
   // A warp's runs are consecutive, so that the order of warps is the order of positions.
   __device__ Slice(const Team& team, int row_length) {
-    const int warps = static_cast<int>(blockDim.x) / kWarpSize;
-    const unsigned row_runs = (row_length + kRunLength - 1) / kRunLength;
-    const unsigned share = (row_runs + team.blocks - 1) / team.blocks;
-    start = min(team.rank * static_cast<int>(share) * kRunLength, row_length);
-    length = min(static_cast<int>(share) * kRunLength, row_length - start);
-    const int warp_share = static_cast<int>((share + warps - 1) / warps);
+    const int share = shares(static_cast<int>(divide_up(row_length, kRunLength)), team.blocks);
+    start = min(team.rank * share * kRunLength, row_length);
+    length = min(share * kRunLength, row_length - start);
+    const int warp_share = shares(share, static_cast<int>(blockDim.x / kWarpSize));
     first_run = warp_index() * warp_share;
     end_run = min(first_run + warp_share, (length + kRunLength - 1) / kRunLength);
+  }
+
+  // divide_up for a power of two.
+  __device__ static int shares(int count, int takers) {
+    return (count + takers - 1) >> (31 - __clz(takers));
   }
 
   // The place in the slice of this lane's score `bit` of a run.
@@ -33,16 +38,16 @@ struct Slice {
   }
 
   // Past the end come NaNs. They lose to every real position, even to a NaN, by being later.
-  __device__ void load(float (&values)[kWarpSize], const float* scores, int run) const {
+  __device__ void load(float (&values)[kDepth], const float* scores, int run) const {
     const float* own = scores + place(run, 0);
     if ((run + 1) * kRunLength <= length) {
 #pragma unroll
-      for (int bit = 0; bit < kWarpSize; ++bit) values[bit] = own[bit * kWarpSize];
+      for (int bit = 0; bit < kDepth; ++bit) values[bit] = own[bit * kWarpSize];
       return;
     }
     const int left = length - place(run, 0);
 #pragma unroll
-    for (int bit = 0; bit < kWarpSize; ++bit) {
+    for (int bit = 0; bit < kDepth; ++bit) {
       values[bit] = bit * kWarpSize < left ? own[bit * kWarpSize] : NAN;
     }
   }
@@ -58,10 +63,11 @@ struct Slice {
 
 // Which values exceed `bound`, which must not be -0. A difference's sign costs half as much as a
 // comparison, and a NaN result has no sign.
-__device__ inline uint32_t mask_above(const float (&values)[kWarpSize], float bound) {
+template <int kDepth>
+__device__ uint32_t mask_above(const float (&values)[kDepth], float bound) {
   uint32_t mask = 0;
 #pragma unroll
-  for (int bit = kWarpSize - 1; bit >= 0; --bit) {
+  for (int bit = kDepth - 1; bit >= 0; --bit) {
     mask = __funnelshift_l(__float_as_uint(__fsub_rn(bound, values[bit])), mask, 1);
   }
   return mask;

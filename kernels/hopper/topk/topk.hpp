@@ -8,7 +8,7 @@
 namespace kvgate::kernels::hopper {
 
 struct TopkTuning {
-  int cluster = 0, warps = 0, cache = 1, prefetch = 0;
+  int cluster = 0, warps = 0, cache = 1, prefetch = 32, depth = 0, alone = 8192;
 };
 inline TopkTuning topk_tuning;
 
