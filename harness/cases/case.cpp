@@ -4,6 +4,7 @@
 
 #include "harness/core/error.hpp"
 #include "harness/core/text.hpp"
+#include "harness/inputs/dumps/replay.hpp"
 #include "harness/operators/operator.hpp"
 #include "harness/placements/placement.hpp"
 
@@ -15,10 +16,11 @@ Case::Case(const Operator& op) : op_(&op) {
 
 Case Case::parse(std::string_view id) try {
   const auto slash = std::min(id.find('/'), id.size());
-  Case parsed(Operators::find(std::string(id.substr(0, slash))));
-  for (const auto& [axis, value] : parse_pairs(id.substr(std::min(slash + 1, id.size())))) {
-    parsed.set(axis, value);
-  }
+  const auto& op = Operators::find(std::string(id.substr(0, slash)));
+  const auto pairs = parse_pairs(id.substr(std::min(slash + 1, id.size())));
+  const bool dumped = std::ranges::count(pairs, "dump", &Pairs::value_type::first) > 0;
+  Case parsed(dumped ? replayed(op) : op);
+  for (const auto& [axis, value] : pairs) parsed.set(axis, value);
   if (const auto why = parsed.why_invalid(); !why.empty()) throw BadInput("{}", why);
   return parsed;
 } catch (const BadInput& error) {

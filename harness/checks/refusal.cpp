@@ -103,6 +103,9 @@ class Refusal : public Check {
       : Check({"refusal", "each argument misplaced or malformed: refused by name, or right", 120}) {
   }
 
+  // A dump has no `batch`.
+  bool applies(const Case& c) const override { return c.has("batch"); }
+
   void run(Trial& trial) const override {
     auto& kernel = trial.kernel();
     kernel.require("validates");

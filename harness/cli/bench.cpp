@@ -91,7 +91,7 @@ class BenchCommand : public Invocation {
   }
 
   int run() override {
-    const auto selection = cases_.selection("board");
+    const auto selection = cases_.selection("board", true);
     kernels_.request.fastest_only = true;
     const auto lineup = line_up(kernels_.request);
     if (options_.workers * std::ssize(lineup.subjects) > max_processes) {

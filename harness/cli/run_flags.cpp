@@ -1,6 +1,8 @@
 #include "harness/cli/run_flags.hpp"
 
 #include "harness/checks/check.hpp"
+#include "harness/inputs/model.hpp"
+#include "harness/inputs/trace.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -14,17 +16,27 @@ void append(Flags& flags, const Flags& more) {
 }  // namespace
 
 void SelectionFlags::add_to(Flags& flags) {
-  append(flags, {{"targets", "SUITE|CASE-ID", "Suites, suite files and case ids", &targets},
-                 {"--filter", "GLOB", "Only cases whose id, operator or row matches; repeatable",
-                  &filters},
-                 {"--shard", "I/N", "Only the Ith of N parts, from 1", &shard},
-                 {"--seed", "N", "Added to the seed of every case", &seed}});
+  append(
+      flags,
+      {{"targets", "SUITE|CASE-ID", "Suites, suite files and case ids", &targets},
+       {"--filter", "GLOB", "Only cases whose id, operator or row matches; repeatable", &filters},
+       {"--shard", "I/N", "Only the Ith of N parts, from 1", &shard},
+       {"--seed", "N", "Added to the seed of every case", &seed},
+       {"--model", "CONFIG.json", "The operators and shapes of this model; a file or its folder",
+        &model},
+       {"--tp", "N", "With --model: the shapes on one of N tensor-parallel ranks", &ranks, 1, 1024},
+       {"--trace", "FILE", "Batches with the lengths of this trace's requests", &trace}});
 }
 
-Selection SelectionFlags::selection(const std::string& usual) const {
+Selection SelectionFlags::selection(const std::string& usual, bool timed) const {
   Selection selection{
       .targets = targets, .filters = filters, .shard = parse_shard(shard), .seed = seed};
-  if (selection.targets.empty() && selection.extra.empty()) selection.targets = {usual};
+  if (ranks && model.empty()) throw BadInput("--tp needs --model");
+  auto& workload = selection.workload;
+  if (!model.empty()) workload = read_model(model, ranks.value_or(1));
+  if (!trace.empty()) workload.batches = trace_batches(trace, {timed ? 64 : 4, 16});
+  workload.timed = timed;
+  if (targets.empty()) selection.targets = {workload.empty() ? usual : workload.usual_suite()};
   return selection;
 }
 

@@ -10,12 +10,15 @@ namespace kvgate::harness {
 struct SelectionFlags {
   void add_to(Flags& flags);
   // `usual` is the suite for when none is named. Throws BadInput.
-  Selection selection(const std::string& usual) const;
+  Selection selection(const std::string& usual, bool timed = false) const;
 
   std::vector<std::string> targets;
   std::vector<std::string> filters;
   std::string shard = "1/1";
   Index seed = 0;
+  std::string model;
+  std::optional<Index> ranks;
+  std::string trace;
 };
 
 // Which kernels, on which device.

@@ -15,7 +15,10 @@ namespace {
 
 bool is_case_id(const std::string& target) {
   std::error_code ignored;
-  if (target.ends_with(".json") || std::filesystem::is_regular_file(target, ignored)) return false;
+  const bool named_as_file =
+      target.ends_with(".json") || target.ends_with(".jsonl") || target.ends_with(".safetensors");
+  if (named_as_file && target.find("/dump=") == std::string::npos) return false;
+  if (std::filesystem::is_regular_file(target, ignored)) return false;
   return target.find_first_of("/=") != std::string::npos ||
          std::ranges::count(Operators::names(), target) > 0;
 }
@@ -53,7 +56,8 @@ bool matches_any(const std::vector<std::string>& patterns, const SuiteEntry& ent
   });
 }
 
-Selected select(const Selection& selection, const SuiteContext& context) {
+Selected select(const Selection& selection, SuiteContext context) {
+  context.workload = selection.workload;
   Selected selected;
   std::unordered_set<std::string> seen;
   const auto add = [&](SuiteEntry entry) {
@@ -67,6 +71,7 @@ Selected select(const Selection& selection, const SuiteContext& context) {
   };
   const auto add_suite = [&](const Suite& suite) {
     selected.suites.push_back({suite.name, suite.version, suite.hash});
+    for (const auto& note : suite.notes) fmt::print(stderr, "kvgate: note: {}\n", note);
     for (auto entry : suite.entries) {
       if (entry.name == named_by_id) entry.name = suite.name;
       add(std::move(entry));
@@ -74,12 +79,13 @@ Selected select(const Selection& selection, const SuiteContext& context) {
   };
   for (const auto& target : selection.targets) {
     if (is_case_id(target)) {
+      if (!context.workload.empty())
+        throw BadInput("a case id does not go with --model or --trace");
       add(entry_of_id(target));
     } else {
       add_suite(load_suite(target, context));
     }
   }
-  std::ranges::for_each(selection.extra, add_suite);
   return selected;
 }
 

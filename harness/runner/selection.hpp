@@ -11,11 +11,11 @@ namespace kvgate::harness {
 
 struct Selection {
   std::vector<std::string> targets = {};  // Suites and case ids.
-  std::vector<Suite> extra = {};          // Cases from other sources, which follow those.
   std::vector<std::string> filters = {};  // Any of them must match the id or the name.
   std::vector<std::string> checks = {};   // In place of those that the suites give.
   Shard shard = {};
   Index seed = 0;  // Added to every case's.
+  Workload workload = {};
 };
 
 struct Selected {
@@ -30,7 +30,7 @@ inline const std::string named_by_id;
 Shard parse_shard(const std::string& text);
 
 // Throws BadInput, also if a case that is named by its id would not fit in memory.
-Selected select(const Selection& selection, const SuiteContext& context);
+Selected select(const Selection& selection, SuiteContext context);
 
 // Whether one of the patterns matches the case's id, its operator or the entry's name.
 bool matches_any(const std::vector<std::string>& patterns, const SuiteEntry& entry);

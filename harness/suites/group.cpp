@@ -98,7 +98,7 @@ std::vector<Case> Group::expand(const SuiteContext& context) const {
   CaseCursor cursor(*this);
   const Design design = design_of(*this, cursor);
   const auto rows = cover == every_case ? full_product(design) : covering_array(design);
-  if (rows.empty()) {
+  if (rows.empty() && !may_be_empty) {
     const auto& first = cursor.at(Row(factors.size(), 0));
     const auto why = first.why_invalid();
     throw BadInput("{}: the group has no case. Of its first, {}: {}", place, first.id(),

@@ -34,6 +34,7 @@ struct Group {
   double max_bytes = std::numeric_limits<double>::infinity();
   double max_flops = std::numeric_limits<double>::infinity();
   double cpu_share = 1;
+  bool may_be_empty = false;  // As it may be with shapes that it was not written for.
 
   // Both are asked of valid cases.
   bool excludes(const Case& c) const;
@@ -44,7 +45,7 @@ struct Group {
   double planned_cases() const;
   double planned_tuples() const;
 
-  // Throws BadInput if it has no case at all.
+  // Throws BadInput if it has no case at all, and may not be empty.
   std::vector<Case> expand(const SuiteContext& context) const;
 };
 

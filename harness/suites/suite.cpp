@@ -4,6 +4,8 @@
 #include <unordered_map>
 
 #include "harness/core/files.hpp"
+#include "harness/inputs/dumps/replay.hpp"
+#include "harness/inputs/flashinfer_bench.hpp"
 #include "harness/suites/suite_file.hpp"
 
 namespace kvgate::harness {
@@ -18,24 +20,59 @@ void merge_checks(std::vector<std::string>& checks, const std::vector<std::strin
   }
 }
 
+Suite expand(SuiteFile file, const SuiteContext& context) {
+  auto& entries = file.suite.entries;
+  std::unordered_map<std::string, std::size_t> places;
+  for (const auto& group : file.groups) {
+    for (auto& c : group.expand(context)) {
+      const auto [place, fresh] = places.emplace(c.id(), entries.size());
+      if (fresh) {
+        entries.push_back({std::move(c), group.name, group.checks});
+      } else {
+        merge_checks(entries[place->second].checks, group.checks);
+      }
+    }
+  }
+  if (entries.empty() && !context.workload.empty()) {
+    throw BadInput("the suite {} has no case that fits this model or trace", file.suite.name);
+  }
+  return std::move(file.suite);
+}
+
+// A definition has shapes but no lengths, as a model has.
+Suite expand_definition(const Path& path, const Field& definition, const SuiteContext& context) {
+  if (!context.workload.layers.empty()) definition.fail("a definition does not go with --model");
+  Workload workload = context.workload;
+  workload.layers = definition_layers(definition);
+  auto file = read_suite_file(workload.usual_suite(), workload);
+  file.suite.name = path.stem();
+  return expand(std::move(file), context);
+}
+
+Suite dump_suite(const Path& path) {
+  const Case c = replay_case(path);
+  return {path.stem(), "dumped tensors", 1, c.text("hash"), {{c, path.stem()}}};
+}
+
 }  // namespace
 
 std::vector<std::string> suite_names() { return stems_in(share_folder() / "suites", ".json"); }
 
 Suite load_suite(const std::string& name_or_path, const SuiteContext& context) {
-  auto [suite, groups] = read_suite_file(name_or_path);
-  std::unordered_map<std::string, std::size_t> places;
-  for (const auto& group : groups) {
-    for (auto& c : group.expand(context)) {
-      const auto [place, fresh] = places.emplace(c.id(), suite.entries.size());
-      if (fresh) {
-        suite.entries.push_back({std::move(c), group.name, group.checks});
-      } else {
-        merge_checks(suite.entries[place->second].checks, group.checks);
-      }
+  const bool workloads = name_or_path.ends_with(".jsonl");
+  if (workloads || name_or_path.ends_with(".safetensors")) {
+    if (!context.workload.empty())
+      throw BadInput("{} does not go with --model or --trace", name_or_path);
+    return workloads ? read_workloads(name_or_path) : dump_suite(name_or_path);
+  }
+  if (name_or_path.ends_with(".json")) {
+    const auto document = Field::read(name_or_path);
+    if (is_definition(document)) return expand_definition(name_or_path, document, context);
+    if (document.find("architectures") || document.find("model_type")) {
+      document.fail("this is a model's config; it goes after --model");
     }
   }
-  return suite;
+  return expand(read_suite_file(name_or_path, context.workload), context);
 }
 
 }  // namespace kvgate::harness

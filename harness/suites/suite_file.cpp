@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "harness/checks/check.hpp"
 #include "harness/core/hash.hpp"
 #include "harness/operators/operator.hpp"
+#include "harness/suites/adapt.hpp"
 #include "harness/suites/factors.hpp"
 
 namespace kvgate::harness {
@@ -28,16 +30,30 @@ int read_cover(const Field& cover) {
 std::vector<std::string> read_checks(const Field& checks) {
   if (checks.is_text() && checks.text() == "all") return {};
   std::vector<std::string> names;
-  for (const auto& check : checks.one_or_more()) names.push_back(check.text());
+  for (const auto& check : checks.one_or_more()) {
+    const auto name = check.text();
+    names.push_back(check.blame([&] { return Checks::find(name).name(); }));
+  }
   return names;
+}
+
+std::uint64_t with_workload(std::uint64_t hash, const Workload& workload) {
+  if (workload.empty()) return hash;
+  auto settings = workload.batches;
+  for (const auto& layer : workload.layers) settings.push_back(layer.axes);
+  for (const auto& axes : settings) {
+    for (const auto& [axis, value] : axes) hash = mix(hash, hash_text(axis + "=" + value));
+  }
+  return mix(hash, workload.context);
 }
 
 class SuiteReader {
  public:
-  SuiteFile read(const std::string& name_or_path) {
+  SuiteFile read(const std::string& name_or_path, const Workload& workload) {
     const auto path = locate(name_or_path, {});
     const auto document = read_document(path);
-    Suite suite{.name = path.stem(), .hash = fmt::format("{:016x}", hash_)};
+    Suite suite{.name = path.stem(),
+                .hash = fmt::format("{:016x}", with_workload(hash_, workload))};
     if (const auto text = document.find("description")) suite.description = text->text();
     if (const auto version = document.find("version")) suite.version = version->integer(1);
     if (groups_.empty()) document.fail("a suite needs `groups` or `include`");
@@ -56,7 +72,7 @@ class SuiteReader {
       for (const auto& item : includes->one_or_more()) include(item, path.parent_path());
     }
     if (const auto groups = document.find("groups")) {
-      for (const auto& group : groups->list()) add(read_group(group), group);
+      for (const auto& group : groups->list()) groups_.push_back(read_group(group));
     }
     finished_[identity] = true;
     return document;
@@ -116,30 +132,34 @@ class SuiteReader {
     return group;
   }
 
-  void add(Group group, const Field& field) {
-    cases_ += group.planned_cases();
-    if (cases_ > max_suite_cases) {
-      field.fail(fmt::format(
-          "this makes at least {:.0f} cases, and the limit is {}; lower `cover` or `cases`", cases_,
-          max_suite_cases));
-    }
-    if (group.planned_tuples() > max_group_tuples) {
-      field.fail(fmt::format("{:.0f} combinations to cover, and the limit is {}; lower `cover`",
-                             group.planned_tuples(), max_group_tuples));
-    }
-    groups_.push_back(std::move(group));
-  }
-
   std::vector<Group> groups_;
   std::map<Path, bool> finished_;
   std::uint64_t hash_ = 0;
-  double cases_ = 0;
 };
+
+void enforce_limits(const std::vector<Group>& groups) {
+  double cases = 0;
+  for (const auto& group : groups) {
+    cases += group.planned_cases();
+    if (cases > max_suite_cases) {
+      throw BadInput(
+          "{}: this makes at least {:.0f} cases, and the limit is {}; lower `cover` or `cases`",
+          group.place, cases, max_suite_cases);
+    }
+    if (group.planned_tuples() > max_group_tuples) {
+      throw BadInput("{}: {:.0f} combinations to cover, and the limit is {}; lower `cover`",
+                     group.place, group.planned_tuples(), max_group_tuples);
+    }
+  }
+}
 
 }  // namespace
 
-SuiteFile read_suite_file(const std::string& name_or_path) {
-  return SuiteReader().read(name_or_path);
+SuiteFile read_suite_file(const std::string& name_or_path, const Workload& workload) {
+  auto file = SuiteReader().read(name_or_path, workload);
+  adapt(file.groups, workload);
+  enforce_limits(file.groups);
+  return file;
 }
 
 }  // namespace kvgate::harness

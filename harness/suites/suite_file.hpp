@@ -17,6 +17,6 @@ struct SuiteFile {
 };
 
 // Throws BadInput, also for a suite over the limits.
-SuiteFile read_suite_file(const std::string& name_or_path);
+SuiteFile read_suite_file(const std::string& name_or_path, const Workload& workload = {});
 
 }  // namespace kvgate::harness

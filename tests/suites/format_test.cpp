@@ -91,6 +91,7 @@ TEST_F(SuiteFormat, MistakesNameThePlaceAndSuggest) {
       {R"("axes": {"m": "$models:GLM5"})", "did you mean 'GLM-5'?"},
       {R"("axes": {"q": "fp8"})", "has no case. Of its first, mla_decode/q=fp8: q=fp8 needs"},
       {R"("exclude": [{"pages": 1}])", "exclude[0].pages: unknown axis"},
+      {R"("checks": ["gaurd"])", "checks[0]: unknown check 'gaurd'; did you mean 'guard'?"},
       {R"("cover": 4)", "groups[0].cover: expected 1, 2, 3 or \"all\", got 4"},
       {R"("on_cpu": 2)", "on_cpu: expected a number from 0 to 1, got 2"},
       {R"("cases": 1.5)", "cases: expected an integer of at least 0, got 1.5"},

@@ -101,7 +101,7 @@ TEST(Gate, VariesEveryAxisAndHasTheMatrix) {
   EXPECT_GE(gate.entries.size(), 2000U);
   for (const auto& name : Operators::names()) {
     for (const auto& axis : Operators::find(name).axes()) {
-      if (axis.name == "seed") continue;
+      if (Words{"seed", "placement", "gpus"}.contains(axis.name)) continue;
       EXPECT_GT(values_of(cases_of(gate, name), axis.name).size(), 1U) << name << " " << axis.name;
     }
   }

@@ -1,0 +1,48 @@
+// Reads a text file of any size line by line, in bounded memory.
+#pragma once
+
+#include <cstdio>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "harness/core/files.hpp"
+#include "harness/core/integers.hpp"
+
+namespace kvgate::harness {
+
+// Without the white space at either end.
+std::string_view trimmed(std::string_view text);
+
+// Functions throw BadInput.
+class Lines {
+ public:
+  static constexpr std::size_t max_line_bytes = 4U << 20;
+
+  explicit Lines(const Path& path);
+
+  // The next line that is not blank, without a BOM or its end (LF, CRLF or CR). It is valid until
+  // the next call.
+  std::optional<std::string_view> next();
+
+  // "trace.csv: line 7"
+  std::string place() const;
+  [[noreturn]] void fail(const std::string& why) const;
+
+ private:
+  bool refill();
+
+  struct Close {
+    void operator()(std::FILE* file) const { std::fclose(file); }
+  };
+
+  std::string name_;
+  std::unique_ptr<std::FILE, Close> file_;
+  std::string buffer_;
+  std::size_t begin_ = 0;
+  Index number_ = 0;
+  bool after_return_ = false;
+};
+
+}  // namespace kvgate::harness

@@ -1,0 +1,131 @@
+"""Saves the arguments of one kernel call, from inside an engine, for `kvgate replay`."""
+
+import json
+import os
+import struct
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+Arrays = dict[str, NDArray[Any]]
+
+# The safetensors package cannot write FP8 from NumPy.
+_TYPES = {
+    "float32": "F32",
+    "float16": "F16",
+    "bfloat16": "BF16",
+    "float8_e4m3fn": "F8_E4M3",
+    "float8_e5m2": "F8_E5M2",
+    "float8_e4m3fnuz": "F8_E4M3FNUZ",
+    "int32": "I32",
+    "int64": "I64",
+    "int8": "U8",
+    "uint8": "U8",
+    "bool": "U8",
+}
+_SCALES = ("q_scale", "k_scale", "v_scale", "kv_scale")
+
+
+def dump(
+    path: str | os.PathLike[str], operator: str, *, compact: bool = True, **arguments: Any
+) -> None:
+    """Writes `arguments`, named as in docs/operators.md, to a safetensors file.
+
+    Tensors are PyTorch's or NumPy's, on any device. Anything else is the value of an axis, such as
+    `scale=0.088` or `window=128`, and None is left out. `compact` keeps only the pages that the
+    page table names, and renumbers them. Page ids and lengths that are out of range stay so.
+    """
+    tensors: dict[str, Any] = {}
+    metadata = {"operator": operator}
+    for name, value in arguments.items():
+        if value is None:
+            continue
+        if name in _SCALES:
+            tensors[name] = _as_array(value).astype(np.float32).reshape(-1)
+        elif getattr(value, "ndim", 0) > 0:
+            tensors[name] = value
+        else:
+            metadata[name] = str(value.item() if hasattr(value, "item") else value)
+    if "k_cache" in tensors and _has_heads_outside(tensors["k_cache"]):
+        metadata.setdefault("cache", "hnd")
+
+    # Only the pages that are kept leave the device.
+    pools = {name: tensors.pop(name) for name in list(tensors) if name.endswith("_cache")}
+    arrays = {name: _as_array(tensor) for name, tensor in tensors.items()}
+    pages = _renumber_pages(arrays, next(iter(pools.values()))) if compact and pools else None
+    arrays |= {name: _as_array(pool, pages) for name, pool in pools.items()}
+    _reshape(arrays, operator)
+    _write(Path(path), arrays, metadata)
+
+
+def _as_array(value: Any, rows: list[int] | None = None) -> NDArray[Any]:
+    if not hasattr(value, "detach"):
+        return np.asarray(value) if rows is None else np.asarray(value)[rows]
+    torch = __import__("torch")
+    name = str(value.dtype).removeprefix("torch.")
+    # NumPy lacks BF16 and FP8, and PyTorch cannot index FP8 everywhere: move their bits.
+    bits = {1: torch.uint8, 2: torch.int16}.get(value.element_size(), value.dtype)
+    tensor = value.detach().view(bits)
+    array: NDArray[Any] = (tensor if rows is None else tensor[rows]).cpu().numpy()
+    return array.view(getattr(ml_dtypes, name, name))
+
+
+def _has_heads_outside(cache: Any) -> bool:
+    strides = cache.stride() if hasattr(cache, "stride") else cache.strides
+    return len(strides) == 4 and min(cache.shape[1:3]) > 1 and strides[1] < strides[2]
+
+
+def _renumber_pages(arrays: Arrays, pool: Any) -> list[int] | None:
+    """Gives the pages to keep, or None for all of them."""
+    if "indices" in arrays:
+        # Slots, in pages of 584-byte tokens if the pool has no token axis.
+        name, unit = "indices", pool.shape[1] // (584 if pool.ndim == 2 else 1)
+    else:
+        name, unit = "page_indices" if "page_indices" in arrays else "page_table", 1
+    if name not in arrays:
+        return None
+    entries = arrays[name].copy()
+    valid = (entries >= 0) & (entries < pool.shape[0] * unit)
+    pages = np.union1d(entries[valid] // unit, [0])
+    entries[valid] = np.searchsorted(pages, entries[valid] // unit) * unit + entries[valid] % unit
+    arrays[name] = entries
+    return [int(page) for page in pages]
+
+
+def _reshape(arrays: Arrays, operator: str) -> None:
+    """Turns the shapes that engines use into the contract's, which have the same bytes."""
+    if "q" in arrays and arrays["q"].ndim == 3:
+        arrays["q"] = np.expand_dims(arrays["q"], 0 if "q_indptr" in arrays else 1)
+    if operator == "paged_mqa_logits" and {"q", "kv_cache", "weights", "lengths"} <= set(arrays):
+        arrays["kv_cache"] = arrays["kv_cache"].reshape(len(arrays["kv_cache"]), -1)
+        arrays["weights"] = arrays["weights"].reshape(arrays["q"].shape[:3])
+        if arrays["lengths"].ndim == 1:
+            behind = np.arange(arrays["q"].shape[1] - 1, -1, -1, dtype=np.int32)
+            last = arrays["lengths"][:, None]
+            arrays["lengths"] = np.maximum(last - behind, np.minimum(last, 0))
+    elif "kv_cache" in arrays and arrays["kv_cache"].shape[2:-1] == (1,):
+        arrays["kv_cache"] = arrays["kv_cache"][:, :, 0]
+
+
+def _write(path: Path, arrays: Arrays, metadata: dict[str, str]) -> None:
+    header: dict[str, Any] = {"__metadata__": metadata}
+    ordered = sorted(arrays.items(), key=lambda item: -item[1].itemsize)
+    end = 0
+    for name, array in ordered:
+        if array.dtype.name not in _TYPES:
+            raise TypeError(f"{name} is {array.dtype.name}; a dump holds {', '.join(_TYPES)}")
+        offsets = [end, end := end + array.nbytes]
+        header[name] = {
+            "dtype": _TYPES[array.dtype.name],
+            "shape": array.shape,
+            "data_offsets": offsets,
+        }
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    with path.open("wb") as file:
+        file.write(struct.pack("<Q", len(text)) + text)
+        for _, array in ordered:
+            file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
