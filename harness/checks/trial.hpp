@@ -1,6 +1,7 @@
 // One kernel on one case, with what its checks share: the inputs, the reference and a first run.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -14,9 +15,14 @@ class Trial {
   // A check of a larger case has the reference for a sample of its heads.
   static constexpr double max_reference_flops = 2e10;
 
-  Trial(Kernel& kernel, Case c) : kernel_(kernel), case_(std::move(c)) {}
+  using FindKernel = std::function<Kernel&(const Case&)>;
+
+  Trial(Kernel& kernel, Case c, FindKernel find = {})
+      : kernel_(kernel), case_(std::move(c)), find_(std::move(find)) {}
 
   Kernel& kernel() const { return kernel_; }
+  // The same library's kernel for a case of another operator. Throws NotSupported.
+  Kernel& kernel_for(const Case& c) const { return find_(c); }
   Device& device() const { return kernel_.rig().device; }
   const Case& c() const { return case_; }
 
@@ -41,6 +47,7 @@ class Trial {
  private:
   Kernel& kernel_;
   Case case_;
+  FindKernel find_;
   std::optional<Prepared> prepared_;
   std::unique_ptr<Expectation> expectation_;
   std::optional<Problem> baseline_;

@@ -39,7 +39,8 @@ Notes Service::check(const Case& c, const std::string& check, const Guarding& gu
   if (!trial_ || trial_->c() != c) {
     trial_.reset();
     rig().device.forget_events();
-    trial_.emplace(kernel_for(c), c);
+    trial_.emplace(kernel_for(c), c,
+                   [this](const Case& other) -> Kernel& { return kernel_for(other); });
   }
   if (!guarded_alike) trial_->forget_baseline();
   trial_->notes() = {};
