@@ -76,9 +76,7 @@ def main() -> None:
     ids = tokenizer(text, return_tensors="pt", truncation=True, max_length=options.tokens).input_ids
     with torch.no_grad():
         model(ids, logits_to_keep=1)
-    print(
-        f"wrote {model.config.num_hidden_layers} layers of {ids.shape[1]} tokens to {options.folder}"
-    )
+    print(f"wrote the layers of {ids.shape[1]} tokens to {options.folder}")
 
 
 if __name__ == "__main__":
