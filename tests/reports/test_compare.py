@@ -4,6 +4,7 @@ from pathlib import Path
 import jsonschema
 import numpy as np
 import pytest
+import resample_gate
 from generated import case_ids, document, failed, kernel, record, save, timed
 from junitparser import JUnitXml
 from markdown_it import MarkdownIt
@@ -102,6 +103,15 @@ def test_suspects_are_judged_on_fresh_data(second, verdict):
     assert [row.verdict for row in rows] == [verdict, verdict, "same"]
 
 
+def test_on_measured_workers_no_alarm_is_false_and_slowdowns_are_caught():
+    pool = resample_gate.load(Path(__file__).with_name("measured_workers.json"))
+    random = np.random.default_rng(0)
+    for _ in range(20):
+        assert "slower" not in resample_gate.compare(pool, random).values()
+    for case in resample_gate.long_cases(pool):
+        assert resample_gate.compare(pool, random, case)[case] == "slower"
+
+
 def test_a_slower_machine_is_no_alarm(compare):
     base = document([timed(A, STEADY), timed(B, STEADY)])
     done = compare(base, document([timed(A, scaled(1.05), 84), timed(B, scaled(1.2), 84)]))
@@ -121,7 +131,7 @@ OTHER = [{"name": "smoke", "version": 1, "hash": "bb"}]
         ([record(A), failed(B)], {"suites": REVISED}, 1, "new failure"),
         ([record(A), record(B), failed(C)], {}, 1, "new failure"),
         ([record(A), failed(C)], {"suites": REVISED}, 0, "the base never met"),
-        ([record(A), record(B), failed(C) | {"name": "explore"}], {}, 0, "the base never met"),
+        ([record(A), record(B), failed(C) | {"name": "explored"}], {}, 0, "the base never met"),
         ([record(A)], {}, 1, "vanished"),
         ([record(A)], {"suites": OTHER}, 1, "vanished"),
         ([record(A), record(C)], {"kernels": [kernel(features=["lse", "splits"])]}, 0, "replaced"),

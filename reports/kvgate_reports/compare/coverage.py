@@ -72,7 +72,7 @@ def _suite_revised(pair: Pair) -> bool:
 
 
 def _explored(command: str, record: Record) -> bool:
-    return "explore" in (command, record.name)
+    return command == "explore" or record.name == "explored"
 
 
 def _of_record(pair: Pair, old: Record | None, new: Record) -> Change | None:

@@ -22,6 +22,8 @@ from kvgate_reports.text import percent
 
 # Times these cases of a pair again, in fresh workers.
 Remeasure = Callable[[Pair, list[str]], Pair]
+# A noisy case gets more rounds of workers. Each look at it spends its share of the risk.
+ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -80,21 +82,32 @@ def _remeasure(comparisons: list[Comparison], policy: Policy, again: Remeasure) 
         [key for key, row in each.timed.items() if row.estimate.suspect(policy)]
         for each in comparisons
     ]
+    risk = policy.false_alarms / max(sum(map(len, suspects)) * ROUNDS, 1)
     for each, keys in zip(comparisons, suspects, strict=True):
-        if not keys:
-            continue
-        fresh = again(each.pair, [case for case, _ in keys])
-        risk = policy.false_alarms / sum(map(len, suspects))
-        estimates = {key: found for key, _, found in _estimates(fresh, risk, 0)}
-        for key in keys:
-            record, second = each.timed[key].record, fresh.new.records.get(key)
-            if found := estimates.get(key):
+        open_cases: dict[Key, tuple[list[float], list[float]]] = {key: ([], []) for key in keys}
+        for _ in range(ROUNDS):
+            if not open_cases:
+                break
+            fresh = again(each.pair, [case for case, _ in open_cases])
+            timed = {key: (old, new) for key, old, new in _timed_on_both(fresh)}
+            for key, (base_times, new_times) in list(open_cases.items()):
+                record = each.timed[key].record
+                if key not in timed:
+                    each.changes.append(_not_remeasured(record, fresh.new.records.get(key)))
+                    del open_cases[key]
+                    continue
+                base_times += _times(timed[key][0])
+                new_times += _times(timed[key][1])
+                found = estimate(base_times, new_times, risk)
                 each.timed[key] = Timed(record, found, found.verdict(policy), remeasured=True)
-            elif second and second.verdict == "fail":
-                each.changes.append(Change("fail", "new failure", second.why, second))
-            else:
-                why = second.why if second else ""
-                each.changes.append(Change("error", "could not be measured again", why, record))
+                if each.timed[key].verdict == "slower" or not found.suspect(policy):
+                    del open_cases[key]
+
+
+def _not_remeasured(first: Record, second: Record | None) -> Change:
+    if second and second.verdict == "fail":
+        return Change("fail", "new failure", second.why, second)
+    return Change("error", "could not be measured again", second.why if second else "", first)
 
 
 def _timed_on_both(pair: Pair) -> Iterator[tuple[Key, Record, Record]]:
