@@ -33,7 +33,8 @@ namespace merge_detail {
 
 inline constexpr int kThreads = 128;
 inline constexpr int kBlocksPerSm = 4;
-inline constexpr int kMostWays = 8;
+inline constexpr int kMostWays = 16;
+inline constexpr int kBatch = 8;
 
 // 2^x in one instruction. What it flushes to zero is 2^-126 of the largest weight.
 __device__ inline float weight_of(float x) {
@@ -68,8 +69,7 @@ struct Blend {
 };
 
 // Blends slots `way`, `way + ways`, ... of a row. Latency is the cost, so loads go in batches.
-template <int kBatch>
-__device__ Blend blend_slots(const Schedule& schedule, SplitRow split, const Merged& at, int way,
+__device__ inline Blend blend_slots(const Schedule& schedule, SplitRow split, const Merged& at, int way,
                              int ways) {
   const float* outs = partial_out(schedule, split.first_slot, at.query) + at.column;
   const float* lses = partial_lse(schedule, split.first_slot, at.query);
@@ -81,18 +81,17 @@ __device__ Blend blend_slots(const Schedule& schedule, SplitRow split, const Mer
     float lse[kBatch];
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      const uint32_t slot = first + i * ways;
-      const bool used = first + i * ways < split.slots;
-      const auto* from = reinterpret_cast<const float4*>(outs + uint64_t{slot} * slot_values);
-      values[i] = used ? __ldcg(from) : float4{};
-      lse[i] = used ? __ldcg(lses + slot) : -INFINITY;
+      // Past the row's slots, the last is read again with no weight.
+      const uint32_t slot = min(first + i * ways, split.slots - 1);
+      values[i] = __ldcg(reinterpret_cast<const float4*>(outs + uint64_t{slot} * slot_values));
+      lse[i] = __ldcg(lses + slot);
     }
     float top = blend.top;
 #pragma unroll
     for (const float candidate : lse) top = fmaxf(top, candidate);
     blend.raise_top(top);
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) blend.add(values[i], lse[i]);
+    for (int i = 0; i < kBatch; ++i) blend.add(values[i], first + i * ways < split.slots ? lse[i] : -INFINITY);
   }
   return blend;
 }
@@ -107,7 +106,7 @@ __device__ void merge_rows(const Schedule& schedule, MergeSummary summary, const
   const unsigned quads = schedule.shape.width / 4;
   const int items = summary.split_rows * schedule.shape.queries * static_cast<int>(quads);
   int ways = 1;
-  while (ways < kMostWays && ways * 2 < summary.most_slots && items <= threads / (ways * 2)) {
+  while (ways < kMostWays && ways * kBatch < summary.most_slots && items <= threads / (ways * 2)) {
     ways *= 2;
   }
   const int lanes = kWarpSize / ways;
@@ -130,18 +129,16 @@ __device__ void merge_rows(const Schedule& schedule, MergeSummary summary, const
 #pragma unroll 1
   for (; first < items; first += threads / ways, locate()) {
     // Blend this thread's slots, then those of the other ways.
-    Blend blend = summary.most_slots <= 4 * ways
-                      ? blend_slots<4>(schedule, split, merged, way, ways)
-                      : blend_slots<16>(schedule, split, merged, way, ways);
+    Blend blend = blend_slots(schedule, split, merged, way, ways);
 #pragma unroll 1
     for (int distance = lanes; distance < kWarpSize; distance *= 2) blend.join_lane(distance);
 
     // Normalise.
-    const float norm = blend.weight == 0.0f ? 0.0f : __frcp_rn(blend.weight);
+    const float norm = blend.weight == 0.0f ? 0.0f : __fdividef(1.0f, blend.weight);
     merged.row = split.row;
     merged.values = {blend.sum.x * norm, blend.sum.y * norm, blend.sum.z * norm,
                      blend.sum.w * norm};
-    merged.lse = blend.top + log2f(blend.weight);
+    merged.lse = blend.top + __log2f(blend.weight);
     if (way == 0 && first + lane_index() < items) output.write(merged);
   }
 }
@@ -154,52 +151,46 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
              [] { wait_for_prior_kernel(); });
 }
 
-// A barrier for one thread of each block. The blocks' shares add up to the counter's top bit, so
-// each use flips that bit and leaves the rest at 0 for the next.
-class GridBarrier {
- public:
-  __device__ explicit GridBarrier(uint32_t* counter) : counter_(counter) {}
-
-  __device__ void arrive() {
-    const uint32_t share = blockIdx.x == 0 ? kTopBit - (gridDim.x - 1) : 1;
-    asm volatile("atom.add.release.gpu.global.u32 %0, [%1], %2;"
-                 : "=r"(before_)
-                 : "l"(counter_), "r"(share)
-                 : "memory");
-  }
-  __device__ void wait() const {
-    uint32_t now;
-    do {
-      asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(now) : "l"(counter_) : "memory");
-    } while (((now ^ before_) & kTopBit) == 0);
-  }
-
- private:
-  static constexpr uint32_t kTopBit = 0x80000000;
-
-  uint32_t* counter_;
-  uint32_t before_ = 0;
-};
-
 }  // namespace merge_detail
 
 // In place of launch_merge(), at the end of a kernel that was launched as cooperative. In every
-// block, `block_threads` threads call it once they, or threads that they have waited for, have
-// written the block's partial results. They use the named barrier `barrier_id`.
-template <class Output>
-__device__ void merge_in_grid(const Schedule& schedule, const Output& output, int thread,
-                              int block_threads, int barrier_id) {
-  const MergeSummary summary = *schedule.summary;
-  if (summary.split_rows == 0) return;
-  merge_detail::GridBarrier barrier(schedule.finished_blocks);
-  named_barrier_sync(barrier_id, block_threads);
-  if (thread == 0) barrier.arrive();
-  merge_detail::merge_rows(schedule, summary, output, thread, block_threads, [&] {
-    if (thread == 0) barrier.wait();
+// block kThreads threads merge, and one further warp waits for the other blocks on their behalf.
+// They use the named barriers kBarrier and kBarrier + 1.
+template <int kThreads, int kBarrier>
+struct GridMerge {
+  // Once these threads, or threads that they have waited for, have written the partial results.
+  template <class Output>
+  static __device__ void merge(const Schedule& schedule, MergeSummary summary, const Output& output, int thread) {
+    if (summary.split_rows == 0) return;
+    named_barrier_arrive(kBarrier, kThreads + kWarpSize);
+    merge_detail::merge_rows(schedule, summary, output, thread, kThreads, [] {
+      __syncwarp();
+      named_barrier_sync(kBarrier + 1, kThreads + kWarpSize);
+    });
+  }
+
+  // The blocks' shares add up to the counter's top bit, so each run flips that bit and leaves the
+  // rest at 0 for the next.
+  static __device__ void keep_gate(const Schedule& schedule, MergeSummary summary) {
+    if (summary.split_rows == 0) return;
+    constexpr uint32_t kTopBit = 0x80000000;
+    const uint32_t share = blockIdx.x == 0 ? kTopBit - (gridDim.x - 1) : 1;
+    const auto top_bit = [&] {
+      uint32_t count;
+      asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(schedule.finished_blocks) : "memory");
+      return count & kTopBit;
+    };
+    const uint32_t before = top_bit();
+    named_barrier_sync(kBarrier, kThreads + kWarpSize);
+    if (lane_index() == 0) {
+      asm volatile("red.release.gpu.global.add.u32 [%0], %1;" ::"l"(schedule.finished_blocks), "r"(share) : "memory");
+      while (top_bit() == before) {
+      }
+    }
     __syncwarp();
-    named_barrier_sync(barrier_id, block_threads);
-  });
-}
+    named_barrier_arrive(kBarrier + 1, kThreads + kWarpSize);
+  }
+};
 
 // Follows the kernel that runs the pieces, which should call allow_dependent_launch() early, though
 // not before the schedule is complete. Output has `__device__ void write(const Merged&) const`.

@@ -113,10 +113,7 @@ void run(const Decode& decode) {
                 .tune = decode.tune};
   if (params.schedule.workers == 0) return;
   params.merges = decode.persistent && params.schedule.may_split() && decode.tune.fuse != 0;
-  if (params.tune.release[0] < 0) {
-    params.tune.release[0] = 0;
-    params.tune.release[1] = loads_by_tma(args) ? 8 : 0;
-  }
+  if (params.tune.release < 0) params.tune.release = loads_by_tma(args) ? 9 : 0;
   if (loads_by_tma(args)) {
     params.cache_map = make_cache_map(args);
     params.cluster =

@@ -12,14 +12,11 @@ namespace kvgate::kernels::hopper::mla {
 // Choices that affect only speed.
 struct Tune {
   int cluster = 2;
-  int release[2] = {-1, -1};
-  int prefetch = 1;
-  int evict = 1;
+  int release = -1;
   int distance = 1;
   int fuse = 1;
   int queries = 0;
   int warm = 1;
-  int lines = 0;
 };
 
 struct Decode {

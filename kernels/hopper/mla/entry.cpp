@@ -18,15 +18,10 @@ class Kernel {
     }
     persistent_ = schedule == "persistent";
     for (const auto& [name, value] : {std::pair{"cluster", &tune_.cluster},
-                                      {"release0", &tune_.release[0]},
-                                      {"release1", &tune_.release[1]},
-                                      {"prefetch", &tune_.prefetch},
-                                      {"evict", &tune_.evict},
-                                      {"distance", &tune_.distance},
+                                      {"release", &tune_.release},{"distance", &tune_.distance},
                                       {"fuse", &tune_.fuse},
                                       {"queries", &tune_.queries},
-                                      {"warm", &tune_.warm},
-                                      {"lines", &tune_.lines}}) {
+                                      {"warm", &tune_.warm}}) {
       *value = std::stoi(setup.option(name, std::to_string(*value)));
     }
   }

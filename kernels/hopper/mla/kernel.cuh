@@ -16,7 +16,6 @@ __device__ void warm_up(const Params& params) {
   if (threadIdx.x == 1 * kWarpSize) prefetch_to_l2(params.schedule.pieces + first_piece(params));
   if (threadIdx.x == 2 * kWarpSize && !Loader::kGathers) prefetch_tensor_map(params.cache_map);
   if (threadIdx.x == 3 * kWarpSize) {
-    prefetch_to_l2(params.schedule.summary);
     prefetch_to_l2(params.schedule.finished_blocks);
     prefetch_to_l2(params.schedule.split_rows +
                    min(static_cast<int>(blockIdx.x), params.schedule.shape.rows - 1));
@@ -27,6 +26,10 @@ __device__ void warm_up(const Params& params) {
       (int64_t{kThreads<Loader> - 1 - threadIdx.x} * gridDim.x + blockIdx.x) * kSectorEntries;
   if (entry < params.list_entries)
     prefetch_to_l2((args.sparse ? args.slots.data : args.table.pages) + entry);
+}
+
+__device__ inline MergeSummary merge_summary(const Params& params) {
+  return params.merges ? *params.schedule.summary : MergeSummary{};
 }
 
 template <class Loader, class Math>
@@ -46,17 +49,17 @@ __global__ void __launch_bounds__(kThreads<Loader>, 1)
   const int warpgroup = warp_index() / kGroupWarps;
   if (warpgroup < kSummers) {
     set_registers<Math::kSummerRegisters, kAtLaunch>();
+    const MergeSummary summary = merge_summary(params);
     Math::sum(params, shared, warpgroup);
-    if (params.merges) {
-      const MergedOutput<const Params&> output{params};
-      merge_in_grid(params.schedule, output, threadIdx.x, kSummerThreads, kSummersBarrier);
-    }
+    const MergedOutput<const Params&> output{params};
+    GridMerge<kSummerThreads, kMergeBarriers>::merge(params.schedule, summary, output, static_cast<int>(threadIdx.x));
   } else if (!Loader::kGathers || warpgroup == kSummers) {
     set_registers<Math::kScorerRegisters, kAtLaunch>();
     Math::score(params, shared);
+    if (warp_in_group() == 0) GridMerge<kSummerThreads, kMergeBarriers>::keep_gate(params.schedule, merge_summary(params));
   } else if constexpr (Loader::kGathers) {
     set_registers<Math::kLoaderRegisters, kAtLaunch>();
-    Loader::run(params, shared.pipeline);
+    Loader::template run<Math::kLoaderRegisters>(params, shared.pipeline);
   }
 
   // Stay while another block may still arrive at a barrier here.

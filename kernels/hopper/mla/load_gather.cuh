@@ -12,8 +12,8 @@ inline constexpr int kWarpKeys = kTileKeys / kGroupWarps;
 static __device__ const uint4 kZeroKey[kGroupBytes / kGroupRows / kChunkBytes] = {};
 
 // Walks a piece's tiles for one warp, which loads 16 keys of each. The lower lanes look those up;
-// the upper lanes look up those of a later tile, and prefetch them.
-template <int kKeyBytes, int kStrideUnit>
+// the upper lanes look up those of a later tile, to prefetch them.
+template <int kStrideUnit>
 class KeyFinder {
  public:
   __device__ KeyFinder(const Params& params, const Piece& piece)
@@ -21,8 +21,7 @@ class KeyFinder {
         list_(list_of(params, piece.row)),
         end_(min(piece.end_tile * kTileKeys, piece.length)),
         position_((piece.first_tile + lane_index() / kWarpKeys * params.tune.distance) * kTileKeys +
-                  warp_in_group() * kWarpKeys + lane_index() % kWarpKeys),
-        prefetches_(params.tune.distance > 0 ? 1 + params.tune.lines : 0) {
+                  warp_in_group() * kWarpKeys + lane_index() % kWarpKeys) {
     read_entry();
   }
 
@@ -39,14 +38,13 @@ class KeyFinder {
     read_entry();
   }
 
+  template <int kKeyBytes>
   __device__ void prefetch() const {
-    if (lane_index() < kWarpKeys || key_ == reinterpret_cast<const char*>(kZeroKey)) return;
-    if (prefetches_ == 1) prefetch_bulk_to_l2(key_, kKeyBytes);
-    if (prefetches_ == 2) {
-#pragma unroll 1
-      for (int byte = 0; byte < kKeyBytes + 112; byte += 128)
-        prefetch_to_l2(key_ + min(byte, kKeyBytes - 1));
-    }
+    constexpr int kLineBytes = 128;
+    if (lane_index() < kWarpKeys || params_.tune.distance == 0) return;
+#pragma unroll
+    for (int byte = 0; byte < kKeyBytes; byte += kLineBytes) prefetch_to_l2(key_ + byte);
+    prefetch_to_l2(key_ + kKeyBytes - 1);
   }
 
   // The whole warp calls this, each lane for any of the 16.
@@ -59,20 +57,21 @@ class KeyFinder {
   __device__ void read_entry() {
     const int index = params_.args.sparse ? position_ : params_.by_page.quotient(position_);
     entry_ = position_ < end_ ? __ldg(list_ + index) : kNone;
+    constexpr int kAhead = 4 * kTileKeys;
+    if (params_.args.sparse && position_ + kAhead < end_) prefetch_to_l2(list_ + index + kAhead);
   }
 
   const Params& params_;
   const int32_t* list_;
   int end_;
   int position_;
-  int prefetches_;
   int entry_;
   const char* key_;
 };
 
 // These loaders have a warpgroup of their own, and need nothing from the summers.
 struct NoFeeder {
-  __device__ NoFeeder(const Params&, auto& /*pipeline*/, bool /*active*/) {}
+  __device__ NoFeeder(const Params&, auto& /*pipeline*/) {}
   __device__ void refill(auto& /*pipeline*/, auto /*at*/) {}
 };
 
@@ -84,16 +83,16 @@ struct GatherLoader {
   static constexpr bool kGathers = true;
   static constexpr float kTileFactor = 1.0f;
 
-  template <class Pipeline>
+  template <int kGivenRegisters, class Pipeline>
   static __device__ void run(const Params& params, Pipeline& pipeline) {
     constexpr int kLanes = kBlockColumns / kChunkColumns;
     const int chunk = lane_index() % kLanes;
     typename Pipeline::Position at;
     for_each_piece(params, [&](const Piece& piece) {
-      KeyFinder<kGroupBytes / kGroupRows, 2> finder(params, piece);
+      KeyFinder<2> finder(params, piece);
+      prefetch_queries(params, piece.row, warp_in_group(), kGroupWarps);
       for (int tile = piece.first_tile; tile < piece.end_tile; ++tile, at.advance()) {
         finder.advance();
-        finder.prefetch();
         pipeline.freed[at.stage].wait(at.parity ^ 1);
 #pragma unroll
         for (int first = 0; first < kWarpKeys; first += kWarpSize / kLanes) {
@@ -171,7 +170,9 @@ struct ScaledKey {
   uint4 rope[2];
 };
 
-// FP8 keys pass through registers, four lanes to a key, which hold the next tile while they wait.
+// FP8 keys pass through registers, four lanes to a key. A step is a warp's share of a tile, or half
+// of that if registers are short. A warp can only wait for all of its loads at once, so it takes one
+// step's keys, starts the next step's loads, and only then widens.
 template <class Key>
 struct WideningLoader {
   using Feeder = NoFeeder;
@@ -180,38 +181,43 @@ struct WideningLoader {
   static constexpr bool kGathers = true;
   static constexpr float kTileFactor = Key::kTileFactor;
 
-  template <class Pipeline>
+  template <int kGivenRegisters, class Pipeline>
   static __device__ void run(const Params& params, Pipeline& pipeline) {
     constexpr int kGroups = kWarpKeys / kGroupRows;
+    constexpr int kStepGroups = kGivenRegisters >= 2 * kRegisters - 16 ? kGroups : 1;
     const int row = lane_index() / 4;
     const int quarter = lane_index() % 4;
     typename Pipeline::Position at;
+    bool is_first_piece = true;
     for_each_piece(params, [&](const Piece& piece) {
-      // Load the first tile.
-      KeyFinder<Key::kBytes, 1> finder(params, piece);
-      Key keys[kGroups];
-      finder.advance();
+      KeyFinder<1> finder(params, piece);
+      if (!is_first_piece) prefetch_queries(params, piece.row, warp_in_group(), kGroupWarps);
+      is_first_piece = false;
+      Key next[kStepGroups];
+      const auto load_next = [&](int first_group) {
+        if (first_group == 0) finder.advance();
 #pragma unroll
-      for (int group = 0; group < kGroups; ++group)
-        keys[group].load(finder.key(group * kGroupRows + row), quarter);
-      finder.prefetch();
-
-      // Store each group of a tile, and reuse its registers for the next tile's.
-      for (int tile = piece.first_tile; tile < piece.end_tile; ++tile, at.advance()) {
-        finder.advance();
-        pipeline.freed[at.stage].wait(at.parity ^ 1);
-#pragma unroll
-        for (int group = 0; group < kGroups; ++group) {
-          store(keys[group], pipeline.tile(at) + (warp_in_group() * kGroups + group) * kGroupBytes,
-                row, quarter);
-          if (group == kGroups - 1) {
-            __syncwarp();
-            arrive_if(lane_index() == 0, pipeline.loaded[at.stage]);
-          }
-          keys[group].load(finder.key(group * kGroupRows + row), quarter);
-          // Its branches also keep the compiler from putting off the first group's loads.
-          if (group == 0) finder.prefetch();
+        for (int i = 0; i < kStepGroups; ++i) {
+          next[i].load(finder.key((first_group + i) * kGroupRows + row), quarter);
         }
+        if (first_group == 0) finder.template prefetch<Key::kBytes>();
+      };
+      load_next(0);
+      for (int tile = piece.first_tile; tile < piece.end_tile; ++tile, at.advance()) {
+#pragma unroll 1
+        for (int group = 0; group < kGroups; group += kStepGroups) {
+          Key keys[kStepGroups];
+#pragma unroll
+          for (int i = 0; i < kStepGroups; ++i) keys[i] = next[i];
+          load_next((group + kStepGroups) % kGroups);
+          if (group == 0) pipeline.freed[at.stage].wait(at.parity ^ 1);
+#pragma unroll
+          for (int i = 0; i < kStepGroups; ++i) {
+            store(keys[i], pipeline.tile(at) + (warp_in_group() * kGroups + group + i) * kGroupBytes, row, quarter);
+          }
+        }
+        __syncwarp();
+        arrive_if(lane_index() == 0, pipeline.loaded[at.stage]);
       }
     });
   }

@@ -9,17 +9,19 @@ namespace kvgate::kernels::hopper::mla {
 template <class Element, class Loader, int kQueries>
 class Narrow {
  public:
-  static constexpr int kSummerRegisters = kLaunchRegisters<Loader>;
-  static constexpr int kScorerRegisters = Loader::kRegisters > 64 ? 104 : kSummerRegisters;
-  static constexpr int kLoaderRegisters = 2 * kSummerRegisters - kScorerRegisters;
+  static constexpr bool kWidens = Loader::kRegisters > 64;
+  static constexpr int kSummerRegisters = kWidens ? 96 : kLaunchRegisters<Loader>;
+  static constexpr int kScorerRegisters = kWidens ? 96 : kLaunchRegisters<Loader>;
+  static constexpr int kLoaderRegisters = kWidens ? 224 : kLaunchRegisters<Loader>;
   static constexpr int kStages = 2;
 
+  using Pool = float[kQueries][kGroupWarps];
   struct Shared {
     Pipeline<kStages, kQueries> pipeline;
     SharedQueries<kQueries, kBlocks> queries;
     // A query's keys are spread over the warps, which pool their results here.
-    alignas(16) float highest[kStages][kQueries][kGroupWarps];
-    alignas(16) float sums[kQueries][kGroupWarps];
+    alignas(16) Pool highest;
+    alignas(16) Pool sums;
     float norms[kStages][kQueries];  // For the final sums; only with a piece's last tile.
   };
 
@@ -44,10 +46,10 @@ class Narrow {
         // Turn the products into weights, and hand them to the summers.
         weigh(scores, softmax, factors.score, shared, at);
         store_weights(scores, pipeline.tile(at));
-        if (tile + 1 == piece.end_tile) finish(params, piece, softmax, factors.value, shared, at);
         fence_async_proxy();
         __syncwarp();
-        arrive_if(lane_index() < kSummers, pipeline.scored[at.stage][lane_index() % kSummers]);
+        arrive_if(lane_index() == 0, pipeline.scored[at.stage]);
+        if (tile + 1 == piece.end_tile) finish(params, piece, softmax, factors.value, shared, shared.norms[at.stage]);
       }
     });
   }
@@ -55,14 +57,17 @@ class Narrow {
   static __device__ void sum(const Params& params, Shared& shared, int summer) {
     auto& pipeline = shared.pipeline;
     Position at;
-    typename Loader::Feeder feeder(params, pipeline, warp_index() == kFeedingWarp);
+    typename Loader::Feeder feeder(params, pipeline);
     for_each_piece(params, [&](const Piece& piece) {
       Fragment sums[kSummerBlocks] = {};
       for (int tile = piece.first_tile; tile < piece.end_tile; ++tile, at.advance()) {
-        pipeline.scored[at.stage][summer].wait(at.parity);
+        pipeline.scored[at.stage].wait(at.parity);
         scale(sums, pipeline.rescale[at.stage]);
         add_tile(sums, pipeline.tile(at), summer);
-        if (tile + 1 == piece.end_tile) scale(sums, shared.norms[at.stage]);
+        if (tile + 1 == piece.end_tile) {
+          named_barrier_sync(kNormWritten, kMathThreads);
+          scale(sums, shared.norms[at.stage]);
+        }
         pipeline.free(at, 1);
         feeder.refill(pipeline, at);
       }
@@ -107,28 +112,49 @@ class Narrow {
     }
   }
 
-  // Its barrier also shows that every warp is done with the RoPE block.
+  // Its first barrier also shows that every warp is done with the RoPE block.
   static __device__ void weigh(Fragment& scores, RunningSoftmax (&softmax)[kHeld], float factor,
                                Shared& shared, Position at) {
-    auto& highest = shared.highest[at.stage];
+    float highs[kHeld];
+    float rescales[kHeld];
+    bool outgrown = false;
 #pragma unroll
     for (int held = 0; held < kHeld; ++held) {
-      float high = fmaxf(scores[place(held, 0)], scores[place(held, 1)]);
+      highs[held] = fmaxf(scores[place(held, 0)], scores[place(held, 1)]) * factor;
+      outgrown |= softmax[held].is_outgrown_by(highs[held]);
+      rescales[held] = 1.0f;
+    }
+    if (named_barrier_any(kScorerBarrier, kWarpgroupSize, outgrown)) {
+      pool(highs, shared.highest, [](float a, float b) { return fmaxf(a, b); });
 #pragma unroll
-      for (int distance = 4; distance < kWarpSize; distance *= 2)
-        high = fmaxf(high, __shfl_xor_sync(kAllLanes, high, distance));
-      if (lane_index() < 4) highest[query_of(held)][warp_in_group()] = high;
+      for (int held = 0; held < kHeld; ++held) rescales[held] = softmax[held].admit(highs[held]);
+    }
+#pragma unroll
+    for (int held = 0; held < kHeld; ++held) {
+      if (row_of(0) == 0) shared.pipeline.rescale[at.stage][query_of(held)] = rescales[held];
+#pragma unroll
+      for (int r = 0; r < 2; ++r)
+        scores[place(held, r)] = softmax[held].weigh(scores[place(held, r)], factor);
+    }
+  }
+
+  // Combines the values of all threads that hold the same query.
+  template <class Combine>
+  static __device__ void pool(float (&values)[kHeld], Pool& pooled, Combine combine) {
+#pragma unroll
+    for (int distance = 4; distance < kWarpSize; distance *= 2) {
+#pragma unroll
+      for (float& value : values) value = combine(value, __shfl_xor_sync(kAllLanes, value, distance));
+    }
+#pragma unroll
+    for (int held = 0; held < kHeld; ++held) {
+      if (lane_index() < 4) pooled[query_of(held)][warp_in_group()] = values[held];
     }
     sync_scorer();
 #pragma unroll
     for (int held = 0; held < kHeld; ++held) {
-      const float4 high = *reinterpret_cast<const float4*>(highest[query_of(held)]);
-      const float rescale =
-          softmax[held].admit(fmaxf(fmaxf(high.x, high.y), fmaxf(high.z, high.w)) * factor);
-      if (row_of(0) == 0) shared.pipeline.rescale[at.stage][query_of(held)] = rescale;
-#pragma unroll
-      for (int r = 0; r < 2; ++r)
-        scores[place(held, r)] = softmax[held].weigh(scores[place(held, r)], factor);
+      const float4 warps = *reinterpret_cast<const float4*>(pooled[query_of(held)]);
+      values[held] = combine(combine(warps.x, warps.y), combine(warps.z, warps.w));
     }
   }
 
@@ -147,26 +173,23 @@ class Narrow {
     }
   }
 
-  // Pools the warps' sums; then thread i finishes query i.
+  // One of the threads that hold a query finishes it.
   static __device__ void finish(const Params& params, const Piece& piece,
                                 const RunningSoftmax (&softmax)[kHeld], float value_factor,
-                                Shared& shared, Position at) {
-    float* norm = shared.norms[at.stage];
+                                Shared& shared, float* norms) {
+    float sums[kHeld];
+#pragma unroll
+    for (int held = 0; held < kHeld; ++held) sums[held] = softmax[held].sum;
+    pool(sums, shared.sums, [](float a, float b) { return a + b; });
+    const int mine = row_of(0);
+    RunningSoftmax whole;
 #pragma unroll
     for (int held = 0; held < kHeld; ++held) {
-      float sum = softmax[held].sum;
-#pragma unroll
-      for (int distance = 4; distance < kWarpSize; distance *= 2)
-        sum += __shfl_xor_sync(kAllLanes, sum, distance);
-      if (lane_index() < 4) shared.sums[query_of(held)][warp_in_group()] = sum;
-      if (row_of(0) == 0) norm[query_of(held)] = softmax[held].top;
+      if (held == mine) whole = {softmax[held].top, sums[held]};
     }
-    sync_scorer();
-    const int index = static_cast<int>(threadIdx.x) % kWarpgroupSize;
-    if (index >= kQueries) return;
-    const float4 sums = *reinterpret_cast<const float4*>(shared.sums[index]);
-    const RunningSoftmax whole{norm[index], sums.x + sums.y + sums.z + sums.w};
-    norm[index] = whole.finish(params, piece, index) * value_factor;
+    if (mine < kHeld) norms[query_of(mine)] = whole.finish(params, piece, query_of(mine)) * value_factor;
+    __syncwarp();
+    named_barrier_sync(kNormWritten, kMathThreads);
   }
 
   static __device__ void scale(Fragment (&sums)[kSummerBlocks], const float* factors) {

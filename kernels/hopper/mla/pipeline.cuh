@@ -10,25 +10,27 @@
 #include "hopper/common/wgmma.cuh"
 #include "hopper/mla/params.hpp"
 #include "hopper/mla/ptx.cuh"
+#include "hopper/mla/queries.cuh"
 
 namespace kvgate::kernels::hopper::mla {
 
 inline constexpr int kSummers = 2;
 inline constexpr int kSummerThreads = kSummers * kWarpgroupSize;
+inline constexpr int kMathThreads = kSummerThreads + kWarpgroupSize;
 template <class Loader>
 inline constexpr int kThreads = kSummerThreads + (Loader::kGathers ? 2 : 1) * kWarpgroupSize;
 template <class Loader>
 inline constexpr int kLaunchRegisters = 65536 / kThreads<Loader> / 8 * 8;
 inline constexpr int kGroupWarps = kWarpgroupSize / kWarpSize;
-inline constexpr int kFeedingWarp = kSummers * kGroupWarps - 1;
 inline constexpr int kSummerBlocks = kLatentBlocks / kSummers;
 
-enum NamedBarrier { kScorerBarrier = 1, kSummersBarrier, kRescaleRead, kNormWritten };
+enum NamedBarrier { kScorerBarrier = 1, kRescaleRead, kNormWritten, kMergeBarriers };
 
 inline constexpr int kChunkBytes = 16;
 inline constexpr int kChunkColumns = 8;
 inline constexpr int kBlockBytes = kGroupRows * kBlockColumns * 2;
 inline constexpr int kGroupBytes = kBlocks * kBlockBytes;
+inline constexpr int kRowBytes = kGroupBytes / kGroupRows;
 inline constexpr int kTileBytes = kTileKeys / kGroupRows * kGroupBytes;
 inline constexpr int kWeightsOffset = kLatentBlocks * kBlockBytes;
 
@@ -50,7 +52,7 @@ struct Pipeline {
   __device__ void init(int loader_arrivals, int cluster) {
     for (int stage = 0; stage < kStages; ++stage) {
       loaded[stage].init(loader_arrivals);
-      for (Mbarrier& barrier : scored[stage]) barrier.init(kGroupWarps);
+      scored[stage].init(kGroupWarps);
       freed[stage].init(kSummers * kGroupWarps * cluster);
     }
     fence_mbarrier_init();
@@ -73,7 +75,7 @@ struct Pipeline {
   alignas(kBlockBytes) unsigned char tiles[kStages][kTileBytes];
   float rescale[kStages][kQueries];  // For the sums so far, before this tile is added.
   Mbarrier loaded[kStages];
-  Mbarrier scored[kStages][kSummers];
+  Mbarrier scored[kStages];
   Mbarrier freed[kStages];
 };
 
@@ -96,6 +98,16 @@ __device__ void for_each_piece(const Params& params, Visit visit) {
     if (piece.row != kNone) visit(piece);
     index = piece.next;
   }
+}
+
+// By the loading warps, which reach a piece some tiles before the scorer does.
+__device__ inline void prefetch_queries(const Params& params, int row, int warp, int warps) {
+  const int index = lane_index() * warps + warp;
+  const int in_row = place_in_team(params) * params.block_queries + index;
+  if (index < params.block_queries && in_row < params.schedule.shape.queries && params.tune.warm != 2) {
+    prefetch_bulk_to_l2(Query(params, row, in_row).in<uint16_t>(params.args.q), kRowBytes);
+  }
+  __syncwarp();
 }
 
 // A sparse row's list of slots, or a dense row's list of pages.

@@ -31,7 +31,7 @@ class Query {
   // What the sink leaves of the output. Here and below, `lse` is in base 2.
   __device__ float share_beside_sink(const AttentionArgs& args, float lse) const {
     if (args.sinks == nullptr || lse == -INFINITY) return 1.0f;
-    return __frcp_rn(1.0f + exp2f(args.sinks[head_] * kLog2E - lse));
+    return __fdividef(1.0f, 1.0f + exp2f(args.sinks[head_] * kLog2E - lse));
   }
 
   __device__ void write_lse(const AttentionArgs& args, float lse) const {

@@ -113,12 +113,17 @@ struct Factors {
 
 // One thread's share of one query's softmax, in base 2.
 struct RunningSoftmax {
-  // Takes a tile's highest score, and returns the factor for everything summed so far. The top only
-  // moves when weights would pass 2^8, so that the factor is nearly always 1.
-  __device__ float admit(float highest) {
+  // The top only moves when weights would pass 2^8, so that most tiles need no rescaling, and no
+  // thread needs to learn another's highest score.
+  __device__ bool is_outgrown_by(float score) const {
     constexpr float kSlack = 8.0f;
+    return score > top + kSlack;
+  }
+
+  // Takes a tile's highest score, and returns the factor for everything summed so far.
+  __device__ float admit(float highest) {
     const float previous = top;
-    if (highest > top + kSlack) top = highest;
+    top = fmaxf(top, highest);
     const float rescale = fast_exp2(previous - top);
     sum *= rescale;
     return rescale;
@@ -134,8 +139,8 @@ struct RunningSoftmax {
   __device__ float finish(const Params& params, const Piece& piece, int index) const {
     const BlockQuery mine(params, piece, index);
     if (!mine.exists) return 0.0f;
-    const float lse = top + log2f(sum);
-    const float norm = sum == 0.0f ? 0.0f : __frcp_rn(sum);
+    const float lse = top + __log2f(sum);
+    const float norm = sum == 0.0f ? 0.0f : __fdividef(1.0f, sum);
     if (piece.slot != kNone) {
       *partial_lse(params.schedule, piece.slot, mine.in_row) = lse;
       return norm;

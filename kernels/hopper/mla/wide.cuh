@@ -40,15 +40,14 @@ class Wide {
     for_each_piece(params, [&](const Piece& piece) {
       if (piece.first_tile == piece.end_tile) return finish_empty_row(params, piece);
       QueryFragments queries;
-      shared.queries.start_loading(params, piece);
-      load_fragments(params, piece, queries, shared);
+      load_queries(params, piece, queries, shared);
       shared.queries.finish_loading();
       RunningSoftmax softmax[2];
       int owed = kNone;
       for (int tile = piece.first_tile; tile < piece.end_tile; ++tile, at.advance()) {
         // A summer that still waits for the previous tile must not wait for memory too.
         const TileMask<Loader::kGathers> mask(params, piece, tile);
-        Mbarrier& previous = pipeline.scored[stage_before(at)][lane_index() % kSummers];
+        Mbarrier& previous = pipeline.scored[stage_before(at)];
         if (!has_ended(pipeline.loaded[at.stage], at.parity)) {
           arrive_if(owed > 0, previous);
           owed = kNone;
@@ -62,15 +61,14 @@ class Wide {
         if (mask.hides_any()) hide(scores, mask);
 
         // Turn the products into weights, and hand them to the summers.
+        sync_scorer();
         weigh(scores, softmax, factors.score, pipeline.rescale[at.stage]);
         store_weights(scores, pipeline.tile(at));
         const bool last = tile + 1 == piece.end_tile;
         fence_async_proxy();
         __syncwarp();
-        owed = lane_index() >= kSummers ? kNone
-               : last ? 0
-                      : (lane_index() == 0 ? params.tune.release[0] : params.tune.release[1]);
-        arrive_if(owed == 0, pipeline.scored[at.stage][lane_index() % kSummers]);
+        owed = lane_index() > 0 ? kNone : last ? 0 : params.tune.release;
+        arrive_if(owed == 0, pipeline.scored[at.stage]);
       }
       finish(params, piece, softmax, factors.value, pipeline.rescale[stage_before(at)]);
     });
@@ -79,11 +77,11 @@ class Wide {
   static __device__ void sum(const Params& params, Shared& shared, int summer) {
     auto& pipeline = shared.pipeline;
     Position at;
-    typename Loader::Feeder feeder(params, pipeline, warp_index() == kFeedingWarp);
+    typename Loader::Feeder feeder(params, pipeline);
     for_each_piece(params, [&](const Piece& piece) {
       Sums sums = {};
       for (int tile = piece.first_tile; tile < piece.end_tile; ++tile, at.advance()) {
-        pipeline.scored[at.stage][summer].wait(at.parity);
+        pipeline.scored[at.stage].wait(at.parity);
         scale(sums, pipeline.rescale[at.stage]);
         const bool last = tile + 1 == piece.end_tile;
         if (last) named_barrier_arrive(kRescaleRead, kMathThreads);
@@ -109,7 +107,6 @@ class Wide {
   static constexpr int kPartColumns = kSummerBlocks * kBlockColumns / kParts;
   using Sums = float[kParts][kPartColumns / 2];
 
-  static constexpr int kMathThreads = kSummerThreads + kWarpgroupSize;
 
   static __device__ int stage_before(Position at) {
     return (at.stage == 0 ? kStages : at.stage) - 1;
@@ -123,7 +120,7 @@ class Wide {
   // Each step passes through shared memory, in rows of 32 bytes under the 32-byte swizzle, to
   // become a fragment. The odd step stays there. A query that does not exist repeats the row's
   // first.
-  static __device__ void load_fragments(const Params& params, const Piece& piece,
+  static __device__ void load_queries(const Params& params, const Piece& piece,
                                         QueryFragments& fragments, Shared& shared) {
     constexpr int kLoads = kRegisterBlocks * 2;
     uint4 loaded[2][std::max(kLoads, 1)];
@@ -135,6 +132,9 @@ class Wide {
       for (int i = 0; i < kLoads; ++i)
         loaded[r][i] = __ldg(reinterpret_cast<const uint4*>(q) + 4 * i + lane_index() % 4);
     }
+
+    // This loop also keeps the compiler from putting off some of those loads.
+    shared.queries.start_loading(params, piece);
     const auto address = [&](int row, int chunk) {
       return shared_address(shared.odd_step[row] + (chunk ^ row / 4) % 2 * kChunkBytes);
     };
@@ -169,7 +169,7 @@ class Wide {
       } else {
         wgmma<Element>(scores, shared.queries.operand(block, step), keys, i > 0);
       }
-      if (step == kSteps - 1) arrive_if(owed == block + 1, previous);
+      if (step == kSteps - 1 && block >= 5) arrive_if(owed == block + 1, previous);
     }
     wgmma_commit();
     wgmma_wait();
@@ -189,24 +189,38 @@ class Wide {
 
   static __device__ void weigh(Scores& scores, RunningSoftmax (&softmax)[2], float factor,
                                float* rescales) {
+    float highs[2];
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      float high = scores[place(r, 0)];
+      float even = scores[place(r, 0)], odd = scores[place(r, 1)];
 #pragma unroll
-      for (int i = 1; i < kTileKeys / 4; ++i) high = fmaxf(high, scores[place(r, i)]);
-      high = fmaxf(high, __shfl_xor_sync(kAllLanes, high, 1));
-      high = fmaxf(high, __shfl_xor_sync(kAllLanes, high, 2));
-      const float rescale = softmax[r].admit(high * factor);
-      if (first_column() == 0) rescales[query_of(r)] = rescale;
-#pragma unroll
-      for (int i = 0; i < kTileKeys / 4; ++i)
-        scores[place(r, i)] = softmax[r].weigh(scores[place(r, i)], factor);
+      for (int i = 2; i < kTileKeys / 4; i += 2) {
+        even = fmaxf(even, scores[place(r, i)]);
+        odd = fmaxf(odd, scores[place(r, i + 1)]);
+      }
+      highs[r] = fmaxf(even, odd) * factor;
     }
+    float rescale[] = {1.0f, 1.0f};
+    const bool outgrown = softmax[0].is_outgrown_by(highs[0]) | softmax[1].is_outgrown_by(highs[1]);
+    if (__any_sync(kAllLanes, outgrown)) {
+#pragma unroll
+      for (int distance = 1; distance < 4; distance *= 2) {
+#pragma unroll
+        for (float& high : highs) high = fmaxf(high, __shfl_xor_sync(kAllLanes, high, distance));
+      }
+#pragma unroll
+      for (int r = 0; r < 2; ++r) rescale[r] = softmax[r].admit(highs[r]);
+    }
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      if (first_column() == 0) rescales[query_of(r)] = rescale[r];
+    }
+#pragma unroll
+    for (int i = 0; i < kTileKeys / 2; ++i) scores[i] = softmax[i / 2 % 2].weigh(scores[i], factor);
   }
 
   // Once every warp is done with the RoPE block: a row per query, of 64 keys.
   static __device__ void store_weights(const Scores& weights, uint32_t tile) {
-    sync_scorer();
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
       const auto pair = [&](int i) {
