@@ -69,18 +69,16 @@ Schedule make_schedule(const Decode& decode) {
           decode.workspace};
 }
 
-// The box is one group of a tile. The fourth axis moves it along a page and the second cuts it
-// short, with zeros for the rest: n keys from offset t of a page are at (0, 8 - n, 0, t + n, page).
-// The origin lies before the cache to make up for that, but nothing there is read.
+// The box is one group of a tile: its columns, rows and blocks. The other axes choose a group.
 CUtensorMap make_cache_map(const AttentionArgs& args) {
   constexpr int kValueBytes = 2;
   const int64_t key_bytes = args.k.token_stride * kValueBytes;
   const int64_t page_bytes = args.pool_pages > 1 ? args.k.page_stride * kValueBytes : key_bytes;
-  return make_tensor_map(static_cast<const char*>(args.k.data) - kGroupRows * key_bytes,
+  return make_tensor_map(args.k.data,
                          {{kBlockColumns, kValueBytes, kBlockColumns},
                           {kGroupRows, key_bytes, kGroupRows},
                           {kBlocks, int64_t{kBlockColumns} * kValueBytes, kBlocks},
-                          {args.table.page_size + 1, key_bytes, 1},
+                          {args.table.page_size / kGroupRows, kGroupRows * key_bytes, 1},
                           {args.pool_pages, page_bytes, 1}});
 }
 
@@ -113,7 +111,6 @@ void run(const Decode& decode) {
                 .tune = decode.tune};
   if (params.schedule.workers == 0) return;
   params.merges = decode.persistent && params.schedule.may_split() && decode.tune.fuse != 0;
-  if (params.tune.release < 0) params.tune.release = loads_by_tma(args) ? 9 : 0;
   if (loads_by_tma(args)) {
     params.cache_map = make_cache_map(args);
     params.cluster =
@@ -122,7 +119,7 @@ void run(const Decode& decode) {
   } else if (args.k.dtype == args.q.dtype) {
     launch_gather(params, decode.stream);
   } else {
-    launch_widening(params, decode.stream);
+    launch_fp8(params, decode.stream);
   }
   if (!params.merges) launch_merge(params, decode.stream);
 }

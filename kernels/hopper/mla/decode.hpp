@@ -12,8 +12,6 @@ namespace kvgate::kernels::hopper::mla {
 // Choices that affect only speed.
 struct Tune {
   int cluster = 2;
-  int release = -1;
-  int distance = 1;
   int fuse = 1;
   int queries = 0;
   int warm = 1;

@@ -4,7 +4,7 @@
 
 #include "hopper/common/device.hpp"
 #include "hopper/common/launch.hpp"
-#include "hopper/mla/narrow.cuh"
+#include "hopper/mla/transposed.cuh"
 #include "hopper/mla/wide.cuh"
 
 namespace kvgate::kernels::hopper::mla {
@@ -14,7 +14,7 @@ template <class Loader>
 __device__ void warm_up(const Params& params) {
   const AttentionArgs& args = params.args;
   if (threadIdx.x == 1 * kWarpSize) prefetch_to_l2(params.schedule.pieces + first_piece(params));
-  if (threadIdx.x == 2 * kWarpSize && !Loader::kGathers) prefetch_tensor_map(params.cache_map);
+  if (threadIdx.x == 2 * kWarpSize && Loader::kLoading == Loading::groups) prefetch_tensor_map(params.cache_map);
   if (threadIdx.x == 3 * kWarpSize) {
     prefetch_to_l2(params.schedule.finished_blocks);
     prefetch_to_l2(params.schedule.split_rows +
@@ -41,7 +41,7 @@ __global__ void __launch_bounds__(kThreads<Loader>, 1)
   // Set up the barriers, which the cluster's other blocks use too.
   allow_dependent_launch();
   warm_up<Loader>(params);
-  if (threadIdx.x == 0) shared.pipeline.init(Loader::kArrivals, params.cluster);
+  if (threadIdx.x == 0) shared.pipeline.init(kGathers<Loader> ? kWarpgroupSize : kSummerWarps, params.cluster);
   __syncthreads();
   if (params.cluster > 1) cluster_rendezvous();
 
@@ -53,13 +53,13 @@ __global__ void __launch_bounds__(kThreads<Loader>, 1)
     Math::sum(params, shared, warpgroup);
     const MergedOutput<const Params&> output{params};
     GridMerge<kSummerThreads, kMergeBarriers>::merge(params.schedule, summary, output, static_cast<int>(threadIdx.x));
-  } else if (!Loader::kGathers || warpgroup == kSummers) {
+  } else if (!kGathers<Loader> || warpgroup == kSummers) {
     set_registers<Math::kScorerRegisters, kAtLaunch>();
     Math::score(params, shared);
     if (warp_in_group() == 0) GridMerge<kSummerThreads, kMergeBarriers>::keep_gate(params.schedule, merge_summary(params));
-  } else if constexpr (Loader::kGathers) {
+  } else if constexpr (kGathers<Loader>) {
     set_registers<Math::kLoaderRegisters, kAtLaunch>();
-    Loader::template run<Math::kLoaderRegisters>(params, shared.pipeline);
+    Loader::run(params, shared.pipeline);
   }
 
   // Stay while another block may still arrive at a barrier here.
@@ -82,10 +82,14 @@ void launch_math(const Params& params, cudaStream_t stream) {
 template <class Element, class Loader>
 void launch_loader(const Params& params, cudaStream_t stream) {
   if (params.block_queries == 16)
-    return launch_math<Loader, Narrow<Element, Loader, 16>>(params, stream);
+    return launch_math<Loader, Transposed<Element, Loader, 16>>(params, stream);
   if (params.block_queries == 32)
-    return launch_math<Loader, Narrow<Element, Loader, 32>>(params, stream);
-  launch_math<Loader, Wide<Element, Loader>>(params, stream);
+    return launch_math<Loader, Transposed<Element, Loader, 32>>(params, stream);
+  if constexpr (Loader::kLoading == Loading::keys) {
+    launch_math<Loader, Transposed<Element, Loader, kWideQueries>>(params, stream);
+  } else {
+    launch_math<Loader, Wide<Element, Loader>>(params, stream);
+  }
 }
 
 }  // namespace kvgate::kernels::hopper::mla

@@ -43,7 +43,7 @@ inline bool loads_by_tma(const AttentionArgs& args) {
 // Each has a file of its own, to keep rebuilds short.
 void launch_tma(const Params& params, cudaStream_t stream);
 void launch_gather(const Params& params, cudaStream_t stream);
-void launch_widening(const Params& params, cudaStream_t stream);
+void launch_fp8(const Params& params, cudaStream_t stream);
 void launch_plan(const AttentionArgs& args, const Schedule& schedule, cudaStream_t stream);
 void launch_merge(const Params& params, cudaStream_t stream);
 

@@ -1,6 +1,6 @@
-// The ring of tiles that a block's warpgroups pass along. The loader fills a stage. The scorer
-// multiplies it with the queries and leaves the softmax weights in place of its RoPE block, which
-// is then no longer needed. Two summers each add half of the values' columns, and free the stage.
+// The ring of tiles that a block's warpgroups pass along. A loader fills a stage. The scorer
+// multiplies it with the queries and leaves the softmax weights in it. Two summers each add half of
+// the values' columns, and free the stage.
 #pragma once
 
 #include <cstdint>
@@ -17,12 +17,20 @@ namespace kvgate::kernels::hopper::mla {
 inline constexpr int kSummers = 2;
 inline constexpr int kSummerThreads = kSummers * kWarpgroupSize;
 inline constexpr int kMathThreads = kSummerThreads + kWarpgroupSize;
-template <class Loader>
-inline constexpr int kThreads = kSummerThreads + (Loader::kGathers ? 2 : 1) * kWarpgroupSize;
-template <class Loader>
-inline constexpr int kLaunchRegisters = 65536 / kThreads<Loader> / 8 * 8;
 inline constexpr int kGroupWarps = kWarpgroupSize / kWarpSize;
 inline constexpr int kSummerBlocks = kLatentBlocks / kSummers;
+
+inline constexpr int kSummerWarps = kSummers * kGroupWarps;
+
+// What one copy from the cache takes. Only chunks need a warpgroup of their own.
+enum class Loading { groups, keys, chunks };
+
+template <class Loader>
+inline constexpr bool kGathers = Loader::kLoading == Loading::chunks;
+template <class Loader>
+inline constexpr int kThreads = kMathThreads + (kGathers<Loader> ? kWarpgroupSize : 0);
+template <class Loader>
+inline constexpr int kLaunchRegisters = 65536 / kThreads<Loader> / 8 * 8;
 
 enum NamedBarrier { kScorerBarrier = 1, kRescaleRead, kNormWritten, kMergeBarriers };
 
@@ -45,7 +53,7 @@ __device__ inline uint32_t chunk_offset(uint32_t row, uint32_t chunk,
   return row / kGroupRows * group_bytes + swizzle_128(row % kGroupRows, chunk);
 }
 
-template <int kStages, int kQueries>
+template <int kStages, int kStageBytes, int kQueries>
 struct Pipeline {
   using Position = RingPosition<kStages>;
 
@@ -53,13 +61,20 @@ struct Pipeline {
     for (int stage = 0; stage < kStages; ++stage) {
       loaded[stage].init(loader_arrivals);
       scored[stage].init(kGroupWarps);
-      freed[stage].init(kSummers * kGroupWarps * cluster);
+      freed[stage].init(kSummerWarps * cluster);
     }
     fence_mbarrier_init();
   }
 
   __device__ uint32_t tile(Position at) const {
-    return shared_address(tiles) + at.stage * kTileBytes;
+    return shared_address(tiles) + at.stage * kStageBytes;
+  }
+
+  // By each warp of the scorer, once it has stored its weights.
+  __device__ void hand_over(int stage) {
+    fence_async_proxy();
+    __syncwarp();
+    arrive_if(lane_index() == 0, scored[stage]);
   }
 
   // By each warp of a summer. Every block that loads into this stage must hear of it.
@@ -72,7 +87,7 @@ struct Pipeline {
     }
   }
 
-  alignas(kBlockBytes) unsigned char tiles[kStages][kTileBytes];
+  alignas(kBlockBytes) unsigned char tiles[kStages][kStageBytes];
   float rescale[kStages][kQueries];  // For the sums so far, before this tile is added.
   Mbarrier loaded[kStages];
   Mbarrier scored[kStages];
@@ -82,6 +97,8 @@ struct Pipeline {
 __device__ inline int warp_in_group() {
   return static_cast<int>(threadIdx.x / kWarpSize % kGroupWarps);
 }
+
+__device__ inline void sync_scorer() { named_barrier_sync(kScorerBarrier, kWarpgroupSize); }
 
 __device__ inline int place_in_team(const Params& params) {
   return params.by_team.remainder(static_cast<int>(blockIdx.x));
@@ -100,12 +117,24 @@ __device__ void for_each_piece(const Params& params, Visit visit) {
   }
 }
 
+// One of a block's queries. The last block of a team may have more than the row does.
+struct BlockQuery {
+  __device__ BlockQuery(const Params& params, int row, int index)
+      : in_row(place_in_team(params) * params.block_queries + index),
+        exists(in_row < params.schedule.shape.queries),
+        query(params, row, exists ? in_row : 0) {}
+
+  int in_row;
+  bool exists;
+  Query query;
+};
+
 // By the loading warps, which reach a piece some tiles before the scorer does.
 __device__ inline void prefetch_queries(const Params& params, int row, int warp, int warps) {
   const int index = lane_index() * warps + warp;
-  const int in_row = place_in_team(params) * params.block_queries + index;
-  if (index < params.block_queries && in_row < params.schedule.shape.queries && params.tune.warm != 2) {
-    prefetch_bulk_to_l2(Query(params, row, in_row).in<uint16_t>(params.args.q), kRowBytes);
+  const BlockQuery mine(params, row, index);
+  if (index < params.block_queries && mine.exists && params.tune.warm != 2) {
+    prefetch_bulk_to_l2(mine.query.in<uint16_t>(params.args.q), kRowBytes);
   }
   __syncwarp();
 }
@@ -116,6 +145,23 @@ __device__ inline const int32_t* list_of(const Params& params, int row) {
   return args.sparse
              ? args.slots.row(params.by_tokens.quotient(row), params.by_tokens.remainder(row))
              : args.table.row(row);
+}
+
+// Which entry of that list leads to the row's key at this position.
+__device__ inline int list_index(const Params& params, int key) {
+  return params.args.sparse ? key : params.by_page.quotient(key);
+}
+
+// Where in the cache that key is, in elements.
+__device__ inline int64_t key_offset(const Params& params, int entry, int key) {
+  const bool sparse = params.args.sparse;
+  return params.args.k.offset(sparse ? params.by_page.quotient(entry) : entry,
+                              params.by_page.remainder(sparse ? entry : key), 0);
+}
+
+// Keys stay in L2 only if another block of the team has yet to read them.
+__device__ inline Eviction cache_eviction(const Params& params) {
+  return params.team == params.cluster ? Eviction::first : Eviction::normal;
 }
 
 }  // namespace kvgate::kernels::hopper::mla

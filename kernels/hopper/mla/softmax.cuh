@@ -1,4 +1,4 @@
-// What the narrow and the wide kernel share: a block's queries, masks, and the running softmax.
+// What the transposed and the wide kernel share: masks and the running softmax.
 #pragma once
 
 #include <cfloat>
@@ -11,57 +11,8 @@
 
 namespace kvgate::kernels::hopper::mla {
 
-__device__ inline void sync_scorer() { named_barrier_sync(kScorerBarrier, kWarpgroupSize); }
-
-// One of a block's queries. The last block of a team may have more than the row does.
-struct BlockQuery {
-  __device__ BlockQuery(const Params& params, const Piece& piece, int index)
-      : in_row(place_in_team(params) * params.block_queries + index),
-        exists(in_row < params.schedule.shape.queries),
-        query(params, piece.row, exists ? in_row : 0) {}
-
-  int in_row;
-  bool exists;
-  Query query;
-};
-
-// The last kHeld blocks of each query, laid out as a tile is.
-template <int kQueries, int kHeld>
-struct SharedQueries {
-  static constexpr int kStride = kHeld * kBlockBytes;
-
-  // By the scorer. A query that does not exist is zero.
-  __device__ void start_loading(const Params& params, const Piece& piece) {
-    constexpr int kLanes = kBlockColumns / kChunkColumns;
-    const int thread = static_cast<int>(threadIdx.x) % kWarpgroupSize;
-#pragma unroll 1
-    for (int index = thread / kLanes; index < kQueries; index += kWarpgroupSize / kLanes) {
-      const BlockQuery mine(params, piece, index);
-      const uint4* from = reinterpret_cast<const uint4*>(mine.query.in<uint16_t>(params.args.q)) +
-                          (kBlocks - kHeld) * kLanes + thread % kLanes;
-      const uint32_t to = shared_address(bytes) + chunk_offset(index, thread % kLanes, kStride);
-#pragma unroll
-      for (int block = 0; block < kHeld; ++block)
-        copy_async(to + block * kBlockBytes, from + block * kLanes, mine.exists);
-    }
-    commit_async_copies();
-  }
-  __device__ void finish_loading() {
-    wait_async_copies<0>();
-    fence_async_proxy();
-    sync_scorer();
-  }
-
-  __device__ Descriptor operand(int block, int step) const {
-    return Descriptor(shared_address(bytes), kStride) +
-           ((block - (kBlocks - kHeld)) * kBlockBytes + step * kColumnStepBytes);
-  }
-
-  alignas(kBlockBytes) unsigned char bytes[kQueries / kGroupRows * kStride];
-};
-
 // Which keys of a tile each query sees. Made before the scores, so that its loads overlap them.
-template <bool kMayBeSparse>
+template <Loading kLoading>
 class TileMask {
  public:
   __device__ TileMask(const Params& params, const Piece& piece, int tile)
@@ -75,49 +26,46 @@ class TileMask {
     }
   }
 
-  __device__ bool hides_any() const {
-    if (sparse()) return __any_sync(kAllLanes, (slots_[0] | slots_[1]) < 0);
-    return keys_left_ - (params_.args.q_tokens - 1) < kTileKeys;
+  // By the whole warp, before seen_by().
+  __device__ bool hides_any() {
+    if (!sparse()) return keys_left_ - (params_.args.q_tokens - 1) < kTileKeys;
+    listed_ = __ballot_sync(kAllLanes, slots_[0] >= 0) |
+              uint64_t{__ballot_sync(kAllLanes, slots_[1] >= 0)} << kWarpSize;
+    return listed_ != ~uint64_t{0};
   }
 
-  // A bit per key, for the block's query of this index. The whole warp calls it.
+  // A bit per row of the tile, for the block's query of this index.
   __device__ uint64_t seen_by(int index) const {
-    if (sparse()) {
-      return __ballot_sync(kAllLanes, slots_[0] >= 0) |
-             uint64_t{__ballot_sync(kAllLanes, slots_[1] >= 0)} << kWarpSize;
-    }
+    if (sparse()) return listed_;
     const int token =
         params_.by_heads.quotient(place_in_team(params_) * params_.block_queries + index);
-    const int seen = keys_left_ - (params_.args.q_tokens - 1 - token);
-    return seen >= kTileKeys ? ~uint64_t{0} : (uint64_t{1} << max(seen, 0)) - 1;
+    const uint64_t seen = lowest_bits(keys_left_ - max(params_.args.q_tokens - 1 - token, 0));
+    if constexpr (kLoading != Loading::groups) return seen;
+
+    // The keys of a group that is not full lie at its end.
+    const uint64_t in_place = lowest_bits(keys_left_ & -kGroupRows);
+    return (seen & in_place) | (seen & ~in_place) << (-keys_left_ & (kGroupRows - 1));
   }
 
  private:
-  __device__ bool sparse() const { return kMayBeSparse && params_.args.sparse; }
+  static __device__ uint64_t lowest_bits(int count) {
+    return count >= kTileKeys ? ~uint64_t{0} : (uint64_t{1} << max(count, 0)) - 1;
+  }
+  __device__ bool sparse() const { return kLoading != Loading::groups && params_.args.sparse; }
 
   const Params& params_;
   int keys_left_;
   int slots_[2] = {};
-};
-
-// What turns a tile's values into real ones, and its products with q into base-2 scores.
-template <class Loader>
-struct Factors {
-  __device__ explicit Factors(const AttentionArgs& args)
-      : value(Loader::kGathers ? args.k.scale.of(0) * Loader::kTileFactor : 1.0f),
-        score(value * args.scale * kLog2E) {}
-
-  float value;
-  float score;
+  uint64_t listed_ = 0;
 };
 
 // One thread's share of one query's softmax, in base 2.
 struct RunningSoftmax {
-  // The top only moves when weights would pass 2^8, so that most tiles need no rescaling, and no
-  // thread needs to learn another's highest score.
-  __device__ bool is_outgrown_by(float score) const {
-    constexpr float kSlack = 8.0f;
-    return score > top + kSlack;
+  // The top only moves when a weight would pass 2^kSlack, so that most tiles need no rescaling, and
+  // no thread needs to learn another's highest score.
+  static constexpr float kSlack = 8.0f;
+  __device__ float exponent(float product, float score_factor) const {
+    return fmaf(product, score_factor, -top);
   }
 
   // Takes a tile's highest score, and returns the factor for everything summed so far.
@@ -130,14 +78,14 @@ struct RunningSoftmax {
   }
 
   __device__ float weigh(float product, float score_factor) {
-    const float weight = fast_exp2(fmaf(product, score_factor, -top));
+    const float weight = fast_exp2(exponent(product, score_factor));
     sum += weight;
     return weight;
   }
 
   // By one thread, once `sum` is that of all. Writes the LSE, and returns the output's factor.
   __device__ float finish(const Params& params, const Piece& piece, int index) const {
-    const BlockQuery mine(params, piece, index);
+    const BlockQuery mine(params, piece.row, index);
     if (!mine.exists) return 0.0f;
     const float lse = top + __log2f(sum);
     const float norm = sum == 0.0f ? 0.0f : __fdividef(1.0f, sum);

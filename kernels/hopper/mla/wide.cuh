@@ -2,83 +2,95 @@
 // cores busy during the scorer's softmax.
 #pragma once
 
-#include <algorithm>
-
 #include "hopper/common/mma.cuh"
+#include "hopper/mla/shared_queries.cuh"
 #include "hopper/mla/softmax.cuh"
 
 namespace kvgate::kernels::hopper::mla {
 
 template <class Element, class Loader>
 class Wide {
- public:
-  static constexpr int kLoaderRegisters = Loader::kRegisters;
-  static constexpr int kSummerRegisters = 160;
-  static constexpr int kScorerRegisters =
-      kThreads<Loader> / kWarpgroupSize * kLaunchRegisters<Loader> - kSummers * kSummerRegisters -
-      kLoaderRegisters;
+  // Without a loading warpgroup, the scorer has registers for all the queries' latent steps but one.
+  // What is left in shared memory, the RoPE block and that odd step, just leaves room for a third
+  // stage.
+  static constexpr bool kHoldsQueries = !kGathers<Loader>;
+  static constexpr int kRegisterBlocks = kHoldsQueries ? kLatentBlocks : 0;
+  static constexpr int kRegisterSteps = kHoldsQueries ? kLatentBlocks * kSteps - 1 : 0;
+  static constexpr int kStages = kHoldsQueries ? 3 : 2;
 
-  // The scorer keeps as many steps of the queries in registers as it can, at 4 each, which saves
-  // reading them for every tile. Without a loader's registers to pay for, that is all the latent
-  // steps but one, and what is left in shared memory just leaves room for a third stage.
-  static constexpr int kRegisterBlocks =
-      Loader::kGathers ? (kScorerRegisters - 72) / 16 : kLatentBlocks;
-  static constexpr bool kHasOddStep = !Loader::kGathers;
-  static constexpr int kRegisterSteps = kRegisterBlocks * kSteps - kHasOddStep;
-  static constexpr int kStages = Loader::kGathers ? 2 : 3;
+ public:
+  static constexpr int kSummerRegisters = 160;
+  static constexpr int kScorerRegisters = kHoldsQueries ? 184 : 104;
+  static constexpr int kLoaderRegisters = 88;
 
   struct Shared {
     SharedQueries<kWideQueries, kBlocks - kRegisterBlocks> queries;
     unsigned char odd_step[kWideQueries][kColumnStepBytes];
-    Pipeline<kStages, kWideQueries> pipeline;
+    Pipeline<kStages, kTileBytes, kWideQueries> pipeline;
   };
 
   static __device__ void score(const Params& params, Shared& shared) {
     auto& pipeline = shared.pipeline;
-    const Factors<Loader> factors(params.args);
+    const float score_factor = params.args.scale * kLog2E;
     Position at;
     for_each_piece(params, [&](const Piece& piece) {
       if (piece.first_tile == piece.end_tile) return finish_empty_row(params, piece);
       QueryFragments queries;
-      load_queries(params, piece, queries, shared);
-      shared.queries.finish_loading();
+      if constexpr (kHoldsQueries) {
+        pipeline.loaded[at.stage].wait(at.parity);
+        take_queries(queries, shared, pipeline.tile(at));
+        pipeline.hand_over(at.stage);
+        at.advance();
+      } else {
+        shared.queries.load(params, piece);
+      }
+      shared.queries.publish();
+
+      // A tile goes to the summers only once the next one's products are under way, so that theirs
+      // fall during its softmax. But they must not wait for memory too.
       RunningSoftmax softmax[2];
-      int owed = kNone;
+      bool owes = false;
       for (int tile = piece.first_tile; tile < piece.end_tile; ++tile, at.advance()) {
-        // A summer that still waits for the previous tile must not wait for memory too.
-        const TileMask<Loader::kGathers> mask(params, piece, tile);
-        Mbarrier& previous = pipeline.scored[stage_before(at)];
-        if (!has_ended(pipeline.loaded[at.stage], at.parity)) {
-          arrive_if(owed > 0, previous);
-          owed = kNone;
+        Mask mask(params, piece, tile);
+        if (!kHoldsQueries || !has_ended(pipeline.loaded[at.stage], at.parity)) {
+          if (owes) pipeline.hand_over(stage_before(at));
+          owes = false;
           pipeline.loaded[at.stage].wait(at.parity);
         }
-        if constexpr (Loader::kGathers) fence_async_proxy();
+        if constexpr (kGathers<Loader>) fence_async_proxy();
 
         // Multiply the queries with the keys.
         Scores scores;
-        multiply(scores, queries, shared, at, owed, previous);
-        if (mask.hides_any()) hide(scores, mask);
-
-        // Turn the products into weights, and hand them to the summers.
-        sync_scorer();
-        weigh(scores, softmax, factors.score, pipeline.rescale[at.stage]);
-        store_weights(scores, pipeline.tile(at));
-        const bool last = tile + 1 == piece.end_tile;
+        start_multiplying(scores, queries, shared, at);
         fence_async_proxy();
         __syncwarp();
-        owed = lane_index() > 0 ? kNone : last ? 0 : params.tune.release;
-        arrive_if(owed == 0, pipeline.scored[at.stage]);
+        arrive_if(owes && lane_index() == 0, pipeline.scored[stage_before(at)]);
+        wgmma_wait();
+        pin(scores);
+        if (mask.hides_any()) hide(scores, mask);
+
+        // Turn the products into weights.
+        sync_scorer();
+        weigh(scores, softmax, score_factor, pipeline.rescale[at.stage]);
+        store_weights(scores, pipeline.tile(at));
+        owes = true;
       }
-      finish(params, piece, softmax, factors.value, pipeline.rescale[stage_before(at)]);
+      pipeline.hand_over(stage_before(at));
+      finish(params, piece, softmax, pipeline.rescale[stage_before(at)]);
     });
   }
 
   static __device__ void sum(const Params& params, Shared& shared, int summer) {
     auto& pipeline = shared.pipeline;
     Position at;
-    typename Loader::Feeder feeder(params, pipeline);
+    typename Loader::template Feeder<kHoldsQueries> feeder(params, pipeline);
     for_each_piece(params, [&](const Piece& piece) {
+      if (kHoldsQueries && piece.first_tile < piece.end_tile) {
+        pipeline.scored[at.stage].wait(at.parity);
+        pipeline.free(at, params.cluster);
+        feeder.refill(pipeline, at);
+        at.advance();
+      }
       Sums sums = {};
       for (int tile = piece.first_tile; tile < piece.end_tile; ++tile, at.advance()) {
         pipeline.scored[at.stage].wait(at.parity);
@@ -99,11 +111,12 @@ class Wide {
 
  private:
   using Position = RingPosition<kStages>;
-  using QueryFragments = uint4[std::max(kRegisterSteps, 1)];
+  using QueryFragments = uint4[kHoldsQueries ? kRegisterSteps : 1];
+  using Mask = TileMask<Loader::kLoading>;
   using Scores = float[kTileKeys / 2];
 
   // One wgmma of 256 columns would need more registers than a block of 512 threads starts with.
-  static constexpr int kParts = Loader::kGathers ? 2 : 1;
+  static constexpr int kParts = kGathers<Loader> ? 2 : 1;
   static constexpr int kPartColumns = kSummerBlocks * kBlockColumns / kParts;
   using Sums = float[kParts][kPartColumns / 2];
 
@@ -117,43 +130,28 @@ class Wide {
   static __device__ int first_column() { return lane_index() % 4 * 2; }
   static __device__ constexpr int place(int r, int i) { return i / 2 * 4 + r * 2 + i % 2; }
 
-  // Each step passes through shared memory, in rows of 32 bytes under the 32-byte swizzle, to
-  // become a fragment. The odd step stays there. A query that does not exist repeats the row's
-  // first.
-  static __device__ void load_queries(const Params& params, const Piece& piece,
-                                        QueryFragments& fragments, Shared& shared) {
-    constexpr int kLoads = kRegisterBlocks * 2;
-    uint4 loaded[2][std::max(kLoads, 1)];
-#pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      const Element* q =
-          BlockQuery(params, piece, query_of(r)).query.template in<Element>(params.args.q);
-#pragma unroll
-      for (int i = 0; i < kLoads; ++i)
-        loaded[r][i] = __ldg(reinterpret_cast<const uint4*>(q) + 4 * i + lane_index() % 4);
-    }
-
-    // This loop also keeps the compiler from putting off some of those loads.
-    shared.queries.start_loading(params, piece);
-    const auto address = [&](int row, int chunk) {
-      return shared_address(shared.odd_step[row] + (chunk ^ row / 4) % 2 * kChunkBytes);
+  // From the stage where the feeder left them, in rotated rows. The odd step goes to rows of 32
+  // bytes under the 32-byte swizzle.
+  static __device__ void take_queries(QueryFragments& fragments, Shared& shared, uint32_t tile) {
+    const int row = warp_in_group() * 16 + lane_index() % 16;
+    const int half = lane_index() / 16;
+    const auto load = [&](int step) {
+      int offset = (row % kGroupRows + half) * kChunkBytes + step * kColumnStepBytes;
+      if (step > kRegisterSteps && offset >= kRowBytes) offset -= kRowBytes;
+      return load_matrices(tile + row * kRowBytes + offset);
     };
-    const uint32_t to = address(query_of(0), lane_index() % 2);
-    const uint32_t from = address(warp_in_group() * 16 + lane_index() % 16, lane_index() / 16);
 #pragma unroll
-    for (int step = 0; step < 2 * kLoads; ++step) {
-      if (lane_index() / 2 % 2 == step % 2) {
-        store_shared(to, loaded[0][step / 2]);
-        store_shared(to + kGroupRows * kColumnStepBytes, loaded[1][step / 2]);
-      }
-      __syncwarp();
-      if (step < kRegisterSteps) fragments[step] = load_matrices(from);
-      __syncwarp();
+    for (int step = 0; step < kSteps; ++step) {
+      store_matrices(shared_address(&shared.queries.chunk(row, kLatentBlocks, 2 * step + half)),
+                     load(kLatentBlocks * kSteps + step));
     }
+    store_matrices(shared_address(shared.odd_step[row] + (half ^ row / 4) % 2 * kChunkBytes), load(kRegisterSteps));
+#pragma unroll
+    for (int step = 0; step < kRegisterSteps; ++step) fragments[step] = load(step);
   }
 
-  static __device__ void multiply(Scores& scores, const QueryFragments& queries,
-                                  const Shared& shared, Position at, int owed, Mbarrier& previous) {
+  static __device__ void start_multiplying(Scores& scores, const QueryFragments& queries,
+                                  const Shared& shared, Position at) {
     const Descriptor tile(shared.pipeline.tile(at), kGroupBytes);
     wgmma_begin();
 #pragma unroll
@@ -169,14 +167,11 @@ class Wide {
       } else {
         wgmma<Element>(scores, shared.queries.operand(block, step), keys, i > 0);
       }
-      if (step == kSteps - 1 && block >= 5) arrive_if(owed == block + 1, previous);
     }
     wgmma_commit();
-    wgmma_wait();
-    pin(scores);
   }
 
-  static __device__ void hide(Scores& scores, const TileMask<Loader::kGathers>& mask) {
+  static __device__ void hide(Scores& scores, const Mask& mask) {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const uint64_t seen = mask.seen_by(query_of(r)) >> first_column();
@@ -198,10 +193,10 @@ class Wide {
         even = fmaxf(even, scores[place(r, i)]);
         odd = fmaxf(odd, scores[place(r, i + 1)]);
       }
-      highs[r] = fmaxf(even, odd) * factor;
+      highs[r] = fmaxf(even, odd);
     }
     float rescale[] = {1.0f, 1.0f};
-    const bool outgrown = softmax[0].is_outgrown_by(highs[0]) | softmax[1].is_outgrown_by(highs[1]);
+    const bool outgrown = fmaxf(softmax[0].exponent(highs[0], factor), softmax[1].exponent(highs[1], factor)) > RunningSoftmax::kSlack;
     if (__any_sync(kAllLanes, outgrown)) {
 #pragma unroll
       for (int distance = 1; distance < 4; distance *= 2) {
@@ -209,7 +204,7 @@ class Wide {
         for (float& high : highs) high = fmaxf(high, __shfl_xor_sync(kAllLanes, high, distance));
       }
 #pragma unroll
-      for (int r = 0; r < 2; ++r) rescale[r] = softmax[r].admit(highs[r]);
+      for (int r = 0; r < 2; ++r) rescale[r] = softmax[r].admit(highs[r] * factor);
     }
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
@@ -235,7 +230,7 @@ class Wide {
   // Two lanes of each four finish a query each. For want of room, the factors for the final sums
   // replace the last tile's rescaling factors.
   static __device__ void finish(const Params& params, const Piece& piece,
-                                RunningSoftmax (&softmax)[2], float value_factor, float* norms) {
+                                RunningSoftmax (&softmax)[2], float* norms) {
 #pragma unroll
     for (RunningSoftmax& query : softmax) {
       query.sum += __shfl_xor_sync(kAllLanes, query.sum, 1);
@@ -246,7 +241,7 @@ class Wide {
     const float norm = r < 2 ? whole.finish(params, piece, query_of(r)) : 0.0f;
     __syncwarp();
     named_barrier_sync(kRescaleRead, kMathThreads);
-    if (r < 2) norms[query_of(r)] = norm * value_factor;
+    if (r < 2) norms[query_of(r)] = norm;
     __syncwarp();
     named_barrier_arrive(kNormWritten, kMathThreads);
   }
@@ -294,7 +289,7 @@ class Wide {
       const auto packed = [&](int chunk) {
         return pack_pair<Element>(values(chunk).x, values(chunk).y);
       };
-      const BlockQuery mine(params, piece, query_of(r));
+      const BlockQuery mine(params, piece.row, query_of(r));
       if (piece.slot == kNone) {
         auto* out = reinterpret_cast<uint4*>(mine.query.in<Element>(params.args.out) + column);
 #pragma unroll

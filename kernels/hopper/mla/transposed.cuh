@@ -1,69 +1,76 @@
-// Scorer and summers for at most 32 queries. Keys, and then value columns, fill wgmma's 64 rows,
-// and the queries take its narrow side, so that no work goes to padding.
+// Scorer and summers with the products transposed: keys, and then value columns, fill wgmma's 64
+// rows. Few queries then cost no padding, and an FP8 cache can be the operand in registers.
 #pragma once
 
+#include "hopper/mla/shared_queries.cuh"
 #include "hopper/mla/softmax.cuh"
 
 namespace kvgate::kernels::hopper::mla {
 
 template <class Element, class Loader, int kQueries>
-class Narrow {
- public:
-  static constexpr bool kWidens = Loader::kRegisters > 64;
-  static constexpr int kSummerRegisters = kWidens ? 96 : kLaunchRegisters<Loader>;
-  static constexpr int kScorerRegisters = kWidens ? 96 : kLaunchRegisters<Loader>;
-  static constexpr int kLoaderRegisters = kWidens ? 224 : kLaunchRegisters<Loader>;
-  static constexpr int kStages = 2;
-
+class Transposed {
+  using Operands = Loader::template Operands<Element, kQueries>;
   using Pool = float[kQueries][kGroupWarps];
+  static constexpr int kStages = Operands::kStages;
+
+ public:
+  static constexpr int kLoaderRegisters = kLaunchRegisters<Loader>;
+  static constexpr int kSummerRegisters = kQueries == kWideQueries ? 184 : kLaunchRegisters<Loader>;
+  static constexpr int kScorerRegisters = 3 * kLaunchRegisters<Loader> - kSummers * kSummerRegisters;
+
   struct Shared {
-    Pipeline<kStages, kQueries> pipeline;
     SharedQueries<kQueries, kBlocks> queries;
+    Pipeline<kStages, Operands::kStageBytes, kQueries> pipeline;
     // A query's keys are spread over the warps, which pool their results here.
     alignas(16) Pool highest;
     alignas(16) Pool sums;
     float norms[kStages][kQueries];  // For the final sums; only with a piece's last tile.
+    bool rescales[kStages];          // Whether the stage has factors for rescaling.
   };
 
   static __device__ void score(const Params& params, Shared& shared) {
     auto& pipeline = shared.pipeline;
-    const Factors<Loader> factors(params.args);
+    const float cache_scale = params.args.k.scale.of(0);
+    const float score_factor = cache_scale * params.args.scale * kLog2E * Operands::kScoreFactor;
     Position at;
     for_each_piece(params, [&](const Piece& piece) {
       if (piece.first_tile == piece.end_tile) return finish_empty_row(params, piece);
-      shared.queries.start_loading(params, piece);
-      shared.queries.finish_loading();
+      shared.queries.load(params, piece);
+      Operands::arrange(shared.queries);
+      shared.queries.publish();
       RunningSoftmax softmax[kHeld];
+      float* norms = nullptr;
       for (int tile = piece.first_tile; tile < piece.end_tile; ++tile, at.advance()) {
         // Multiply the keys with the queries.
-        const TileMask<Loader::kGathers> mask(params, piece, tile);
+        Mask mask(params, piece, tile);
         pipeline.loaded[at.stage].wait(at.parity);
-        if constexpr (Loader::kGathers) fence_async_proxy();
+        if constexpr (kGathers<Loader>) fence_async_proxy();
         Fragment scores;
-        multiply(scores, shared, at);
+        Operands::multiply(scores, shared.queries, pipeline.tile(at));
         if (mask.hides_any()) hide(scores, mask);
 
         // Turn the products into weights, and hand them to the summers.
-        weigh(scores, softmax, factors.score, shared, at);
+        weigh(scores, softmax, score_factor, shared, at, tile == piece.first_tile);
         store_weights(scores, pipeline.tile(at));
-        fence_async_proxy();
-        __syncwarp();
-        arrive_if(lane_index() == 0, pipeline.scored[at.stage]);
-        if (tile + 1 == piece.end_tile) finish(params, piece, softmax, factors.value, shared, shared.norms[at.stage]);
+        pipeline.hand_over(at.stage);
+        norms = shared.norms[at.stage];
       }
+      finish(params, piece, softmax, cache_scale * Operands::kValueFactor, shared, norms);
     });
   }
 
   static __device__ void sum(const Params& params, Shared& shared, int summer) {
     auto& pipeline = shared.pipeline;
     Position at;
-    typename Loader::Feeder feeder(params, pipeline);
+    typename Loader::template Feeder<false> feeder(params, pipeline);
     for_each_piece(params, [&](const Piece& piece) {
       Fragment sums[kSummerBlocks] = {};
       for (int tile = piece.first_tile; tile < piece.end_tile; ++tile, at.advance()) {
         pipeline.scored[at.stage].wait(at.parity);
-        scale(sums, pipeline.rescale[at.stage]);
-        add_tile(sums, pipeline.tile(at), summer);
+        if (shared.rescales[at.stage]) scale(sums, pipeline.rescale[at.stage]);
+        pin_all(sums);
+        Operands::add_tile(sums, pipeline.tile(at), summer);
+        pin_all(sums);
         if (tile + 1 == piece.end_tile) {
           named_barrier_sync(kNormWritten, kMathThreads);
           scale(sums, shared.norms[at.stage]);
@@ -78,6 +85,7 @@ class Narrow {
  private:
   using Position = RingPosition<kStages>;
   using Fragment = float[kQueries / 2];
+  using Mask = TileMask<Loader::kLoading>;
 
   // A thread holds two rows of each of these many queries.
   static constexpr int kHeld = kQueries / 4;
@@ -87,21 +95,7 @@ class Narrow {
   static __device__ int row_of(int r) { return warp_in_group() * 16 + r * 8 + lane_index() / 4; }
   static __device__ constexpr int place(int held, int r) { return held / 2 * 4 + r * 2 + held % 2; }
 
-  static __device__ void multiply(Fragment& scores, const Shared& shared, Position at) {
-    const Descriptor keys(shared.pipeline.tile(at), kGroupBytes);
-    wgmma_begin();
-#pragma unroll
-    for (int i = 0; i < kBlocks * kSteps; ++i) {
-      const int block = i / kSteps, step = i % kSteps;
-      wgmma<Element>(scores, keys + (block * kBlockBytes + step * kColumnStepBytes),
-                     shared.queries.operand(block, step), i > 0);
-    }
-    wgmma_commit();
-    wgmma_wait();
-    pin(scores);
-  }
-
-  static __device__ void hide(Fragment& scores, const TileMask<Loader::kGathers>& mask) {
+  static __device__ void hide(Fragment& scores, const Mask& mask) {
 #pragma unroll
     for (int held = 0; held < kHeld; ++held) {
       const uint64_t seen = mask.seen_by(query_of(held));
@@ -112,29 +106,31 @@ class Narrow {
     }
   }
 
-  // Its first barrier also shows that every warp is done with the RoPE block.
+  // Its first barrier also shows that every warp is done with the keys.
   static __device__ void weigh(Fragment& scores, RunningSoftmax (&softmax)[kHeld], float factor,
-                               Shared& shared, Position at) {
+                               Shared& shared, Position at, bool is_first) {
     float highs[kHeld];
-    float rescales[kHeld];
-    bool outgrown = false;
+    float excess[] = {-INFINITY, -INFINITY};
 #pragma unroll
     for (int held = 0; held < kHeld; ++held) {
-      highs[held] = fmaxf(scores[place(held, 0)], scores[place(held, 1)]) * factor;
-      outgrown |= softmax[held].is_outgrown_by(highs[held]);
-      rescales[held] = 1.0f;
+      highs[held] = fmaxf(scores[place(held, 0)], scores[place(held, 1)]);
+      excess[held % 2] = fmaxf(excess[held % 2], softmax[held].exponent(highs[held], factor));
     }
-    if (named_barrier_any(kScorerBarrier, kWarpgroupSize, outgrown)) {
+    const bool outgrown = named_barrier_any(kScorerBarrier, kWarpgroupSize,
+                                            fmaxf(excess[0], excess[1]) > RunningSoftmax::kSlack);
+    if (threadIdx.x % kWarpgroupSize == 0) shared.rescales[at.stage] = outgrown && !is_first;
+    if (outgrown) {
       pool(highs, shared.highest, [](float a, float b) { return fmaxf(a, b); });
 #pragma unroll
-      for (int held = 0; held < kHeld; ++held) rescales[held] = softmax[held].admit(highs[held]);
+      for (int held = 0; held < kHeld; ++held) {
+        const float rescale = softmax[held].admit(highs[held] * factor);
+        if (row_of(0) == 0) shared.pipeline.rescale[at.stage][query_of(held)] = rescale;
+      }
     }
 #pragma unroll
-    for (int held = 0; held < kHeld; ++held) {
-      if (row_of(0) == 0) shared.pipeline.rescale[at.stage][query_of(held)] = rescales[held];
-#pragma unroll
-      for (int r = 0; r < 2; ++r)
-        scores[place(held, r)] = softmax[held].weigh(scores[place(held, r)], factor);
+    for (int i = 0; i < 2 * kHeld; ++i) {
+      float& score = scores[place(i / 2, i % 2)];
+      score = softmax[i / 2].weigh(score, factor);
     }
   }
 
@@ -164,11 +160,11 @@ class Narrow {
 #pragma unroll
     for (int first = 0; first < kQueries; first += 16) {
       const auto pair = [&](int i) {
-        return pack_pair<Element>(weights[first / 2 + i], weights[first / 2 + i + 1]);
+        return Operands::pack_weights(weights[first / 2 + i], weights[first / 2 + i + 1]);
       };
       const uint32_t offset =
-          chunk_offset(first + lane / 16 * 8 + lane % 8, warp_in_group() * 2 + lane / 8 % 2);
-      store_matrices_transposed(tile + kWeightsOffset + offset,
+          chunk_offset(first + lane / 16 * 8 + lane % 8, warp_in_group() * 2 + lane / 8 % 2, Operands::kWeightsStride);
+      store_matrices_transposed(tile + Operands::kWeightsAt + offset,
                                 {pair(0), pair(2), pair(4), pair(6)});
     }
   }
@@ -181,7 +177,7 @@ class Narrow {
 #pragma unroll
     for (int held = 0; held < kHeld; ++held) sums[held] = softmax[held].sum;
     pool(sums, shared.sums, [](float a, float b) { return a + b; });
-    const int mine = row_of(0);
+    const int mine = static_cast<int>(threadIdx.x % kWarpgroupSize / 4);
     RunningSoftmax whole;
 #pragma unroll
     for (int held = 0; held < kHeld; ++held) {
@@ -204,43 +200,28 @@ class Narrow {
     }
   }
 
-  static __device__ void add_tile(Fragment (&sums)[kSummerBlocks], uint32_t tile, int summer) {
-    const Descriptor values(tile + summer * kSummerBlocks * kBlockBytes, kGroupBytes, kBlockBytes);
-    const Descriptor weights(tile + kWeightsOffset, kGroupBytes);
-#pragma unroll
-    for (Fragment& block : sums) pin(block);
-    wgmma_begin();
-#pragma unroll
-    for (int i = 0; i < kSteps * kSummerBlocks; ++i) {
-      const int step = i / kSummerBlocks, block = i % kSummerBlocks;
-      wgmma<Element, Major::mn>(sums[block], values + (block * kBlockBytes + step * kKeyStepBytes),
-                                weights + step * kColumnStepBytes);
-    }
-    wgmma_commit();
-    wgmma_wait();
+  static __device__ void pin_all(Fragment (&sums)[kSummerBlocks]) {
 #pragma unroll
     for (Fragment& block : sums) pin(block);
   }
 
   static __device__ void write(const Params& params, const Piece& piece,
                                const Fragment (&sums)[kSummerBlocks], int summer) {
+    const auto write_to = [&](auto place_of) {
 #pragma unroll
-    for (int held = 0; held < kHeld; ++held) {
-      const auto write_to = [&]<class Value>(Value* out) {
-        out += summer * kSummerBlocks * kBlockColumns + row_of(0);
+      for (int held = 0; held < kHeld; ++held) {
+        const BlockQuery mine(params, piece.row, query_of(held));
+        auto* out = place_of(mine) + summer * kSummerBlocks * kBlockColumns;
 #pragma unroll
-        for (int i = 0; i < kSummerBlocks * 2; ++i) {
-          out[i / 2 * kBlockColumns + i % 2 * 8] =
-              static_cast<Value>(sums[i / 2][place(held, i % 2)]);
+        for (int block = 0; block < kSummerBlocks; ++block) {
+          if (mine.exists) Operands::store(out, block, sums[block][place(held, 0)], sums[block][place(held, 1)]);
         }
-      };
-      const BlockQuery mine(params, piece, query_of(held));
-      if (!mine.exists) continue;
-      if (piece.slot == kNone) {
-        write_to(mine.query.in<Element>(params.args.out));
-      } else {
-        write_to(partial_out(params.schedule, piece.slot, mine.in_row));
       }
+    };
+    if (piece.slot == kNone) {
+      write_to([&](const BlockQuery& mine) { return mine.query.in<Element>(params.args.out); });
+    } else {
+      write_to([&](const BlockQuery& mine) { return partial_out(params.schedule, piece.slot, mine.in_row); });
     }
   }
 };
