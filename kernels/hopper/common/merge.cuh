@@ -69,8 +69,8 @@ struct Blend {
 };
 
 // Blends slots `way`, `way + ways`, ... of a row. Latency is the cost, so loads go in batches.
-__device__ inline Blend blend_slots(const Schedule& schedule, SplitRow split, const Merged& at, int way,
-                             int ways) {
+__device__ inline Blend blend_slots(const Schedule& schedule, SplitRow split, const Merged& at,
+                                    int way, int ways) {
   const float* outs = partial_out(schedule, split.first_slot, at.query) + at.column;
   const float* lses = partial_lse(schedule, split.first_slot, at.query);
   const uint32_t slot_values = schedule.shape.queries * schedule.shape.width;
@@ -91,7 +91,8 @@ __device__ inline Blend blend_slots(const Schedule& schedule, SplitRow split, co
     for (const float candidate : lse) top = fmaxf(top, candidate);
     blend.raise_top(top);
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) blend.add(values[i], first + i * ways < split.slots ? lse[i] : -INFINITY);
+    for (int i = 0; i < kBatch; ++i)
+      blend.add(values[i], first + i * ways < split.slots ? lse[i] : -INFINITY);
   }
   return blend;
 }
@@ -160,7 +161,8 @@ template <int kThreads, int kBarrier>
 struct GridMerge {
   // Once these threads, or threads that they have waited for, have written the partial results.
   template <class Output>
-  static __device__ void merge(const Schedule& schedule, MergeSummary summary, const Output& output, int thread) {
+  static __device__ void merge(const Schedule& schedule, MergeSummary summary, const Output& output,
+                               int thread) {
     if (summary.split_rows == 0) return;
     named_barrier_arrive(kBarrier, kThreads + kWarpSize);
     merge_detail::merge_rows(schedule, summary, output, thread, kThreads, [] {
@@ -177,13 +179,18 @@ struct GridMerge {
     const uint32_t share = blockIdx.x == 0 ? kTopBit - (gridDim.x - 1) : 1;
     const auto top_bit = [&] {
       uint32_t count;
-      asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(schedule.finished_blocks) : "memory");
+      asm volatile("ld.acquire.gpu.global.u32 %0, [%1];"
+                   : "=r"(count)
+                   : "l"(schedule.finished_blocks)
+                   : "memory");
       return count & kTopBit;
     };
     const uint32_t before = top_bit();
     named_barrier_sync(kBarrier, kThreads + kWarpSize);
     if (lane_index() == 0) {
-      asm volatile("red.release.gpu.global.add.u32 [%0], %1;" ::"l"(schedule.finished_blocks), "r"(share) : "memory");
+      asm volatile("red.release.gpu.global.add.u32 [%0], %1;" ::"l"(schedule.finished_blocks),
+                   "r"(share)
+                   : "memory");
       while (top_bit() == before) {
       }
     }

@@ -18,7 +18,7 @@ class Kernel {
     }
     persistent_ = schedule == "persistent";
     for (const auto& [name, value] : {std::pair{"cluster", &tune_.cluster},
-                                      
+
                                       {"fuse", &tune_.fuse},
                                       {"queries", &tune_.queries},
                                       {"warm", &tune_.warm}}) {

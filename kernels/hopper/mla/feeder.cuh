@@ -67,7 +67,8 @@ class Feeder {
       cursor_.end = min(piece.end_tile * kTileKeys, piece.length);
       looks_up = true;
       queries_are_next_ = kFeedsQueries;
-      if constexpr (kPrefetchesQueries) prefetch_queries(params_, piece.row, cursor_.group, kSummerWarps);
+      if constexpr (kPrefetchesQueries)
+        prefetch_queries(params_, piece.row, cursor_.group, kSummerWarps);
     }
     if (looks_up && cursor_.has_tile()) copier_.look_up(params_, cursor_);
   }
@@ -84,7 +85,8 @@ class Feeder {
     const int first = wraps ? kRowBytes - rotation : 0;
     const int bytes = wraps ? rotation : kRowBytes - rotation;
     if (lane_index() < 2 * kGroupRows && bytes > 0) {
-      copy_bulk(tile + index * kRowBytes + (wraps ? 0 : rotation), from + first / 2, bytes, loaded, Eviction::normal);
+      copy_bulk(tile + index * kRowBytes + (wraps ? 0 : rotation), from + first / 2, bytes, loaded,
+                Eviction::normal);
     }
   }
 

@@ -14,7 +14,8 @@ template <class Loader>
 __device__ void warm_up(const Params& params) {
   const AttentionArgs& args = params.args;
   if (threadIdx.x == 1 * kWarpSize) prefetch_to_l2(params.schedule.pieces + first_piece(params));
-  if (threadIdx.x == 2 * kWarpSize && Loader::kLoading == Loading::groups) prefetch_tensor_map(params.cache_map);
+  if (threadIdx.x == 2 * kWarpSize && Loader::kLoading == Loading::groups)
+    prefetch_tensor_map(params.cache_map);
   if (threadIdx.x == 3 * kWarpSize) {
     prefetch_to_l2(params.schedule.finished_blocks);
     prefetch_to_l2(params.schedule.split_rows +
@@ -41,7 +42,8 @@ __global__ void __launch_bounds__(kThreads<Loader>, 1)
   // Set up the barriers, which the cluster's other blocks use too.
   allow_dependent_launch();
   warm_up<Loader>(params);
-  if (threadIdx.x == 0) shared.pipeline.init(kGathers<Loader> ? kWarpgroupSize : kSummerWarps, params.cluster);
+  if (threadIdx.x == 0)
+    shared.pipeline.init(kGathers<Loader> ? kWarpgroupSize : kSummerWarps, params.cluster);
   __syncthreads();
   if (params.cluster > 1) cluster_rendezvous();
 
@@ -52,11 +54,13 @@ __global__ void __launch_bounds__(kThreads<Loader>, 1)
     const MergeSummary summary = merge_summary(params);
     Math::sum(params, shared, warpgroup);
     const MergedOutput<const Params&> output{params};
-    GridMerge<kSummerThreads, kMergeBarriers>::merge(params.schedule, summary, output, static_cast<int>(threadIdx.x));
+    GridMerge<kSummerThreads, kMergeBarriers>::merge(params.schedule, summary, output,
+                                                     static_cast<int>(threadIdx.x));
   } else if (!kGathers<Loader> || warpgroup == kSummers) {
     set_registers<Math::kScorerRegisters, kAtLaunch>();
     Math::score(params, shared);
-    if (warp_in_group() == 0) GridMerge<kSummerThreads, kMergeBarriers>::keep_gate(params.schedule, merge_summary(params));
+    if (warp_in_group() == 0)
+      GridMerge<kSummerThreads, kMergeBarriers>::keep_gate(params.schedule, merge_summary(params));
   } else if constexpr (kGathers<Loader>) {
     set_registers<Math::kLoaderRegisters, kAtLaunch>();
     Loader::run(params, shared.pipeline);

@@ -13,7 +13,8 @@ class KeyCopier {
 
   __device__ void look_up(const Params& params, const Cursor& cursor) {
     const int first_tile = cursor.tile - cursor.tile % kLookupTiles;
-    const int key = cursor.first_key(first_tile + lane_index() / kGroupRows) + lane_index() % kGroupRows;
+    const int key =
+        cursor.first_key(first_tile + lane_index() / kGroupRows) + lane_index() % kGroupRows;
     const int32_t* list = list_of(params, cursor.row);
     entry_ = key < cursor.end ? __ldg(list + list_index(params, key)) : kNone;
     const int later = key + kLookupTiles * kTileKeys;
@@ -21,7 +22,8 @@ class KeyCopier {
   }
 
   // The row of a missing key keeps what it held.
-  __device__ void copy(const Params& params, const Cursor& cursor, uint32_t tile, Mbarrier& loaded) const {
+  __device__ void copy(const Params& params, const Cursor& cursor, uint32_t tile,
+                       Mbarrier& loaded) const {
     const bool copies = lane_index() / kGroupRows == cursor.tile % kLookupTiles && entry_ >= 0;
     const int keys = __popc(__ballot_sync(kAllLanes, copies));
     if (lane_index() == 0) loaded.arrive_expecting(keys * Format::kKeyBytes);
@@ -29,8 +31,9 @@ class KeyCopier {
     if (!copies) return;
     const int row = cursor.group * kGroupRows + lane_index() % kGroupRows;
     const int64_t offset = key_offset(params, entry_, cursor.tile * kTileKeys + row);
-    copy_bulk(tile + row * Format::kRowBytes, static_cast<const uint8_t*>(params.args.k.data) + offset,
-              Format::kKeyBytes, loaded, cache_eviction(params));
+    copy_bulk(tile + row * Format::kRowBytes,
+              static_cast<const uint8_t*>(params.args.k.data) + offset, Format::kKeyBytes, loaded,
+              cache_eviction(params));
   }
 
  private:

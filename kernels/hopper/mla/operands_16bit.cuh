@@ -17,11 +17,14 @@ class Operands16 {
   // The weights take the place of the RoPE block, which is then no longer needed.
   static constexpr int kWeightsAt = kWeightsOffset;
   static constexpr int kWeightsStride = kGroupBytes;
-  static __device__ uint32_t pack_weights(float low, float high) { return pack_pair<Element>(low, high); }
+  static __device__ uint32_t pack_weights(float low, float high) {
+    return pack_pair<Element>(low, high);
+  }
 
   static __device__ void arrange(SharedQueries<kQueries, kBlocks>& /*queries*/) {}
 
-  static __device__ void multiply(Fragment& scores, const SharedQueries<kQueries, kBlocks>& queries, uint32_t tile) {
+  static __device__ void multiply(Fragment& scores, const SharedQueries<kQueries, kBlocks>& queries,
+                                  uint32_t tile) {
     const Descriptor keys(tile, kGroupBytes);
     wgmma_begin();
 #pragma unroll

@@ -23,9 +23,9 @@ struct ScaledFp8 {
 
 template <class Element, class Format, int kQueries>
 class OperandsFp8 {
-  // Widening only moves bits, which leaves a value too small by the gap between the exponent biases.
-  // For BF16 that would underflow, so powers of two on the scales, or on the queries and weights,
-  // make up most of it. Each leaves room against overflow.
+  // Widening only moves bits, which leaves a value too small by the gap between the exponent
+  // biases. For BF16 that would underflow, so powers of two on the scales, or on the queries and
+  // weights, make up most of it. Each leaves room against overflow.
   static constexpr bool kHalf = std::is_same_v<Element, __half>;
   static constexpr float kGap = kHalf ? 0x1p8f : 0x1p120f;
   static constexpr bool kBoosts = !kHalf && !Format::kScaled;
@@ -51,11 +51,12 @@ class OperandsFp8 {
     return kBoosts ? multiply_bf16_pairs(pair, twice(kWeightBoost)) : pair;
   }
 
-  // ldmatrix gives a lane four neighbouring FP8 columns of a step, where wgmma expects two from each
-  // half. Reordering the queries' columns to match costs nothing per tile.
+  // ldmatrix gives a lane four neighbouring FP8 columns of a step, where wgmma expects two from
+  // each half. Reordering the queries' columns to match costs nothing per tile.
   static __device__ void arrange(SharedQueries<kQueries, kBlocks>& queries) {
     const auto boost = [](uint32_t a, uint32_t b, uint32_t c, uint32_t d) {
-      return kBoosts ? times({a, b, c, d}, twice(kQueryBoost), twice(kQueryBoost)) : uint4{a, b, c, d};
+      return kBoosts ? times({a, b, c, d}, twice(kQueryBoost), twice(kQueryBoost))
+                     : uint4{a, b, c, d};
     };
     sync_scorer();
     const int thread = static_cast<int>(threadIdx.x % kWarpgroupSize);
@@ -77,8 +78,10 @@ class OperandsFp8 {
   }
 
   // A batch is one block. It is widened while the one before it is multiplied.
-  static __device__ void multiply(Fragment& scores, const SharedQueries<kQueries, kBlocks>& queries, uint32_t tile) {
-    const uint32_t row = tile + (warp_in_group() * 16 + lane_index() % 16) * Format::kRowBytes + lane_index() / 16 * kChunkBytes;
+  static __device__ void multiply(Fragment& scores, const SharedQueries<kQueries, kBlocks>& queries,
+                                  uint32_t tile) {
+    const uint32_t row = tile + (warp_in_group() * 16 + lane_index() % 16) * Format::kRowBytes +
+                         lane_index() / 16 * kChunkBytes;
     uint4 codes[] = {load_matrices(row), load_matrices(row + 2 * kChunkBytes)};
     const KeyScales scales(tile);
 #pragma unroll
@@ -88,19 +91,23 @@ class OperandsFp8 {
         const uint4 now[] = {codes[0], codes[1]};
 #pragma unroll
         for (int i = 0; i < 2; ++i) {
-          if (block + 1 < kFp8Blocks) codes[i] = load_matrices(row + (block + 1) * kBlockColumns + i * 2 * kChunkBytes);
+          if (block + 1 < kFp8Blocks)
+            codes[i] = load_matrices(row + (block + 1) * kBlockColumns + i * 2 * kChunkBytes);
         }
 #pragma unroll
         for (int step = 0; step < kSteps; ++step) {
           const uint32_t upper = step % 2 == 0 ? now[step / 2].x : now[step / 2].z;
           const uint32_t lower = step % 2 == 0 ? now[step / 2].y : now[step / 2].w;
-          keys[step] = scales.apply({widen<0, 1>(upper), widen<0, 1>(lower), widen<2, 3>(upper), widen<2, 3>(lower)}, block);
+          keys[step] = scales.apply(
+              {widen<0, 1>(upper), widen<0, 1>(lower), widen<2, 3>(upper), widen<2, 3>(lower)},
+              block);
         }
       } else {
         const uint32_t factor = twice(kScaleBoost / kGap);
 #pragma unroll
         for (int step = 0; step < kSteps; ++step) {
-          keys[step] = times(load_matrices(row + kRopeAt + step * kColumnStepBytes), factor, factor);
+          keys[step] =
+              times(load_matrices(row + kRopeAt + step * kColumnStepBytes), factor, factor);
         }
       }
       wgmma_begin();
@@ -116,13 +123,15 @@ class OperandsFp8 {
     pin(scores);
   }
 
-  // A warp takes 64 neighbouring columns, which share a scale, and 16 of them for each block of sums.
-  // A transposing ldmatrix gives a lane two columns of two keys; the columns become its two rows.
+  // A warp takes 64 neighbouring columns, which share a scale, and 16 of them for each block of
+  // sums. A transposing ldmatrix gives a lane two columns of two keys; the columns become its two
+  // rows.
   static __device__ void add_tile(Fragment (&sums)[kSummerBlocks], uint32_t tile, int summer) {
     const int first_column = (summer * kGroupWarps + warp_in_group()) * kBlockColumns;
     const auto load = [&](int batch) {
       const int key = batch / kSummerBlocks * kWarpSize + lane_index();
-      return load_matrices_transposed(tile + key * Format::kRowBytes + first_column + batch % kSummerBlocks * kChunkBytes);
+      return load_matrices_transposed(tile + key * Format::kRowBytes + first_column +
+                                      batch % kSummerBlocks * kChunkBytes);
     };
     const Descriptor weights(tile + kWeightsAt, kWeightsStride);
     constexpr int kBatches = kTileKeys / kWarpSize * kSummerBlocks;
@@ -132,19 +141,24 @@ class OperandsFp8 {
     for (int batch = 0; batch < kBatches; ++batch) {
       const int half = batch / kSummerBlocks, block = batch % kSummerBlocks;
       if (Format::kScaled && block == 0) {
-        factors = load_shared(scale_entry(tile, first_column / kScaleColumns, half * kWarpSize + lane_index() % 4 * 2));
+        factors = load_shared(scale_entry(tile, first_column / kScaleColumns,
+                                          half * kWarpSize + lane_index() % 4 * 2));
       }
       const uint4 now = codes;
       if (batch + 1 < kBatches) codes = load(batch + 1);
-      const auto values = [](uint32_t first, uint32_t second, uint32_t first_factors, uint32_t second_factors) {
-        uint4 wide{widen<0, 2>(first), widen<0, 2>(second), widen<1, 3>(first), widen<1, 3>(second)};
+      const auto values = [](uint32_t first, uint32_t second, uint32_t first_factors,
+                             uint32_t second_factors) {
+        uint4 wide{widen<0, 2>(first), widen<0, 2>(second), widen<1, 3>(first),
+                   widen<1, 3>(second)};
         if constexpr (Format::kScaled) wide = times(wide, first_factors, second_factors);
         return uint4{wide.x, wide.z, wide.y, wide.w};
       };
-      const uint4 steps[] = {values(now.x, now.y, factors.x, factors.y), values(now.z, now.w, factors.z, factors.w)};
+      const uint4 steps[] = {values(now.x, now.y, factors.x, factors.y),
+                             values(now.z, now.w, factors.z, factors.w)};
       wgmma_begin();
 #pragma unroll
-      for (int i = 0; i < 2; ++i) wgmma<Element>(sums[block], steps[i], weights + (2 * half + i) * kColumnStepBytes);
+      for (int i = 0; i < 2; ++i)
+        wgmma<Element>(sums[block], steps[i], weights + (2 * half + i) * kColumnStepBytes);
       wgmma_commit();
       wgmma_wait<1>();
     }
@@ -167,8 +181,8 @@ class OperandsFp8 {
   static constexpr int kScaleColumns = 128;
   static constexpr int kRopeAt = mla_latent_dim + kChunkBytes;
 
-  // Two of a word's four E4M3 bytes. Every byte gives a finite value, which makes the stale row of a
-  // missing key harmless; the two NaN codes become +-480.
+  // Two of a word's four E4M3 bytes. Every byte gives a finite value, which makes the stale row of
+  // a missing key harmless; the two NaN codes become +-480.
   template <int kLow, int kHigh>
   static __device__ uint32_t widen(uint32_t codes) {
     // Extend each byte's sign over 16 bits; after the shift, one copy of it is in the sign's place.
@@ -199,7 +213,8 @@ class OperandsFp8 {
           const uint4 bits = load_shared(tile + key(r) * Format::kRowBytes + mla_latent_dim);
           const uint32_t words[] = {bits.x, bits.y, bits.z, bits.w};
 #pragma unroll
-          for (int i = 0; i < 4; ++i) factors_[r][i] = twice(__uint_as_float(words[i]) * kScaleBoost);
+          for (int i = 0; i < 4; ++i)
+            factors_[r][i] = twice(__uint_as_float(words[i]) * kScaleBoost);
         }
       }
     }
@@ -217,7 +232,8 @@ class OperandsFp8 {
         for (int r = 0; r < 2; ++r) {
           const auto& all = factors_[r];
           const uint32_t factor = i == 0 ? all[0] : i == 1 ? all[1] : i == 2 ? all[2] : all[3];
-          store_shared(scale_entry(tile, i, key(r)), static_cast<uint16_t>((factor & kExponent) == kExponent ? 0 : factor));
+          store_shared(scale_entry(tile, i, key(r)),
+                       static_cast<uint16_t>((factor & kExponent) == kExponent ? 0 : factor));
         }
       }
     }

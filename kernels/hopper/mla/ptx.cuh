@@ -58,7 +58,8 @@ __device__ inline bool has_ended(const Mbarrier& barrier, uint32_t parity) {
 // True in one lane of the warp.
 __device__ inline bool elect_lane() {
   uint32_t elected;
-  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
+               : "=r"(elected));
   return elected != 0;
 }
 

@@ -37,7 +37,8 @@ struct SharedQueries {
 
   __device__ uint4& chunk(int index, int block, int chunk) {
     const int held = block - (kBlocks - kHeld);
-    return *reinterpret_cast<uint4*>(bytes + chunk_offset(index, chunk, kStride) + held * kBlockBytes);
+    return *reinterpret_cast<uint4*>(bytes + chunk_offset(index, chunk, kStride) +
+                                     held * kBlockBytes);
   }
 
   __device__ Descriptor operand(int block, int step) const {

@@ -15,8 +15,9 @@ class Transposed {
 
  public:
   static constexpr int kLoaderRegisters = kLaunchRegisters<Loader>;
-  static constexpr int kSummerRegisters = kQueries == kWideQueries ? 184 : kLaunchRegisters<Loader>;
-  static constexpr int kScorerRegisters = 3 * kLaunchRegisters<Loader> - kSummers * kSummerRegisters;
+  static constexpr int kSummerRegisters = kQueries == kWideQueries ? 176 : kLaunchRegisters<Loader>;
+  static constexpr int kScorerRegisters =
+      3 * kLaunchRegisters<Loader> - kSummers * kSummerRegisters;
 
   struct Shared {
     SharedQueries<kQueries, kBlocks> queries;
@@ -140,7 +141,8 @@ class Transposed {
 #pragma unroll
     for (int distance = 4; distance < kWarpSize; distance *= 2) {
 #pragma unroll
-      for (float& value : values) value = combine(value, __shfl_xor_sync(kAllLanes, value, distance));
+      for (float& value : values)
+        value = combine(value, __shfl_xor_sync(kAllLanes, value, distance));
     }
 #pragma unroll
     for (int held = 0; held < kHeld; ++held) {
@@ -163,7 +165,8 @@ class Transposed {
         return Operands::pack_weights(weights[first / 2 + i], weights[first / 2 + i + 1]);
       };
       const uint32_t offset =
-          chunk_offset(first + lane / 16 * 8 + lane % 8, warp_in_group() * 2 + lane / 8 % 2, Operands::kWeightsStride);
+          chunk_offset(first + lane / 16 * 8 + lane % 8, warp_in_group() * 2 + lane / 8 % 2,
+                       Operands::kWeightsStride);
       store_matrices_transposed(tile + Operands::kWeightsAt + offset,
                                 {pair(0), pair(2), pair(4), pair(6)});
     }
@@ -183,7 +186,8 @@ class Transposed {
     for (int held = 0; held < kHeld; ++held) {
       if (held == mine) whole = {softmax[held].top, sums[held]};
     }
-    if (mine < kHeld) norms[query_of(mine)] = whole.finish(params, piece, query_of(mine)) * value_factor;
+    if (mine < kHeld)
+      norms[query_of(mine)] = whole.finish(params, piece, query_of(mine)) * value_factor;
     __syncwarp();
     named_barrier_sync(kNormWritten, kMathThreads);
   }
@@ -214,14 +218,17 @@ class Transposed {
         auto* out = place_of(mine) + summer * kSummerBlocks * kBlockColumns;
 #pragma unroll
         for (int block = 0; block < kSummerBlocks; ++block) {
-          if (mine.exists) Operands::store(out, block, sums[block][place(held, 0)], sums[block][place(held, 1)]);
+          if (mine.exists)
+            Operands::store(out, block, sums[block][place(held, 0)], sums[block][place(held, 1)]);
         }
       }
     };
     if (piece.slot == kNone) {
       write_to([&](const BlockQuery& mine) { return mine.query.in<Element>(params.args.out); });
     } else {
-      write_to([&](const BlockQuery& mine) { return partial_out(params.schedule, piece.slot, mine.in_row); });
+      write_to([&](const BlockQuery& mine) {
+        return partial_out(params.schedule, piece.slot, mine.in_row);
+      });
     }
   }
 };

@@ -10,9 +10,9 @@ namespace kvgate::kernels::hopper::mla {
 
 template <class Element, class Loader>
 class Wide {
-  // Without a loading warpgroup, the scorer has registers for all the queries' latent steps but one.
-  // What is left in shared memory, the RoPE block and that odd step, just leaves room for a third
-  // stage.
+  // Without a loading warpgroup, the scorer has registers for all the queries' latent steps but
+  // one. What is left in shared memory, the RoPE block and that odd step, just leaves room for a
+  // third stage.
   static constexpr bool kHoldsQueries = !kGathers<Loader>;
   static constexpr int kRegisterBlocks = kHoldsQueries ? kLatentBlocks : 0;
   static constexpr int kRegisterSteps = kHoldsQueries ? kLatentBlocks * kSteps - 1 : 0;
@@ -120,7 +120,6 @@ class Wide {
   static constexpr int kPartColumns = kSummerBlocks * kBlockColumns / kParts;
   using Sums = float[kParts][kPartColumns / 2];
 
-
   static __device__ int stage_before(Position at) {
     return (at.stage == 0 ? kStages : at.stage) - 1;
   }
@@ -145,13 +144,14 @@ class Wide {
       store_matrices(shared_address(&shared.queries.chunk(row, kLatentBlocks, 2 * step + half)),
                      load(kLatentBlocks * kSteps + step));
     }
-    store_matrices(shared_address(shared.odd_step[row] + (half ^ row / 4) % 2 * kChunkBytes), load(kRegisterSteps));
+    store_matrices(shared_address(shared.odd_step[row] + (half ^ row / 4) % 2 * kChunkBytes),
+                   load(kRegisterSteps));
 #pragma unroll
     for (int step = 0; step < kRegisterSteps; ++step) fragments[step] = load(step);
   }
 
   static __device__ void start_multiplying(Scores& scores, const QueryFragments& queries,
-                                  const Shared& shared, Position at) {
+                                           const Shared& shared, Position at) {
     const Descriptor tile(shared.pipeline.tile(at), kGroupBytes);
     wgmma_begin();
 #pragma unroll
@@ -196,7 +196,8 @@ class Wide {
       highs[r] = fmaxf(even, odd);
     }
     float rescale[] = {1.0f, 1.0f};
-    const bool outgrown = fmaxf(softmax[0].exponent(highs[0], factor), softmax[1].exponent(highs[1], factor)) > RunningSoftmax::kSlack;
+    const bool outgrown = fmaxf(softmax[0].exponent(highs[0], factor),
+                                softmax[1].exponent(highs[1], factor)) > RunningSoftmax::kSlack;
     if (__any_sync(kAllLanes, outgrown)) {
 #pragma unroll
       for (int distance = 1; distance < 4; distance *= 2) {
