@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "harness/core/finding.hpp"
 #include "harness/core/integers.hpp"
@@ -26,6 +27,12 @@ struct Span {
   std::byte* begin;
   Index bytes;
   int device;
+};
+
+struct Copy {
+  std::byte* to;
+  const std::byte* from;
+  Index bytes;
 };
 
 class Timer {
@@ -90,6 +97,11 @@ class Device {
   virtual void poison_on_chip(Stream /*stream*/, std::uint32_t /*word*/) {}
   // Keeps the stream busy for a while, so that the host runs ahead of it.
   virtual void stall(Stream /*stream*/) {}
+  // Copies within the device, as a producer that lets a dependent launch start at once and writes
+  // only after a stall.
+  virtual void copy_late(Stream stream, const std::vector<Copy>& copies) {
+    for (const auto& [to, from, bytes] : copies) copy(stream, to, from, bytes);
+  }
 
   virtual std::unique_ptr<Timer> make_timer() = 0;
   // Reads these bytes as quickly as they can be read: the floor of a memory-bound kernel.

@@ -144,6 +144,7 @@ void HostServices::free(void* data) {
 
 void HostServices::copy(void* stream, void* to, const void* from, std::size_t bytes) {
   if (order_) order_->copy(stream, to, from, static_cast<Index>(bytes));
+  if (delays_ && side_streams_.contains(stream)) device_.stall(stream);
   std::vector<std::shared_ptr<Allocation>> foreign;
   for (const auto& allocation : {arena_.find(to), arena_.find(from)}) {
     if (allocation && allocation->revoked()) foreign.push_back(allocation);
@@ -166,6 +167,7 @@ void* HostServices::side_stream(std::int32_t device, std::int32_t index) {
   if (index < 0 || index > 1024) misuse("asked for a side stream outside 0 to 1024");
   auto* const stream = device_.stream(device, first_side_stream + index);
   side_streams_[stream] = device;
+  if (delays_) device_.stall(stream);
   return stream;
 }
 

@@ -39,6 +39,11 @@ class HostServices {
   void synchronize(void* stream);
   void synchronize_all();
 
+  // Whether the kernel has ever asked for one.
+  bool has_side_streams() const { return !side_streams_.empty(); }
+  // Whether a side stream is stalled when the kernel asks for it, and before each copy on it.
+  void delay_side_streams(bool delay) { delays_ = delay; }
+
  private:
   template <auto method, class Result, class... Args>
   static Result serve(void* context, Args... args);
@@ -61,6 +66,7 @@ class HostServices {
   std::optional<StreamOrder> order_;
   std::map<const void*, std::string> host_names_;
   std::map<const void*, int> side_streams_;  // With their devices.
+  bool delays_ = false;
 };
 
 }  // namespace kvgate::harness

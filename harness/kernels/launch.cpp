@@ -64,7 +64,7 @@ AllocationRequest Launch::request_for(std::size_t index) const {
       .device = misplaced != options_.misplaced.end() ? misplaced->second : options_.device,
       .alignment = 1,
       .edge = options_.edge,
-      .read_only = buffer.role != Role::output,
+      .read_only = buffer.role != Role::output && !options_.fed_by_stream,
       // A kernel that follows a stray page id of 0 goes on, so that its first mistake is the one
       // seen.
       .canary = buffer.role == Role::metadata ? 0 : nan_word};
@@ -104,7 +104,7 @@ void Launch::plan() {
 
 void Launch::run() {
   if (!capturing_) isolate();
-  if (!capturing_ && rig_.arena.guarding().mode != GuardMode::none) {
+  if (!capturing_ && !options_.fed_by_stream && rig_.arena.guarding().mode != GuardMode::none) {
     rig_.device.poison_on_chip(stream_, options_.poison);
   }
   call(Step::run);

@@ -25,6 +25,9 @@ struct LaunchOptions {
   std::shared_ptr<Allocation> workspace = {};  // Another launch's, if it is large enough.
   // Changes what the kernel is told of a tensor.
   std::function<void(kvgate_tensor&)> describe = {};
+  // The caller queues the writes of the inputs: they are writable, and nothing comes between those
+  // writes and the kernel.
+  bool fed_by_stream = false;
 };
 
 // Functions throw Failure, NotSupported or DeviceFault for what the kernel does.
@@ -38,6 +41,8 @@ class Launch {
 
   // Waits, then writes over every buffer with those of a problem of the same layout.
   void load(const Problem& problem);
+  // As load, for a caller that has queued the writes itself.
+  void assume(const Problem& problem) { problem_ = problem; }
 
   // These queue work and do not wait for it.
   void plan();
@@ -57,6 +62,8 @@ class Launch {
   Stream stream() const { return stream_; }
   const std::shared_ptr<Allocation>& workspace() const { return workspace_; }
   Allocation& allocation(std::size_t buffer) const { return *buffers_[buffer]; }
+  // The outputs that the last run left in the kernel's own memory.
+  const std::map<std::string, kvgate_tensor>& returned() const { return returned_; }
 
  private:
   enum class Step { plan, run };

@@ -22,6 +22,8 @@ namespace {
 
 using cuda::check;
 
+constexpr Index stall_microseconds = 500;
+
 cudaStream_t native(Stream stream) { return static_cast<cudaStream_t>(stream); }
 
 cudaDeviceProp properties_of(int ordinal) {
@@ -178,7 +180,10 @@ class CudaDevice : public Device {
     on_device_of(stream, [&] { cuda::fill_shared_memory(native(stream), word); });
   }
   void stall(Stream stream) override {
-    on_device_of(stream, [&] { cuda::spin(native(stream), 1000); });
+    on_device_of(stream, [&] { cuda::spin(native(stream), stall_microseconds); });
+  }
+  void copy_late(Stream stream, const std::vector<Copy>& copies) override {
+    on_device_of(stream, [&] { cuda::copy_late(native(stream), copies, stall_microseconds); });
   }
 
   std::unique_ptr<Timer> make_timer() override { return cuda::make_timer(properties_.l2CacheSize); }

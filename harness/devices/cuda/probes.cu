@@ -45,6 +45,25 @@ __global__ void spin_kernel(Index microseconds) {
   for (Index i = 0; i < microseconds; ++i) __nanosleep(1000);
 }
 
+struct Copies {
+  static constexpr int most = 32;
+  Copy items[most];
+  int count = 0;
+};
+
+__global__ void copy_late_kernel(Copies copies, Index microseconds) {
+#if __CUDA_ARCH__ >= 900
+  cudaTriggerProgrammaticLaunchCompletion();
+#endif
+  for (Index i = 0; i < microseconds; ++i) __nanosleep(1000);
+  for (int item = 0; item < copies.count; ++item) {
+    const Copy copy = copies.items[item];
+    for (Index i = blockIdx.x * threads + threadIdx.x; i < copy.bytes; i += gridDim.x * threads) {
+      copy.to[i] = copy.from[i];
+    }
+  }
+}
+
 int attribute(cudaDeviceAttr which) {
   int ordinal = 0;
   int value = 0;
@@ -87,6 +106,19 @@ void fill_random(cudaStream_t stream, std::byte* data, Index bytes) {
 void spin(cudaStream_t stream, Index microseconds) {
   spin_kernel<<<1, 1, 0, stream>>>(microseconds);
   check(cudaGetLastError(), "spin");
+}
+
+void copy_late(cudaStream_t stream, const std::vector<Copy>& copies, Index microseconds) {
+  // Most multiprocessors stay free for the dependent launch.
+  const int blocks = std::max(1, attribute(cudaDevAttrMultiProcessorCount) / 4);
+  for (std::size_t next = 0; next < copies.size();) {
+    Copies batch;
+    while (batch.count < Copies::most && next < copies.size()) {
+      batch.items[batch.count++] = copies[next++];
+    }
+    copy_late_kernel<<<blocks, threads, 0, stream>>>(batch, microseconds);
+    check(cudaGetLastError(), "copy_late");
+  }
 }
 
 }  // namespace kvgate::harness::cuda
