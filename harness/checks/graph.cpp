@@ -1,0 +1,58 @@
+#include "harness/checks/check.hpp"
+#include "harness/checks/variant.hpp"
+
+namespace kvgate::harness {
+namespace {
+
+// The buffers of one batch size, and the graph that was captured on them.
+class Captured {
+ public:
+  Captured(Kernel& kernel, const Variant& dummy) : launch_(kernel, dummy.prepared()) {
+    // The first call may load code or allocate, which a graph cannot hold.
+    launch_.execute();
+    launch_.plan();
+    graph_ = launch_.capture();
+  }
+
+  void replay(Variant& step, const std::string& when) {
+    launch_.load(step.problem());
+    launch_.plan();
+    graph_();
+    step.uphold(launch_.collect(), {"wrong_replay", "wrong under graph replay", when});
+  }
+
+ private:
+  Launch launch_;
+  Task graph_;
+};
+
+class Graph : public Check {
+ public:
+  Graph() : Check({"graph", "capture two batch sizes on dummy inputs, replay on real ones", 70}) {}
+
+  bool applies(const Case& c) const override { return is_generated(c); }
+
+  void run(Trial& trial) const override {
+    Kernel& kernel = trial.kernel();
+    kernel.require("graph");
+    require_right_baseline(trial);
+    const auto fixed = with_fixed_shapes(kernel, trial.c());
+    const Index batch = fixed.integer("batch");
+    const auto larger = adapted(kernel, other_step(kernel, fixed, other_lengths(fixed)),
+                                {{{"batch", std::to_string(batch + 1 + batch / 4)}}});
+    Variant real(trial, fixed, Variant::Answer::same);
+    Variant dummy(trial, other_step(kernel, fixed, {1}), Variant::Answer::own);
+    Variant other(trial, larger, Variant::Answer::own);
+
+    Captured own_graph(kernel, dummy);
+    Captured other_graph(kernel, other);
+    own_graph.replay(real, "after the inputs changed in place");
+    other_graph.replay(other, "after the replay of another batch size");
+    own_graph.replay(dummy, "after the inputs changed back");
+  }
+};
+
+const bool added = Checks::add(std::make_unique<Graph>());
+
+}  // namespace
+}  // namespace kvgate::harness

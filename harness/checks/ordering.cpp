@@ -1,0 +1,69 @@
+#include <array>
+
+#include "harness/checks/check.hpp"
+#include "harness/checks/pipeline.hpp"
+#include "harness/core/scope_exit.hpp"
+
+namespace kvgate::harness {
+namespace {
+
+using Producer = Pipeline::Producer;
+using Inputs = std::array<Variant*, 2>;
+
+const std::string kind = "race";
+
+// At every distance up to five, some two steps differ: a ring of staging buffers cannot hide.
+constexpr std::array<std::size_t, 6> step_inputs{0, 1, 0, 1, 1, 1};
+
+void run_ahead(Kernel& kernel, const Inputs& inputs) {
+  Pipeline pipeline(kernel, {inputs[0], inputs[1]}, step_inputs.size(), 0);
+  for (std::size_t step = 0; step < step_inputs.size(); ++step) {
+    pipeline.queue(step_inputs.at(step), step == 2 ? Producer::late_data : Producer::late);
+  }
+  const auto results = pipeline.collect();
+  for (std::size_t step = 0; step < results.size(); ++step) {
+    inputs.at(step_inputs.at(step))
+        ->uphold(results[step],
+                 {kind, "wrong when the host runs ahead of the stream",
+                  fmt::format("in step {} of {}, each queued behind the writes of its inputs",
+                              step + 1, results.size())});
+  }
+}
+
+// On a second device, since that is where work is handed from one stream to another.
+void delay_side_streams(Kernel& kernel, const Inputs& inputs) {
+  Pipeline pipeline(kernel, {inputs[0], inputs[1]}, 1, 1);
+  {
+    auto& services = kernel.rig().services;
+    const ScopeExit restore([&] { services.delay_side_streams(false); });
+    services.delay_side_streams(true);
+    pipeline.queue(0, Producer::prompt);
+  }
+  inputs[0]->uphold(pipeline.collect().front(),
+                    {kind, "wrong when other streams run late", "on device 1"});
+}
+
+class Ordering : public Check {
+ public:
+  Ordering()
+      : Check({"ordering", "inputs written late, the host running ahead, slow side streams", 90}) {}
+
+  bool applies(const Case& c) const override { return is_generated(c); }
+
+  void run(Trial& trial) const override {
+    require_right_baseline(trial);
+    Kernel& kernel = trial.kernel();
+    // A kernel that mixes two steps then gives a wrong answer, where a wild page id would fault.
+    const auto fixed = adapted(kernel, with_fixed_shapes(kernel, trial.c()),
+                               {{{"unused", "plausible"}}, {{"order", "shuffled"}}});
+    Variant given(trial, fixed, Variant::Answer::same);
+    Variant other(trial, other_step(kernel, fixed, other_lengths(fixed)), Variant::Answer::own);
+    run_ahead(kernel, {&given, &other});
+    if_supported([&] { delay_side_streams(kernel, {&given, &other}); });
+  }
+};
+
+const bool added = Checks::add(std::make_unique<Ordering>());
+
+}  // namespace
+}  // namespace kvgate::harness
