@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "harness/cases/lengths.hpp"
+#include "harness/kernels/compile_key.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -34,7 +35,10 @@ bool has_capacity(const Case& c) { return c.has("capacity") && !c.is_default("ca
 Case adapted(Kernel& kernel, Case c, const std::vector<Pairs>& changes) {
   for (const auto& change : changes) {
     const auto next = changed(c, change);
-    if (next && *next != c && supports(kernel, *next)) c = *next;
+    if (!next || *next == c) continue;
+    const auto& declared = kernel.info().declaration;
+    const bool compiles = compile_key(declared, *next) != compile_key(declared, c);
+    if (!compiles && supports(kernel, *next)) c = *next;
   }
   return c;
 }

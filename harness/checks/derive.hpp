@@ -11,8 +11,9 @@ namespace kvgate::harness {
 // False for dumped tensors, whose shapes and data cannot be varied.
 inline bool is_generated(const Case& c) { return c.has("batch"); }
 
-// Applies each change in turn, leaving out those that the operator or the kernel does not take.
-// Within a change, an axis that the operator lacks is ignored.
+// Applies each change in turn, leaving out those that the operator or the kernel does not take, and
+// those that would make it compile again. Within a change, an axis that the operator lacks is
+// ignored.
 Case adapted(Kernel& kernel, Case c, const std::vector<Pairs>& changes);
 
 // One length per request; all 1 for an operator that has no lengths.

@@ -16,7 +16,7 @@ const std::string kind = "race";
 constexpr std::array<std::size_t, 6> step_inputs{0, 1, 0, 1, 1, 1};
 
 void run_ahead(Kernel& kernel, const Inputs& inputs) {
-  Pipeline pipeline(kernel, {inputs[0], inputs[1]}, step_inputs.size(), 0);
+  Pipeline pipeline(kernel, {inputs[0], inputs[1]}, step_inputs.size());
   for (std::size_t step = 0; step < step_inputs.size(); ++step) {
     pipeline.queue(step_inputs.at(step), step == 2 ? Producer::late_data : Producer::late);
   }
@@ -30,9 +30,8 @@ void run_ahead(Kernel& kernel, const Inputs& inputs) {
   }
 }
 
-// On a second device, since that is where work is handed from one stream to another.
 void delay_side_streams(Kernel& kernel, const Inputs& inputs) {
-  Pipeline pipeline(kernel, {inputs[0], inputs[1]}, 1, 1);
+  Pipeline pipeline(kernel, {inputs[0], inputs[1]}, 1);
   {
     auto& services = kernel.rig().services;
     const ScopeExit restore([&] { services.delay_side_streams(false); });
@@ -40,7 +39,15 @@ void delay_side_streams(Kernel& kernel, const Inputs& inputs) {
     pipeline.queue(0, Producer::prompt);
   }
   inputs[0]->uphold(pipeline.collect().front(),
-                    {kind, "wrong when other streams run late", "on device 1"});
+                    {kind, "wrong when its side streams run late", "in one call"});
+}
+
+// Finds a missing wait among the host services' calls, even where the timing hides it.
+void watch_order(Kernel& kernel, Variant& given) {
+  auto& services = kernel.rig().services;
+  services.watch_order(true);
+  const ScopeExit restore([&] { services.watch_order(false); });
+  given.uphold(given.execute());
 }
 
 class Ordering : public Check {
@@ -59,7 +66,9 @@ class Ordering : public Check {
     Variant given(trial, fixed, Variant::Answer::same);
     Variant other(trial, other_step(kernel, fixed, other_lengths(fixed)), Variant::Answer::own);
     run_ahead(kernel, {&given, &other});
-    if_supported([&] { delay_side_streams(kernel, {&given, &other}); });
+    if (!kernel.rig().services.has_side_streams()) return;
+    watch_order(kernel, given);
+    delay_side_streams(kernel, {&given, &other});
   }
 };
 

@@ -17,11 +17,10 @@ Index span_of(const kvgate_tensor& tensor) {
 
 }  // namespace
 
-Pipeline::Pipeline(Kernel& kernel, const std::vector<const Variant*>& inputs, Index steps,
-                   int device)
+Pipeline::Pipeline(Kernel& kernel, const std::vector<const Variant*>& inputs, Index steps)
     : device_(kernel.rig().device),
       inputs_(inputs),
-      launch_(kernel, inputs.back()->prepared(), {.device = device, .fed_by_stream = true}) {
+      launch_(kernel, inputs.back()->prepared(), {.fed_by_stream = true}) {
   launch_.execute();
   Index bytes = 0;
   for (const auto& buffer : launch_.problem().buffers) {
@@ -31,7 +30,7 @@ Pipeline::Pipeline(Kernel& kernel, const std::vector<const Variant*>& inputs, In
   for (const auto& [name, tensor] : launch_.returned()) {
     bytes += steps * round_up(span_of(tensor), store_alignment);
   }
-  store_ = kernel.rig().arena.allocate({.name = "pipeline", .bytes = bytes, .device = device});
+  store_ = kernel.rig().arena.allocate({.name = "pipeline", .bytes = bytes});
 
   for (const auto* input : inputs) {
     auto& sources = sources_.emplace_back();

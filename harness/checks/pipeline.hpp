@@ -9,7 +9,7 @@ class Pipeline {
  public:
   // The variants have one layout, with no sparse buffer. The last of them is run once, so that it
   // is what the buffers and the kernel's own memory hold when the first step starts.
-  Pipeline(Kernel& kernel, const std::vector<const Variant*>& inputs, Index steps, int device);
+  Pipeline(Kernel& kernel, const std::vector<const Variant*>& inputs, Index steps);
 
   enum class Producer {
     prompt,    // Plain copies, before the plan.
