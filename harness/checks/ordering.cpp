@@ -15,6 +15,14 @@ const std::string kind = "race";
 // At every distance up to five, some two steps differ: a ring of staging buffers cannot hide.
 constexpr std::array<std::size_t, 6> step_inputs{0, 1, 0, 1, 1, 1};
 
+bool queues_its_work(Kernel& kernel, const Variant& given) {
+  Launch launch(kernel, given.prepared());
+  launch.plan();
+  const Index before = kernel.rig().services.tasks_queued();
+  launch.run();
+  return kernel.rig().services.tasks_queued() > before;
+}
+
 void run_ahead(Kernel& kernel, const Inputs& inputs) {
   Pipeline pipeline(kernel, {inputs[0], inputs[1]}, step_inputs.size());
   for (std::size_t step = 0; step < step_inputs.size(); ++step) {
@@ -65,6 +73,9 @@ class Ordering : public Check {
                                {{{"unused", "plausible"}}, {{"order", "shuffled"}}});
     Variant given(trial, fixed, Variant::Answer::same);
     Variant other(trial, other_step(kernel, fixed, other_lengths(fixed)), Variant::Answer::own);
+    if (trial.device().type() == KVGATE_CPU && !queues_its_work(kernel, given)) {
+      throw NotSupported("on cpu, ordering needs a kernel that queues its work");
+    }
     run_ahead(kernel, {&given, &other});
     if (!kernel.rig().services.has_side_streams()) return;
     watch_order(kernel, given);

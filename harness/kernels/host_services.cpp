@@ -173,6 +173,7 @@ void* HostServices::side_stream(std::int32_t device, std::int32_t index) {
 
 void HostServices::enqueue(void* stream, void (*task)(void*), void (*release)(void*),
                            void* argument) {
+  ++tasks_queued_;
   const std::shared_ptr<void> held(argument, release != nullptr ? release : [](void*) {});
   device_.enqueue(stream, [task, held] { task(held.get()); });
 }

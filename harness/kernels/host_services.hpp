@@ -39,7 +39,9 @@ class HostServices {
   void synchronize(void* stream);
   void synchronize_all();
 
-  // Whether the kernel has ever asked for one.
+  // How many tasks the kernel has queued so far.
+  Index tasks_queued() const { return tasks_queued_; }
+  // Whether it has ever asked for one.
   bool has_side_streams() const { return !side_streams_.empty(); }
   // Whether a side stream is stalled when the kernel asks for it, and before each copy on it.
   void delay_side_streams(bool delay) { delays_ = delay; }
@@ -67,6 +69,7 @@ class HostServices {
   std::map<const void*, std::string> host_names_;
   std::map<const void*, int> side_streams_;  // With their devices.
   bool delays_ = false;
+  Index tasks_queued_ = 0;
 };
 
 }  // namespace kvgate::harness
