@@ -18,4 +18,8 @@ std::vector<std::string> checks_for(const Case& c, const std::vector<std::string
   return chosen;
 }
 
+bool any_timed(const std::vector<std::string>& names) {
+  return std::ranges::any_of(names, [](auto& name) { return Checks::find(name).traits().timed; });
+}
+
 }  // namespace kvgate::harness

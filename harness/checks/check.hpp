@@ -18,8 +18,11 @@ class Check {
   struct Traits {
     std::string name;
     std::string help;
-    int rank = 100;     // A case's checks run in rising order.
-    bool stock = true;  // Whether a case gets it when neither its suite nor --check names any.
+    int rank = 100;          // A case's checks run in rising order.
+    bool stock = true;       // Whether a case gets it when neither its suite nor --check names any.
+    bool timed = false;      // No other worker may use the device meanwhile.
+    bool sanitized = false;  // Its worker runs under compute-sanitizer.
+    std::string crash_hint = {};  // What a fault far from any buffer is likely to mean here.
   };
 
   explicit Check(Traits traits) : traits_(std::move(traits)) {}
@@ -41,5 +44,7 @@ using Checks = Registry<Check>;
 
 // Those of these names, or else the stock ones, that apply to the case; in order of rank.
 std::vector<std::string> checks_for(const Case& c, const std::vector<std::string>& names);
+
+bool any_timed(const std::vector<std::string>& names);
 
 }  // namespace kvgate::harness

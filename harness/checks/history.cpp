@@ -7,7 +7,7 @@
 namespace kvgate::harness {
 namespace {
 
-const std::string kind = "history_dependent";
+const std::string finding_kind = "history_dependent";
 const std::string cause = "the result depends on earlier calls";
 
 // Calls that are likely to take other paths than the case does: a wide one of several tokens, then
@@ -51,11 +51,12 @@ class History : public Check {
     if (promised != "zeroed_each_call") {
       launch.load(given.problem());
       launch.run();
-      given.uphold(launch.collect(), {kind, cause, "in a second run after one plan"});
+      given.uphold(launch.collect(), {finding_kind, cause, "in a second run after one plan"});
     }
     launch.load(reseeded.problem());
-    reseeded.uphold(launch.execute(), {kind, cause, "after a call on other data"});
-    const Circumstance after_others{kind, cause, "after calls of other shapes on its workspace"};
+    reseeded.uphold(launch.execute(), {finding_kind, cause, "after a call on other data"});
+    const Circumstance after_others{finding_kind, cause,
+                                    "after calls of other shapes on its workspace"};
     for (auto& other : others) {
       if_supported(
           [&] { other.uphold(other.execute({.workspace = launch.workspace()}), after_others); });
@@ -65,7 +66,8 @@ class History : public Check {
     given.uphold(last, after_others);
     if (given.repeats_itself() && given.digests(first) != given.digests(last)) {
       require_repeatable(trial);
-      given.fail({kind, cause, fmt::format("{}: {}, the bits change", cause, after_others.when)});
+      given.fail(
+          {finding_kind, cause, fmt::format("{}: {}, the bits change", cause, after_others.when)});
     }
   }
 };

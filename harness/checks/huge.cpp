@@ -16,7 +16,12 @@ bool has_too_many_pages(const Case& c) {
 
 class Huge : public Check {
  public:
-  Huge() : Check({"huge", "pages and output rows on both sides of offsets 2^31 and 2^32", 40}) {}
+  Huge()
+      : Check({.name = "huge",
+               .help = "pages and output rows on both sides of offsets 2^31 and 2^32",
+               .rank = 40,
+               .crash_hint =
+                   "with a pool of over 2^32 bytes, as when an offset is computed in 32 bits"}) {}
 
   bool applies(const Case& c) const override {
     return c.has("order") && !has_too_many_pages(c.with("order", "huge"));

@@ -1,4 +1,4 @@
-#include "harness/cli/report.hpp"
+#include "harness/cli/known_flags.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -11,6 +11,7 @@ class CheckCommand : public Invocation {
     kernels_.add_to(flags);
     checking_.add_to(flags);
     compiles_.add_to(flags);
+    known_.add_to(flags);
     output_.add_to(flags);
     return flags;
   }
@@ -23,6 +24,7 @@ class CheckCommand : public Invocation {
     options.examiner.worker = lineup.worker;
     const auto plan = plan_checks(lineup, selection, output_.required, compiles_.limit(selection));
     if (output_.dry_run) return print_jobs(plan.jobs);
+    options.examiner.known = known_.load();
 
     auto heading = heading_of(lineup, plan);
     heading.command = "check";
@@ -32,10 +34,11 @@ class CheckCommand : public Invocation {
     const auto jobs = report.remaining(plan);
     fmt::print("checking {} on {} ({})\n", counted(std::ssize(jobs), "case"),
                lineup.worker.device.text(), std::get<std::string>(lineup.device_facts.at("name")));
-    return report.conclude([&] {
+    const int status = report.conclude([&] {
       run_checks(jobs, options, [&](const std::vector<Record>& records) { report.add(records); });
       return Facts();
     });
+    return known_.conclude(report, status);
   }
 
  private:
@@ -43,6 +46,7 @@ class CheckCommand : public Invocation {
   KernelFlags kernels_;
   CheckFlags checking_;
   CompileFlags compiles_;
+  KnownFlags known_;
   OutputFlags output_;
 };
 

@@ -68,11 +68,12 @@ void Progress::advance(Index failed) {
   const bool due = since_drawn_.seconds() >= (terminal_ ? 0.1 : 10);
   if (!due && (!terminal_ || drawn_)) return;
   since_drawn_ = {};
-  const auto line = fmt::format("{}/{} cases, {} failed, {:.0f} s", done_, total_, failed,
-                                since_start_.seconds());
+  const auto line =
+      fmt::format("{}{} cases, {} failed, {:.0f} s", done_,
+                  total_ > 0 ? fmt::format("/{}", total_) : "", failed, since_start_.seconds());
   std::fflush(stdout);
   if (!terminal_) return fmt::print(stderr, "{}\n", line);
-  const auto filled = done_ * bar_width / total_;
+  const auto filled = total_ > 0 ? done_ * bar_width / total_ : 0;
   fmt::print(stderr, "\r[{:<{}}] {}\x1b[K", std::string(filled, '#'), bar_width, line);
   drawn_ = true;
 }
@@ -104,16 +105,17 @@ void print_summary(const Tally& tally, double seconds, bool complete) {
 
   Index cases = 0;
   for (const auto& [names, counts] : tally.coverage()) cases += counts.cases;
+  const Index known = tally.count(Verdict::known_failure);
   const auto status = tally.exit_status();
   const char* word = !complete                           ? "INTERRUPTED"
                      : status == exit_passed             ? "PASSED"
                      : status == exit_finding            ? "FAILED"
                      : tally.count(Verdict::not_run) > 0 ? "INCOMPLETE"
                                                          : "NOTHING RAN";
-  fmt::print("{}  {} in {:.1f} s; checks: {} passed, {} failed, {} unsupported, {} not run\n", word,
-             counted(cases, "case"), seconds, tally.count(Verdict::pass),
-             tally.count(Verdict::fail), tally.count(Verdict::unsupported),
-             tally.count(Verdict::not_run));
+  fmt::print("{}  {} in {:.1f} s; checks: {} passed, {} failed, {}{} unsupported, {} not run\n",
+             word, counted(cases, "case"), seconds, tally.count(Verdict::pass),
+             tally.count(Verdict::fail), known > 0 ? counted(known, "known failure") + ", " : "",
+             tally.count(Verdict::unsupported), tally.count(Verdict::not_run));
 }
 
 }  // namespace kvgate::harness

@@ -14,6 +14,8 @@ class Report {
 
   // Those of the plan's jobs that no earlier run has finished.
   std::vector<Job> remaining(const Plan& plan);
+  // In place of that, for a run with no plan: how many cases there will be, or 0 if that is open.
+  void expect(Index cases) { progress_.emplace(cases); }
 
   // Takes all the records of one kernel on one case.
   void add(const std::vector<Record>& records);
@@ -23,6 +25,9 @@ class Report {
   // Calls `work`, which gives the device's last readings. However that ends, what has finished is
   // written. Gives the exit status.
   int conclude(const std::function<Facts()>& work);
+
+  const Journal& journal() const { return journal_; }
+  const Tally& tally() const { return tally_; }
 
  private:
   void publish(bool complete, const Facts& readings);

@@ -1,6 +1,7 @@
 // All that a worker runs kernels on.
 #pragma once
 
+#include <map>
 #include <memory>
 
 #include "harness/devices/device.hpp"
@@ -16,6 +17,17 @@ struct Rig {
   Device& device = *owned_device;
   Arena arena{device};
   HostServices services{device, arena};
+  std::map<int, std::unique_ptr<Timer>> timers;  // By physical device.
+
+  // Made when it is first needed, since it may load a profiler.
+  Timer& timer(int logical) {
+    auto& held = timers[logical % device.physical_count()];
+    if (!held) {
+      device.set_current(logical);
+      held = device.make_timer();
+    }
+    return *held;
+  }
 };
 
 }  // namespace kvgate::harness

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <thread>
 
+#include "harness/checks/check.hpp"
 #include "harness/core/machine.hpp"
 #include "harness/kernels/kernel.hpp"
 
@@ -90,7 +91,9 @@ ExaminerOptions rotate_gpus(ExaminerOptions options, Index worker, Index gpus) {
 Index default_max_faults(kvgate_device_type device) { return device == KVGATE_CUDA ? 12 : 100; }
 
 void run_checks(const std::vector<Job>& jobs, const CheckOptions& options, const RecordSink& sink) {
-  const Index usual = std::min<Index>(usable_cores(), max_default_workers);
+  const bool timed =
+      std::ranges::any_of(jobs, [](auto& job) { return any_timed(job.entry.checks); });
+  const Index usual = timed ? 1 : std::min<Index>(usable_cores(), max_default_workers);
   const Index workers =
       std::min(options.workers > 0 ? options.workers : usual, std::max<Index>(1, std::ssize(jobs)));
   const auto examining = share_cores(options.examiner, workers);
@@ -111,7 +114,8 @@ void run_checks(const std::vector<Job>& jobs, const CheckOptions& options, const
         const bool failed = std::ranges::count(records, Verdict::fail, &Record::verdict) > 0;
         const std::scoped_lock lock(mutex);
         sink(std::move(records));
-        last = failed && options.stop_at_failure;
+        last =
+            (failed && options.stop_at_failure) || (options.out_of_time && options.out_of_time());
       } catch (...) {
         const std::scoped_lock lock(mutex);
         if (!error) error = std::current_exception();

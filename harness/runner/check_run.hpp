@@ -9,9 +9,10 @@ namespace kvgate::harness {
 
 struct CheckOptions {
   ExaminerOptions examiner = {};
-  std::optional<Index> max_faults = {};  // Unset, the device's default.
-  Index workers = 0;                     // 0 for as many as suit the machine.
-  bool stop_at_failure = false;          // Start no more jobs once one has failed.
+  std::optional<Index> max_faults = {};    // Unset, the device's default.
+  Index workers = 0;                       // 0 for as many as suit the machine.
+  bool stop_at_failure = false;            // Start no more jobs once one has failed.
+  std::function<bool()> out_of_time = {};  // Asked after each job; true starts no more.
 };
 
 Index default_max_faults(kvgate_device_type device);

@@ -5,9 +5,11 @@
 #include <set>
 #include <utility>
 
+#include "harness/checks/check.hpp"
 #include "harness/core/error.hpp"
 #include "harness/core/text.hpp"
 #include "harness/runner/trace.hpp"
+#include "harness/sanitizer/sanitizer.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -50,8 +52,17 @@ std::vector<Record> Examiner::examine(const Job& job) {
     auto& record = records.emplace_back(common);
     record.check = check;
     common.seconds = 0;
-    if (record.verdict == Verdict::pass && run_check(job, record)) {
-      skip(common, fmt::format("the worker was lost in the {} check", check));
+    if (record.verdict == Verdict::pass) {
+      const bool spared = options_.known && options_.known->spare(record);
+      if (spared || run_check(job, record)) {
+        skip(common, fmt::format("the worker was lost in the {} check", check));
+        if (record.verdict == Verdict::known_failure) {
+          common.verdict = record.verdict;
+          common.reason = fmt::format("not run, since the {} check is known to fault", check);
+        }
+      }
+    } else {
+      excuse(record, false);
     }
     if (record.finding && record.again.empty()) record.again = again(record);
     if (record.finding && options_.first_failure) break;
@@ -65,6 +76,13 @@ std::vector<Record> Examiner::examine(const Job& job) {
 }
 
 bool Examiner::run_check(const Job& job, Record& record) {
+  if (Checks::find(record.check).traits().sanitized) {
+    attempt(record, [&] {
+      return run_sanitized({subject_.spec, options_.worker, {job.entry.c}, record.check});
+    });
+    excuse(record, false);
+    return false;
+  }
   const bool lost =
       attempt(record, [&] { return worker_.check(job.entry.c, record.check, {options_.guard}); });
   if (!record.finding) return false;
@@ -72,9 +90,11 @@ bool Examiner::run_check(const Job& job, Record& record) {
   const auto earlier = history_;
   if (lost) {
     history_.clear();
-    ledger_.note_fault(record, record.finding->kind == "hang");
-    if (record.finding->kind == "illegal_access") trace(job, record);
+    account_for_fault(job, record);
+  } else {
+    excuse(record, false);
   }
+  if (record.verdict == Verdict::known_failure) return lost;
   const bool affordable = !lost || ledger_.why_stopped(record).empty();
   if (options_.repeat && record.repeats.empty() && affordable && ledger_.claim_cause(record)) {
     label_repeats(job, record, earlier);
@@ -82,19 +102,41 @@ bool Examiner::run_check(const Job& job, Record& record) {
   return lost;
 }
 
-void Examiner::trace(const Job& job, Record& record) {
+void Examiner::account_for_fault(const Job& job, Record& record) {
+  if (excuse(record, true)) return;
+  // Whether it is a known failure may depend on the kind that the trace finds.
+  const bool in_doubt = options_.known && options_.known->cover(record);
+  const bool hang = record.finding->kind == "hang";
+  if (!in_doubt) ledger_.note_fault(record, hang);
   // Canary mode promises to set no trap.
-  if (options_.guard != GuardMode::pages || !ledger_.may_trace(record)) return;
-  const auto traced = trace_fault({worker_, job.entry.c, record.check, ledger_.likely_trap(record),
-                                   [&] { ledger_.note_fault(record); }});
+  const bool traceable =
+      record.finding->kind == "illegal_access" && options_.guard == GuardMode::pages;
+  const Index traced =
+      traceable && (in_doubt || ledger_.may_trace(record)) ? trace(job, record) : 0;
+  if (excuse(record, true)) return;
+  if (in_doubt) ledger_.note_fault(record, hang);
+  for (Index i = 0; i < traced; ++i) ledger_.note_fault(record);
+}
+
+bool Examiner::excuse(Record& record, bool faulted) const {
+  return options_.known && options_.known->excuse(record, faulted);
+}
+
+Index Examiner::trace(const Job& job, Record& record) {
+  Index faults = 0;
+  const auto traced = trace_fault(
+      {worker_, job.entry.c, record.check, ledger_.likely_trap(record), [&] { ++faults; }});
   worker_.stop();
   if (traced.trap) ledger_.note_trap(record, *traced.trap);
   if (traced.finding) record.finding = traced.finding;
   if (traced.faults_unguarded) {
+    const auto& hint = Checks::find(record.check).traits().crash_hint;
     record.finding->kind = "crash";
-    record.finding->message = fmt::format("crash: {}, not near any buffer", record.finding->cause);
+    record.finding->message = fmt::format("crash: {}, not near any buffer{}{}",
+                                          record.finding->cause, hint.empty() ? "" : "; ", hint);
   }
   if (traced.finding || traced.faults_unguarded) record.repeats = "every time";
+  return faults;
 }
 
 void Examiner::label_repeats(const Job& job, Record& record,

@@ -4,6 +4,7 @@
 #include <deque>
 #include <vector>
 
+#include "harness/known/known_failures.hpp"
 #include "harness/runner/attempt.hpp"
 #include "harness/runner/fault_ledger.hpp"
 
@@ -14,6 +15,7 @@ struct ExaminerOptions {
   GuardMode guard = GuardMode::pages;
   bool repeat = true;          // Try the first failure of each cause again, and label it.
   bool first_failure = false;  // Leave out a case's remaining checks once one fails.
+  std::shared_ptr<KnownFailures> known = {};
 };
 
 class Examiner {
@@ -27,7 +29,11 @@ class Examiner {
  private:
   // Says whether the worker was lost.
   bool run_check(const Job& job, Record& record);
-  void trace(const Job& job, Record& record);
+  // A known failure's fault, and those of its trace, are outside the kernel's budget.
+  void account_for_fault(const Job& job, Record& record);
+  // Gives the number of faults that it caused.
+  Index trace(const Job& job, Record& record);
+  bool excuse(Record& record, bool faulted) const;
   void label_repeats(const Job& job, Record& record, const std::deque<SuiteEntry>& earlier);
   // Whether the failure comes again in a fresh worker that has run these first.
   bool fails_after(const std::deque<SuiteEntry>& earlier, const Job& job, const Record& failure);

@@ -52,14 +52,7 @@ const Timing& Service::load(const Case& c) {
   unload();
   rig().arena.set_guarding({GuardMode::none});
   rig().device.forget_events();
-  const auto timer_of = [this](int device) -> Timer& {
-    auto& timer = timers_[device % rig().device.physical_count()];
-    if (!timer) {
-      rig().device.set_current(device);
-      timer = rig().device.make_timer();
-    }
-    return *timer;
-  };
+  const auto timer_of = [this](int device) -> Timer& { return rig().timer(device); };
   return loaded_.emplace(kernel_for(c), timer_of, c).timing();
 }
 

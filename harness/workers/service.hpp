@@ -44,7 +44,6 @@ class Service {
   std::optional<Rig> rig_;
   std::map<std::string, Kernel> kernels_;  // By operator.
   std::optional<Trial> trial_;
-  std::map<int, std::unique_ptr<Timer>> timers_;  // By physical device.
   std::optional<TimedCase> loaded_;
 };
 

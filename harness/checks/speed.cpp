@@ -1,0 +1,179 @@
+// Cliffs, which are differences of several times. `kvgate compare` finds the small ones.
+#include "harness/checks/check.hpp"
+#include "harness/checks/variant.hpp"
+#include "harness/core/scope_exit.hpp"
+#include "harness/core/stopwatch.hpp"
+#include "harness/kernels/watchdog.hpp"
+#include "harness/timing/timed_case.hpp"
+
+namespace kvgate::harness {
+namespace {
+
+constexpr int samples = 5;
+constexpr double cliff = 3;
+// A difference below this may be one more launch.
+constexpr double least_gap_us = 20;
+constexpr double floor_cliff = 50;
+// With less to do, a kernel cannot fill the device, and its floor says little.
+constexpr double least_floor_us = 20;
+constexpr double compile_us = 20'000;
+constexpr int growth_steps = 5;
+
+class SpeedTrial {
+ public:
+  explicit SpeedTrial(Trial& trial)
+      : kernel_(trial.kernel()),
+        timer_(kernel_.rig().timer(0)),
+        case_(trial.c()),
+        facts_(trial.notes().facts) {
+    TimedCase timed(kernel_, timer_of(), case_);
+    facts_["us"] = us_ = median(timed.sample(samples));
+    facts_["floor_us"] = floor_us_ = timed.measure_floor().us();
+  }
+
+  void against_forced_splits() const {
+    if (!case_.has("splits") || !case_.is_default("splits")) return;
+    for (const char* splits : {"1", "8", "64"}) {
+      const auto forced = adapted(kernel_, case_, {{{"splits", splits}}});
+      if (forced == case_) continue;
+      require_no_cliff(us_, time_of(forced), "slow_split", "the automatic split count is slow",
+                       fmt::format("with splits={}", splits));
+    }
+  }
+
+  void against_dummy_capture() const {
+    const auto fixed = with_fixed_shapes(kernel_, case_);
+    if (!kernel_.has("graph") || !fixed.has("capacity") || fixed.is_default("capacity")) return;
+    const auto real = kernel_.prepare(fixed);
+    const auto replayed = [&](const Prepared& at_capture) {
+      Launch launch(kernel_, at_capture);
+      launch.execute();
+      launch.plan();
+      const auto graph = launch.capture();
+      launch.load(real.problem);
+      launch.plan();
+      std::vector<double> times(samples);
+      for (auto& time : times) {
+        const OnClock running(Clock::kernel);
+        time = timer_.measure(launch.stream(), graph);
+      }
+      return median(times);
+    };
+    const double after_dummy = replayed(kernel_.prepare(other_step(kernel_, fixed, {1})));
+    require_no_cliff(after_dummy, replayed(real), "slow_replay",
+                     "a graph that was captured on dummy lengths is slow",
+                     "when captured on the real ones");
+  }
+
+  // A case with more to do must not be much quicker, nor one with a little more much slower.
+  void against_neighbours() const {
+    const Index longest = longest_of(case_);
+    const auto batch = std::to_string(case_.integer("batch") + 1);
+    for (const auto& next : {adapted(kernel_, case_, {{{"batch", batch}}}), uniform(longest + 1)}) {
+      const double more = bytes_of(next) / bytes_of(case_);
+      if (next == case_ || !(more <= 2)) continue;
+      const double us = time_of(next);
+      const auto other = differences(next, case_);
+      require_no_cliff(us_, us, "slow_shape", "a larger case is quicker", "with " + other);
+      require_no_cliff(us / more, us_, "slow_shape", "a slightly larger case is slow",
+                       "for as many bytes without " + other);
+    }
+  }
+
+  // The first call of a shape may compile, but not that of every length.
+  void as_lengths_grow() const {
+    if (!case_.has("len")) return;
+    const Index step = case_.has("page") ? case_.integer("page") : 64;
+    std::vector<double> extras;
+    for (Index i = 1; i <= growth_steps; ++i) {
+      const auto grown = with_requests(kernel_, case_, {longest_of(case_) + i * step});
+      if (grown == case_) return;
+      Launch launch(kernel_, kernel_.prepare(grown));
+      const double first = host_time(launch);
+      extras.push_back(first - host_time(launch));
+    }
+    const double extra = median(extras);
+    if (extra < compile_us + us_) return;
+    throw Failure({"recompiles", "each new length costs the host time",
+                   fmt::format("slow as lengths grow: the first call of each new length takes the "
+                               "host {:.0f} ms more than the second",
+                               extra / 1000),
+                   Facts{{"extra_us", extra}}});
+  }
+
+  void against_floor() const {
+    if (floor_us_ < least_floor_us || us_ <= floor_cliff * floor_us_) return;
+    throw Failure({"slow", "far from the floor",
+                   fmt::format("slow: {:.1f} us, {:.0f} times the floor of {:.1f} us", us_,
+                               us_ / floor_us_, floor_us_),
+                   Facts{{"us", us_}, {"floor_us", floor_us_}}});
+  }
+
+ private:
+  TimedCase::TimerOf timer_of() const {
+    return [this](int) -> Timer& { return timer_; };
+  }
+
+  Case uniform(Index length) const {
+    return adapted(kernel_, case_, {{{"len", std::to_string(length)}}});
+  }
+
+  static double bytes_of(const Case& c) { return c.op().lay_out(c, {}).work.bytes; }
+
+  double time_of(const Case& c) const {
+    return median(TimedCase(kernel_, timer_of(), c).sample(samples));
+  }
+
+  static double host_time(Launch& launch) {
+    const Stopwatch watch;
+    launch.plan();
+    launch.run();
+    const double us = watch.microseconds();
+    launch.wait();
+    return us;
+  }
+
+  static void require_no_cliff(double us, double other_us, const std::string& kind,
+                               const std::string& cause, const std::string& other) {
+    if (us <= cliff * other_us || us <= other_us + least_gap_us) return;
+    throw Failure({kind, cause,
+                   fmt::format("{}: {:.1f} us, against {:.1f} us {}", cause, us, other_us, other),
+                   Facts{{"us", us}, {"other_us", other_us}}});
+  }
+
+  Kernel& kernel_;
+  Timer& timer_;
+  Case case_;
+  Facts& facts_;
+  double us_ = 0;
+  double floor_us_ = 0;
+};
+
+class Speed : public Check {
+ public:
+  Speed()
+      : Check({.name = "speed",
+               .help = "cliffs: against forced splits, graphs, neighbours, growth and the floor",
+               .rank = 210,
+               .stock = false,
+               .timed = true}) {}
+
+  bool applies(const Case& c) const override { return is_generated(c); }
+
+  void run(Trial& trial) const override {
+    auto& arena = trial.kernel().rig().arena;
+    const ScopeExit restore([&arena, before = arena.guarding()] { arena.set_guarding(before); });
+    arena.set_guarding({GuardMode::none});
+    const SpeedTrial speed(trial);
+    speed.against_forced_splits();
+    speed.against_dummy_capture();
+    speed.against_neighbours();
+    speed.as_lengths_grow();
+    speed.against_floor();
+  }
+};
+
+const bool added = Checks::add(std::make_unique<Speed>());
+
+}  // namespace
+}  // namespace kvgate::harness
