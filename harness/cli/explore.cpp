@@ -1,0 +1,132 @@
+#include <algorithm>
+
+#include "harness/checks/check.hpp"
+#include "harness/cli/known_flags.hpp"
+#include "harness/explore/explorer.hpp"
+#include "harness/operators/operator.hpp"
+#include "harness/suites/suite_file.hpp"
+
+namespace kvgate::harness {
+namespace {
+
+// Kernels take turns, in rounds that grow, since each round starts its workers anew.
+constexpr Index first_round = 250;
+constexpr Index largest_round = 4000;
+constexpr double usual_seconds = 60;
+
+// One kernel's way through the explorer's cases.
+struct Walk {
+  const Subject* subject;
+  Explorer explorer;
+  Index next = 0;
+  Index checked = 0;
+  bool ended = false;
+};
+
+class ExploreCommand : public Invocation {
+ public:
+  Flags flags() override {
+    Flags flags{
+        {"suite", "SUITE", "Its axis values are the starting point. Default: gate", &suite_},
+        {"--seconds", "S", "Start no case after this long. Default: 60, unless --cases is given",
+         &seconds_, 0.001, 1e7},
+        {"--cases", "N", "Stop after this many supported cases for each kernel", &cases_, 1},
+        {"--seed", "N", "The same seed gives the same cases. Default: 0", &seed_},
+        {"--filter", "GLOB", "Only cases whose id or operator matches; repeatable", &filters_}};
+    kernels_.add_to(flags);
+    checking_.add_to(flags);
+    known_.add_to(flags);
+    output_.add_to(flags);
+    std::erase_if(flags, [](auto& flag) {
+      return flag.name == "--resume" || flag.name == "--require" || flag.name == "--dry-run";
+    });
+    return flags;
+  }
+
+  int run() override {
+    if (seconds_ == 0 && !cases_) seconds_ = usual_seconds;
+    const auto file = read_suite_file(suite_);
+    checks_ = checking_.checks();
+    auto options = checking_.options(kernels_);
+    options.examiner.known = known_.load();
+    const auto lineup = line_up(kernels_.request);
+    options.examiner.worker = lineup.worker;
+    std::vector<Walk> walks;
+    for (const auto& subject : lineup.subjects) {
+      auto operators = Operators::names();
+      std::erase_if(operators, [&](const auto& op) { return !subject.implements(op); });
+      walks.push_back({&subject, Explorer(file.groups, operators, seed_)});
+    }
+
+    auto heading = heading_of(lineup, {{{file.suite.name, file.suite.version, file.suite.hash}}});
+    heading.command = "explore";
+    heading.guard = checking_.guard;
+    Report report(output_, heading);
+    report.expect(seconds_ > 0 ? 0 : cases_.value_or(0) * std::ssize(walks));
+    fmt::print("exploring with seed {} on {} ({})\n", seed_, lineup.worker.device.text(),
+               std::get<std::string>(lineup.device_facts.at("name")));
+    const Stopwatch watch;
+    options.out_of_time = [&] { return seconds_ > 0 && watch.seconds() > seconds_; };
+    const int status = report.conclude([&] {
+      for (Index round = first_round; !std::ranges::all_of(walks, &Walk::ended);
+           round = std::min(2 * round, largest_round)) {
+        for (auto& walk : walks) take_turn(walk, round, options, report);
+      }
+      return Facts();
+    });
+    return known_.conclude(report, status);
+  }
+
+ private:
+  void take_turn(Walk& walk, Index round, const CheckOptions& options, Report& report) const {
+    if (options.out_of_time() || walk.checked == cases_) walk.ended = true;
+    if (walk.ended) return;
+    const auto jobs = next_jobs(walk, cases_ ? std::min(round, *cases_ - walk.checked) : round);
+    walk.checked += std::ssize(jobs);
+    walk.ended = jobs.empty();
+    run_checks(jobs, options, [&](const std::vector<Record>& records) {
+      // The kernel has spent its faults, and the rest of its cases were only ever on offer.
+      if (records.front().reason.starts_with("stopped")) {
+        walk.ended = true;
+      } else {
+        report.add(records);
+      }
+    });
+  }
+
+  // None if thousands of cases in a row are unwanted or unsupported.
+  std::vector<Job> next_jobs(Walk& walk, Index count) const {
+    std::vector<Job> jobs;
+    for (Index barren = 0; std::ssize(jobs) < count && barren < largest_round; ++barren) {
+      auto entry = walk.explorer.draw(walk.next++);
+      if (!entry || (!filters_.empty() && !matches_any(filters_, *entry))) continue;
+      if (!checks_.empty()) entry->checks = checks_for(entry->c, checks_);
+      if (entry->checks.empty() || !may_support(*walk.subject, entry->c)) continue;
+      jobs.push_back({walk.subject, *entry});
+      barren = 0;
+    }
+    return jobs;
+  }
+
+  static bool may_support(const Subject& subject, const Case& c) try {
+    return subject.adviser->why_unsupported({c}).at(0).empty();
+  } catch (const Failure&) {
+    return true;  // The case itself will show it.
+  }
+
+  std::string suite_ = "gate";
+  double seconds_ = 0;
+  std::optional<Index> cases_;
+  Index seed_ = 0;
+  std::vector<std::string> filters_;
+  std::vector<std::string> checks_;
+  KernelFlags kernels_;
+  CheckFlags checking_;
+  KnownFlags known_;
+  OutputFlags output_;
+};
+
+const bool added = add_command<ExploreCommand>("explore", "Check seeded random cases, for a time");
+
+}  // namespace
+}  // namespace kvgate::harness

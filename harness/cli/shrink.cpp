@@ -1,0 +1,101 @@
+#include "harness/shrink/shrink.hpp"
+
+#include <algorithm>
+
+#include "harness/checks/check.hpp"
+#include "harness/cli/console.hpp"
+#include "harness/cli/run_flags.hpp"
+
+namespace kvgate::harness {
+namespace {
+
+// Each step that still faults costs one or two.
+Index usual_max_faults(kvgate_device_type device) { return device == KVGATE_CUDA ? 60 : 1000; }
+
+class ShrinkCommand : public Invocation {
+ public:
+  Flags flags() override {
+    Flags flags{{"case", "CASE-ID", "A case that fails", &id_},
+                {"--seconds", "S", "Stop after this long. Default: 300", &seconds_, 0.001, 1e6}};
+    kernels_.add_to(flags);
+    checking_.add_to(flags);
+    std::erase_if(flags, [](const Flag& flag) { return flag.name == "--jobs"; });
+    std::ranges::find(flags, "--max-faults", &Flag::name)->help =
+        "Stop after this many faults. Default: 60 on cuda, 1000 on cpu";
+    return flags;
+  }
+
+  int run() override {
+    if (id_.empty()) throw BadInput("name a case: kvgate shrink CASE-ID --kernel KERNEL");
+    Case::parse(id_);
+    options_ = checking_.options(kernels_).examiner;
+    const auto lineup = line_up(kernels_.request);
+    options_.worker = lineup.worker;
+    options_.repeat = false;
+    options_.first_failure = true;
+    std::vector<Record> records;
+    for (const auto& job :
+         plan_checks(lineup, {.targets = {id_}, .checks = checking_.checks()}).jobs) {
+      FaultLedger ledger(kernels_.max_faults.value_or(usual_max_faults(lineup.worker.device.type)));
+      Examiner examiner(*job.subject, options_, ledger);
+      for (const auto& record : examiner.examine(job)) {
+        if (record.finding) return shrink_failure(examiner, job.entry.c, record);
+        records.push_back(record);
+      }
+    }
+    if (std::ranges::count(records, Verdict::pass, &Record::verdict) == 0) {
+      throw CannotRun("no check ran: {}",
+                      records.empty() ? "none applies" : records.front().reason);
+    }
+    fmt::print("PASSED  {} does not fail, so there is nothing to shrink\n", id_);
+    return exit_passed;
+  }
+
+ private:
+  int shrink_failure(Examiner& examiner, const Case& given, const Record& first) const {
+    fmt::print(stderr, "shrinking: {}\n", printable(first.finding->message));
+    const Stopwatch watch;
+    Record last = first;
+    Index tries = 0;
+    std::string stopped;
+    const auto still_fails = [&](const Case& c) {
+      if (watch.seconds() > seconds_) stopped = "stopped at the limit of --seconds";
+      if (!stopped.empty()) return false;
+      ++tries;
+      // The plain checks come first, so that the failure is shown in the simplest way.
+      const auto checks = checks_for(c, {"guard", "values", first.check});
+      if (checks.empty()) return false;
+      const auto records = examiner.examine({&examiner.subject(), {c, "", checks}});
+      const auto& record = records.back();
+      if (record.reason.starts_with("stopped")) stopped = record.reason;
+      if (!record.finding || !is_same_failure(*first.finding, *record.finding)) return false;
+      fmt::print(stderr, "  {}\n", c.id());
+      last = record;
+      return true;
+    };
+
+    Case start = given;
+    if (const auto variant = first.finding->details.find("variant");
+        variant != first.finding->details.end()) {
+      const auto derived = Case::parse(std::get<std::string>(variant->second));
+      if (still_fails(derived)) start = derived;
+    }
+    shrink(start, still_fails);
+    print_finding(last);
+    fmt::print("{} cases tried in {:.1f} s{}\nsmallest: {}\n", tries, watch.seconds(),
+               stopped.empty() ? "" : "; " + stopped, last.case_id);
+    return exit_finding;
+  }
+
+  std::string id_;
+  double seconds_ = 300;
+  KernelFlags kernels_;
+  CheckFlags checking_;
+  ExaminerOptions options_;
+};
+
+const bool added =
+    add_command<ShrinkCommand>("shrink", "Find the smallest case that fails the same way");
+
+}  // namespace
+}  // namespace kvgate::harness
