@@ -31,7 +31,8 @@ target_link_libraries(kvgate PRIVATE kvgate_harness CLI11::CLI11)
 add_dependencies(kvgate kvgate-worker)
 
 # Code that spends its time waiting for workers and files is built for a quick build, not for speed.
-file(GLOB unhurried CONFIGURE_DEPENDS cli/*.cpp results/*.cpp runner/*.cpp workers/*.cpp)
+file(GLOB unhurried CONFIGURE_DEPENDS cli/*.cpp results/*.cpp checks/*.cpp explore/*.cpp
+  faults/*.cpp known/*.cpp sanitizer/*.cpp shrink/*.cpp runner/*.cpp workers/*.cpp)
 set_property(SOURCE ${unhurried} APPEND PROPERTY COMPILE_OPTIONS -O0)
 
 install(TARGETS kvgate_harness kvgate kvgate-worker LIBRARY DESTINATION lib RUNTIME DESTINATION bin)
@@ -41,3 +42,5 @@ foreach(folder datasets schemas suites)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${PROJECT_BINARY_DIR}/share/kvgate/${folder} SYMBOLIC)
   install(DIRECTORY ${PROJECT_SOURCE_DIR}/${folder} DESTINATION share/kvgate FILES_MATCHING PATTERN *.json)
 endforeach()
+install(FILES faults/expected.json DESTINATION share/kvgate/faults)
+configure_file(faults/expected.json ${PROJECT_BINARY_DIR}/share/kvgate/faults/expected.json COPYONLY)

@@ -1,0 +1,29 @@
+#include "harness/faults/catalogue.hpp"
+
+#include "harness/inputs/field.hpp"
+
+namespace kvgate::harness {
+namespace {
+
+std::vector<std::string> texts_of(const Field& field) {
+  std::vector<std::string> texts;
+  for (const auto& item : field.list()) texts.push_back(item.text());
+  return texts;
+}
+
+}  // namespace
+
+std::vector<PlantedFault> read_planted_faults() {
+  const auto folder = share_folder() / "faults";
+  const auto expected = Field::read(folder / "expected.json");
+  std::vector<PlantedFault> faults;
+  for (const auto& entry : Field::read(folder / "catalogue.json").at("faults").list()) {
+    const auto id = entry.at("id").text();
+    const auto unseen = expected.at("unseen").find(id);
+    faults.push_back({id, entry.at("kernel").text(), entry.at("operator").text(),
+                      texts_of(expected.at("kinds").at(id)), unseen ? unseen->text() : ""});
+  }
+  return faults;
+}
+
+}  // namespace kvgate::harness

@@ -1,0 +1,43 @@
+// Runs suites on planted faults as on any kernel, each until its first finding.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "harness/faults/catalogue.hpp"
+#include "harness/runner/check_run.hpp"
+
+namespace kvgate::harness {
+
+struct Search {
+  std::optional<Record> failure = {};
+  std::string suite = {};  // In which it was found.
+  Index cases = 0;
+  double seconds = 0;
+  std::string obstacle = {};  // Why a check could not run, if one could not.
+};
+
+struct Quarry {
+  PlantedFault fault;
+  const Subject* subject;
+  Search gate = {};
+  Search usual = {};
+  Search memcheck = {};  // The usual practice under memcheck, where that alone found nothing.
+
+  // With a finding of a kind that describes the fault.
+  bool is_caught() const;
+};
+
+struct HuntOptions {
+  WorkerOptions worker;
+  std::vector<std::string> suites;  // A fault goes on to the next only if it has had no finding.
+  Index workers = 0;
+  bool memcheck = false;
+  // After each suite on each fault; from one thread at a time.
+  std::function<void(const Quarry&)> on_progress = {};
+};
+
+// Throws BadInput and Interrupted.
+void hunt(std::vector<Quarry>& quarries, const HuntOptions& options);
+
+}  // namespace kvgate::harness
