@@ -16,7 +16,8 @@ Index parts_of(Index keys) { return std::clamp<Index>(keys / 1024, 1, 32); }
 void for_each_block(Index keys, const std::function<void(Index, Index, Index)>& body) {
   const Index parts = parts_of(keys);
 #pragma omp taskloop default(shared) grainsize(1) if (parts > 1)
-  for (Index part = 0; part < parts; ++part) {
+  for (std::size_t task = 0; task < static_cast<std::size_t>(parts); ++task) {
+    const auto part = static_cast<Index>(task);
     const Index end = keys * (part + 1) / parts;
     for (Index first = keys * part / parts; first < end; first += block_keys) {
       body(part, first, std::min(block_keys, end - first));
@@ -161,7 +162,7 @@ std::vector<AttentionRow> attend(const Attention& attention, const Arithmetic& a
   Weights weights = multiply_keys(attention, arithmetic);
   std::vector<Softmax> softmaxes(queries);
 #pragma omp taskloop default(shared) grainsize(1) if (parts_of(weights.p.rows()) > 1)
-  for (Index i = 0; i < queries; ++i) {
+  for (std::size_t i = 0; i < softmaxes.size(); ++i) {
     softmaxes[i] = softmax(attention, attention.queries[i], arithmetic, weights.of(i));
   }
   const Moments moments = multiply_values(attention, weights);

@@ -207,7 +207,7 @@ class AttentionExpectation final : public Expectation {
     std::vector<Index> rows(verdicts.size());
     std::iota(rows.begin(), rows.end(), 0);
     std::erase_if(rows, [&](Index number) { return verdicts[number].out.share <= 1; });
-    std::ranges::stable_sort(rows, {}, [&](Index number) { return -verdicts[number].error; });
+    std::ranges::sort(rows, {}, [&](Index row) { return std::pair(-verdicts[row].error, row); });
     if (rows.size() == 1 || answers_[rows[0]].keys > most_rechecked_keys) {
       return describe(rows[0], true);
     }

@@ -15,7 +15,8 @@ std::array<double, level_count> make_normal_levels() {
   double mass = 0;
   for (Index i = 0; i < level_count / 2; ++i) {
     const double wanted = (static_cast<double>(i) + 0.5) / level_count;
-    for (; mass + density * step < wanted; x += step) {
+    while (mass + density * step < wanted) {
+      x += step;
       mass += density * step;
       density *= factor;
       factor *= decay;

@@ -148,10 +148,11 @@ class KvAppend final : public Operator {
     const Paging paging(c);
     const PoolShape pool = pool_of(c, paging);
     const Index rows = paging.batch() * c.integer("tokens");
+    const Index token_bytes = pool.page_bytes() / paging.page_size;
     Problem problem{.op = name()};
     for (const std::string& cache : pool.names) {
       lay_out_tokens(problem, tokens_name(cache), c);
-      problem.work.bytes += static_cast<double>(rows * (pool.page_bytes() / paging.page_size));
+      problem.work.bytes += static_cast<double>(rows * token_bytes);
     }
     problem.add("slots", Role::metadata, KVGATE_I64, {rows});
     lay_out_pools(problem, pool, paging,
