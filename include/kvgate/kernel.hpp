@@ -165,6 +165,7 @@ class Call {
 
   std::vector<Tensor> tensors() const {
     std::vector<Tensor> all;
+    all.reserve(raw_->tensor_count);
     for (std::size_t i = 0; i < raw_->tensor_count; ++i) all.emplace_back(*raw_->tensors[i]);
     return all;
   }
