@@ -1,4 +1,4 @@
-// The catalogue of planted faults against the library and the manual.
+// The catalogue of planted faults against the library.
 #include <set>
 
 #include "harness/core/json.hpp"

@@ -15,8 +15,9 @@ namespace {
 class Logits : public Planted {
  public:
   using Planted::Planted;
+  virtual ~Logits() = default;
 
-  Needs query(const Call& call) {
+  virtual Needs query(const Call& call) {
     const LogitsArgs args = read_logits(call);
     if (args.heads > most_logits_heads || args.dim > largest_logits_dim ||
         args.heads * args.dim > most_query_values) {
@@ -25,9 +26,9 @@ class Logits : public Planted {
     return {aligned_bytes(prefix_bytes(args))};
   }
 
-  void plan(const Call& call) { check_tables(call, read_logits(call)); }
+  virtual void plan(const Call& call) { check_tables(call, read_logits(call)); }
 
-  void run(const Call& call) { score(call, read_logits(call)); }
+  virtual void run(const Call& call) { score(call, read_logits(call)); }
 
  protected:
   void score(const Call& call, const LogitsArgs& args) const {
@@ -54,14 +55,14 @@ class CachedLogits : public Logits {
  public:
   using Logits::Logits;
 
-  Needs query(const Call& call) {
+  Needs query(const Call& call) override {
     if (output_bytes(read_logits(call)) > largest_buffer) {
       throw Unsupported("the logits must fit a cached buffer of 64 MiB");
     }
     return Logits::query(call);
   }
 
-  void plan(const Call& call) {
+  void plan(const Call& call) override {
     Logits::plan(call);
     const LogitsArgs args = read_logits(call);
     if (has(Fault::logits_buffer_regrown) && !fixed()) {
@@ -71,7 +72,7 @@ class CachedLogits : public Logits {
     }
   }
 
-  void run(const Call& call) {
+  void run(const Call& call) override {
     LogitsArgs args = read_logits(call);
     args.logits = current_->data<void>();
     args.logits_stride = args.max_len;

@@ -16,15 +16,16 @@ Blocks block_per_row(const TopkArgs& args) {
 class Topk : public Planted {
  public:
   using Planted::Planted;
+  virtual ~Topk() = default;
 
-  Needs query(const Call& call) {
+  virtual Needs query(const Call& call) {
     read_topk(call);
     return {};
   }
 
   void plan(const Call& call) { check_tables(call, read_topk(call)); }
 
-  void run(const Call& call) {
+  virtual void run(const Call& call) {
     const TopkJob job{switches(), read_topk(call)};
     launch(queue_of(call, job.args.device), block_per_row(job.args), SelectRows{job});
   }
@@ -34,12 +35,12 @@ class GroupTopk : public Topk {
  public:
   using Topk::Topk;
 
-  Needs query(const Call& call) {
+  Needs query(const Call& call) override {
     const TopkArgs args = read_topk(call);
     return {header_bytes + (uses_groups(args) ? staged_bytes(args) : 0)};
   }
 
-  void run(const Call& call) {
+  void run(const Call& call) override {
     const TopkArgs args = read_topk(call);
     if (!uses_groups(args)) return Topk::run(call);
     auto* header = in_workspace<int32_t>(call, 0);
