@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from kvgate_reports.fleet.members import Fleet, Member
 from kvgate_reports.text import count, percent
 
-FALSE_OUTLIERS = 0.01  # The chance of any in a whole fleet, if the spread is normal.
+# The chance of any false outlier among a model's cards, if their spread is normal.
+_FALSE_OVERALL, _FALSE_ON_ONE_MEASURE = 0.02, 0.005
 LEAST_LIKE_CARDS = 3
 _OVERALL = "overall"
 
@@ -32,13 +33,11 @@ def examine(fleet: Fleet, tolerance: float) -> list[Group]:
     for member in fleet.members:
         if member.facts:
             by_model[member.model].append(member)
-    figures = sum(len(member.costs) + 1 for member in fleet.members)
-    bar = -NormalDist().inv_cdf(FALSE_OUTLIERS / max(figures, 2))
     groups = []
     for model, members in sorted(by_model.items()):
         _compare_digests(members)
         _compare_counts(members, fleet)
-        overall = _compare_speeds(members, bar, math.log1p(tolerance))
+        overall = _compare_speeds(members, math.log1p(tolerance))
         drivers = Counter(str(member.facts.get("driver", "none")) for member in members)
         groups.append(Group(model, members, overall, drivers))
     return groups
@@ -67,7 +66,7 @@ def _compare_counts(members: list[Member], fleet: Fleet) -> None:
                 fleet.node_faults.setdefault(node, []).append(fault)
 
 
-def _compare_speeds(members: list[Member], bar: float, tolerance: float) -> list[float]:
+def _compare_speeds(members: list[Member], tolerance: float) -> list[float]:
     shared = Counter(key for member in members for key in member.costs)
     keys = [key for key, cards in shared.items() if cards >= LEAST_LIKE_CARDS]
     timed = [member for member in members if any(key in member.costs for key in keys)]
@@ -78,7 +77,9 @@ def _compare_speeds(members: list[Member], bar: float, tolerance: float) -> list
     # The mean over all measures shows a card that is a little slow at everything.
     excess = np.column_stack([np.nanmean(excess, axis=1), excess])
     names = [_OVERALL, *(name for name, _ in keys)]
-    slow = excess > np.maximum(tolerance, bar * _spreads(excess))
+    risks = [_FALSE_OVERALL] + [_FALSE_ON_ONE_MEASURE / len(keys)] * len(keys)
+    bars = np.array([-NormalDist().inv_cdf(risk / len(timed)) for risk in risks])
+    slow = excess > np.maximum(tolerance, bars * _spreads(excess))
     for member, row, flags in zip(timed, excess, slow, strict=True):
         worst = sorted(np.flatnonzero(flags), key=lambda i: (names[i] != _OVERALL, -row[i]))[:4]
         if worst:
