@@ -139,7 +139,7 @@ OTHER = [{"name": "smoke", "version": 1, "hash": "bb"}]
         ([record(A), record(B, "known_failure")], {}, 0, "newly listed"),
         ([record(A), record(B, "not_run")], {}, 3, "did not run"),
         ([record(A)], {"complete": False}, 3, "interrupted"),
-        ([record(C)], {"suites": REVISED}, 3, "no case ran on both sides"),
+        ([record(C)], {"suites": REVISED}, 3, "no case that the base ran passes"),
         ([record(A), record(B)], {"device": {"driver": "590.2"}}, 0, "from 580.1 to 590.2"),
     ],
 )
@@ -153,6 +153,7 @@ def test_old_failures_warn_and_fixes_are_noted(compare):
     assert done.status == 0
     assert "still failing" in done.out
     assert "fixed" in done.out
+    assert compare(document([failed(A)]), document([failed(A)])).status == 3
 
 
 @pytest.mark.parametrize(

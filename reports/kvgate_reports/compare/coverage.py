@@ -43,12 +43,12 @@ def _of_runs(pair: Pair) -> Iterator[Change]:
     if not new.complete:
         yield Change("error", "the new run was interrupted or lacks a shard")
     if not any(
-        record.verdict in ("pass", *_FAILING)
+        record.verdict == "pass"
         and key in pair.base.records
         and pair.base.records[key].verdict in ("pass", *_FAILING)
         for key, record in pair.new.records.items()
     ):
-        yield Change("error", "no case ran on both sides")
+        yield Change("error", "no case that the base ran passes")
     if pair.interleaved:
         return
     if not base.complete:
