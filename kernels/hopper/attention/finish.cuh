@@ -3,44 +3,80 @@
 
 #include "hopper/attention/accumulator.cuh"
 #include "hopper/attention/output.cuh"
+#include "hopper/common/merge.cuh"
 
 namespace kvgate::kernels::hopper::attention {
 
-// Four dims of one query of one of the block's KV heads.
+// One thread's dims of one query of one of the block's KV heads.
 struct Item {
   int block_head;
-  int index;  // Among the queries of that KV head.
-  Query query;
-  int column;
+  int index;   // Among the queries of that KV head.
+  int number;  // Among those of the request.
+  OutputPlace place;
 };
 
-// Deals the block's outputs to its threads.
-template <class C, class Visit>
+// Deals the block's outputs to its threads, kQuads times four dims at a time.
+template <class C, int kQuads, class Visit>
 __device__ void for_each_item(const Params& params, const Role& role, const Segment& segment,
                               Visit visit) {
-  constexpr unsigned kQuads = C::kDim / 4;
+  constexpr unsigned kLanes = C::kDim / 4 / kQuads;
   const BlockLayout& layout = params.layout;
-  const unsigned count = segment.tokens.count * params.group.value() * kQuads << layout.log_heads;
-
+  const unsigned count = segment.tokens.count * params.group.value() * kLanes << layout.log_heads;
 #pragma unroll 1
   for (unsigned item = threadIdx.x; item < count; item += blockDim.x) {
-    const int block_head = static_cast<int>(item / kQuads) & (layout.heads() - 1);
-    const int index = static_cast<int>(item / kQuads) >> layout.log_heads;
-    visit(Item{block_head, index, Query(params, role.first_head + block_head, index),
-               static_cast<int>(item % kQuads * 4)});
+    const int block_head = static_cast<int>(item / kLanes) & (layout.heads() - 1);
+    const int index = static_cast<int>(item / kLanes) >> layout.log_heads;
+    const Query query(params, role.first_head + block_head, index);
+    visit(Item{block_head,
+               index,
+               query.token * params.args.heads + query.head,
+               {segment.request, segment.tokens.first + query.token, query.head,
+                static_cast<int>(item % kLanes * 4), kLanes * 4}});
   }
 }
 
 // Blends the results of the teams that took turns at a KV head's keys.
-template <class C>
-__device__ Partial blend_turns(const BlockLayout& layout, const Item& item) {
+template <class C, int kQuads>
+__device__ Partial<kQuads> blend_turns(const BlockLayout& layout, const Item& item) {
   const unsigned row = static_cast<unsigned>(item.index) % C::kQueries;
   const int first_warp = (item.block_head << (layout.log_turns + layout.log_team_warps)) +
                          static_cast<unsigned>(item.index) / C::kQueries;
-  return blend(layout.turns(), [&](int turn) {
-    const WarpResult<C>& part = warp_memory<C>(first_warp + (turn << layout.log_team_warps)).result;
-    return Partial{*reinterpret_cast<const float4*>(&part.out[row][item.column]), part.lse[row]};
+  return blend<kQuads == 1 ? kMostWarps : 4>(layout.turns(), [&](int turn) {
+    const WarpResult<C>& result =
+        warp_memory<C>(first_warp + (turn << layout.log_team_warps)).result;
+    Partial<kQuads> part;
+#pragma unroll
+    for (int i = 0; i < kQuads; ++i) {
+      part.quads[i] = *reinterpret_cast<const float4*>(
+          &result.out[row][item.place.column + i * item.place.spacing]);
+    }
+    part.lse = result.lse[row];
+    return part;
   });
+}
+
+template <int kQuads>
+__device__ void write_partial(const Schedule& schedule, int slot, const Item& item,
+                              const Partial<kQuads>& part) {
+  float* row = partial_out(schedule, slot, item.number) + item.place.column;
+#pragma unroll
+  for (int i = 0; i < kQuads; ++i)
+    *reinterpret_cast<float4*>(row + i * item.place.spacing) = part.quads[i];
+  if (item.place.column == 0) *partial_lse(schedule, slot, item.number) = part.lse;
+}
+
+// Blends the partial results of all the pieces of a request.
+__device__ inline Partial<1> blend_pieces(const Schedule& schedule, const Piece& piece,
+                                          const Item& item) {
+  const float* first = partial_out(schedule, piece.first_slot, item.number) + item.place.column;
+  const float* lse = partial_lse(schedule, piece.first_slot, item.number);
+  const int stride = schedule.shape.queries * schedule.shape.width / 4;
+  const auto load = [&](int slot) {
+    return Partial<1>{{__ldcg(reinterpret_cast<const float4*>(first) + slot * stride)},
+                      __ldcg(lse + slot)};
+  };
+  return piece.slots <= 4 ? blend_in_batches<4>(piece.slots, load)
+                          : blend_in_batches<kMergeBatch>(piece.slots, load);
 }
 
 // Whether this block is the last of `blocks` to get here, in which case it sees what they all
@@ -60,41 +96,24 @@ __device__ inline bool arrives_last(unsigned* arrivals, int blocks) {
 template <class C>
 __device__ void finish_piece(const Params& params, const Role& role, const Piece& piece,
                              const Segment& segment) {
-  const Schedule& schedule = params.schedule;
+  // Write the output, or this piece's part of it. With many queries, a thread takes more of each.
+  constexpr int kQuads = C::kQueries == 8 ? 1 : 4;
   const bool whole = piece.slot == kNone;
-  const auto write = [&](const Item& item, const Partial& result) {
-    write_output(
-        params.args,
-        {segment.request, segment.tokens.first + item.query.token, item.query.head, item.column},
-        result);
-  };
-  const auto number = [&](const Item& item) {
-    return item.query.token * params.args.heads + item.query.head;
-  };
-
-  // Write the output, or this piece's part of it.
-  for_each_item<C>(params, role, segment, [&](const Item& item) {
-    const Partial result = blend_turns<C>(params.layout, item);
-    if (whole) return write(item, result);
-    *reinterpret_cast<float4*>(partial_out(schedule, piece.slot, number(item)) + item.column) =
-        result.values;
-    if (item.column == 0) *partial_lse(schedule, piece.slot, number(item)) = result.lse;
+  for_each_item<C, kQuads>(params, role, segment, [&](const Item& item) {
+    const auto result = blend_turns<C, kQuads>(params.layout, item);
+    if (whole) {
+      write_output(params.args, item.place, result);
+    } else {
+      write_partial(params.schedule, piece.slot, item, result);
+    }
   });
 
   // The last piece of a request to finish merges them all.
   if (whole || params.arrivals == nullptr) return;
-  if (!arrives_last(params.arrivals + segment.request * gridDim.x + blockIdx.x, piece.slots))
-    return;
-  for_each_item<C>(params, role, segment, [&](const Item& item) {
-    const auto* values = reinterpret_cast<const float4*>(
-        partial_out(schedule, piece.first_slot, number(item)) + item.column);
-    const float* lse = partial_lse(schedule, piece.first_slot, number(item));
-    const int stride = schedule.shape.queries * (C::kDim / 4);
-    const auto load = [&](int slot) {
-      return Partial{__ldcg(values + slot * stride), __ldcg(lse + slot)};
-    };
-    write(item, piece.slots > 8 ? blend_in_batches<kMergeBatch>(piece.slots, load)
-                                : blend(piece.slots, load));
+  unsigned* arrivals = params.arrivals + segment.request * gridDim.x + blockIdx.x;
+  if (!arrives_last(arrivals, piece.slots)) return;
+  for_each_item<C, 1>(params, role, segment, [&](const Item& item) {
+    write_output(params.args, item.place, blend_pieces(params.schedule, piece, item));
   });
 }
 

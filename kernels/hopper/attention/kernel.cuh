@@ -8,9 +8,9 @@
 
 namespace kvgate::kernels::hopper::attention {
 
-__device__ inline void sync_round(const BlockLayout& layout) {
-  if (layout.lockstep) {
-    __syncthreads();
+__device__ inline void sync_team(const BlockLayout& layout, const Role& role) {
+  if (layout.log_team_warps > 0) {
+    named_barrier_sync(1 + role.team, layout.team_warps() * kWarpSize);
   } else {
     __syncwarp();
   }
@@ -35,12 +35,14 @@ __device__ void attend(const Params& params, const Role& role, const Segment& se
   queries.convert(args.q.dtype);
   Accumulator<C> accumulator(params, role, segment, queries, args.scale * q_scale * k_scale);
 
+  // Every team runs the last round, even with no keys in it: compute-sanitizer reports races that
+  // are none once a block's warps have passed different numbers of named barriers.
   uint32_t stage = 0;
   uint32_t spent_stage = C::kRingBytes - C::kStageBytes;
   for (int round = segment.begin; round < segment.end; round += stride) {
     // Once this round's tiles have landed, the team has also finished with the last round's.
     wait_async_copies<kStages - 2>();
-    sync_round(params.layout);
+    sync_team(params.layout, role);
     loader.refill(ring + spent_stage);
 
     const int key = round + role.turn * team_keys;
@@ -51,7 +53,7 @@ __device__ void attend(const Params& params, const Role& role, const Segment& se
   }
 
   // The result takes the ring's place.
-  sync_round(params.layout);
+  sync_team(params.layout, role);
   accumulator.store(warp_memory<C>(role.warp).result, v_scale);
 }
 

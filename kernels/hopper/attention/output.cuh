@@ -5,26 +5,39 @@
 
 #include "hopper/attention/config.cuh"
 #include "hopper/common/convert.cuh"
-#include "hopper/common/merge.cuh"
 
 namespace kvgate::kernels::hopper::attention {
 
-// Four dims of a query's attention over some of its keys. With no keys, zeros and -inf.
+// Some dims, in fours, of a query's attention over some of its keys. With no keys, zeros and -inf.
+template <int kQuads>
 struct Partial {
-  float4 values;
+  __device__ void scale(float factor) {
+#pragma unroll
+    for (float4& v : quads) v = {v.x * factor, v.y * factor, v.z * factor, v.w * factor};
+  }
+  __device__ void add(const Partial& other, float w) {
+#pragma unroll
+    for (int i = 0; i < kQuads; ++i) {
+      const float4 v = other.quads[i];
+      float4& sum = quads[i];
+      sum = {fmaf(v.x, w, sum.x), fmaf(v.y, w, sum.y), fmaf(v.z, w, sum.z), fmaf(v.w, w, sum.w)};
+    }
+  }
+
+  float4 quads[kQuads];
   float lse;  // In base 2.
 };
 
 // Joins load(0) to load(count - 1), in that order. Latency is the cost, so a batch's loads are all
 // made at once, and those past the end repeat the last.
 template <int kBatch, class Load>
-__device__ Partial blend_in_batches(int count, Load load) {
-  float4 sum{};
+__device__ auto blend_in_batches(int count, Load load) {
+  decltype(load(0)) sum{};
   float weight = 0.0f;
   float top = -FLT_MAX;
 #pragma unroll 1
   for (int first = 0; first < count; first += kBatch) {
-    Partial parts[kBatch];
+    decltype(sum) parts[kBatch];
     const float old_top = top;
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
@@ -32,46 +45,51 @@ __device__ Partial blend_in_batches(int count, Load load) {
       top = fmaxf(top, parts[i].lse);
     }
     const float kept = fast_exp2(old_top - top);
-    sum = {sum.x * kept, sum.y * kept, sum.z * kept, sum.w * kept};
+    sum.scale(kept);
     weight *= kept;
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      const float4 v = parts[i].values;
       const float w = first + i < count ? fast_exp2(parts[i].lse - top) : 0.0f;
-      sum = {fmaf(v.x, w, sum.x), fmaf(v.y, w, sum.y), fmaf(v.z, w, sum.z), fmaf(v.w, w, sum.w)};
+      sum.add(parts[i], w);
       weight += w;
     }
   }
-  const float norm = weight == 0.0f ? 0.0f : __fdividef(1.0f, weight);
-  return {{sum.x * norm, sum.y * norm, sum.z * norm, sum.w * norm}, top + __log2f(weight)};
+  sum.scale(weight == 0.0f ? 0.0f : __fdividef(1.0f, weight));
+  sum.lse = top + __log2f(weight);
+  return sum;
 }
 
-template <class Load>
-__device__ Partial blend(int count, Load load) {
+template <int kBatch, class Load>
+__device__ auto blend(int count, Load load) {
   if (count == 1) return load(0);
-  return count <= 4 ? blend_in_batches<2>(count, load) : blend_in_batches<8>(count, load);
+  return count == 2 ? blend_in_batches<2>(2, load) : blend_in_batches<kBatch>(count, load);
 }
 
 struct OutputPlace {
   int request;
   int token;
   int head;
-  int column;
+  int column;   // Of the first four dims.
+  int spacing;  // From one four to the next.
 };
 
-// Writes four dims of the output, and with the first four the LSE.
-__device__ inline void write_output(const AttentionArgs& args, OutputPlace at, Partial result) {
+// Writes these dims of the output, and with dim 0 the LSE.
+template <int kQuads>
+__device__ void write_output(const AttentionArgs& args, OutputPlace at, Partial<kQuads> result) {
   if (args.sinks != nullptr) {
-    const Partial sink{{}, args.sinks[at.head] * kLog2e};
+    const Partial<kQuads> sink{{}, args.sinks[at.head] * kLog2e};
     result = blend_in_batches<2>(2, [&](int part) { return part == 0 ? result : sink; });
   }
-  const float4 v = result.values;
   auto* row =
       static_cast<uint16_t*>(args.out.data) + args.out.offset(at.request, at.token, at.head);
-  *reinterpret_cast<uint2*>(row + at.column) =
-      args.out.dtype == KVGATE_F16
-          ? uint2{pack_pair<__half>(v.x, v.y), pack_pair<__half>(v.z, v.w)}
-          : uint2{pack_pair<__nv_bfloat16>(v.x, v.y), pack_pair<__nv_bfloat16>(v.z, v.w)};
+#pragma unroll
+  for (int i = 0; i < kQuads; ++i) {
+    const float4 v = result.quads[i];
+    *reinterpret_cast<uint2*>(row + at.column + i * at.spacing) =
+        args.out.dtype == KVGATE_F16
+            ? uint2{pack_pair<__half>(v.x, v.y), pack_pair<__half>(v.z, v.w)}
+            : uint2{pack_pair<__nv_bfloat16>(v.x, v.y), pack_pair<__nv_bfloat16>(v.z, v.w)};
+  }
   if (at.column == 0 && args.lse.data != nullptr) {
     static_cast<float*>(args.lse.data)[args.lse.offset(at.request, at.token, at.head)] =
         result.lse * kLn2;

@@ -7,6 +7,7 @@
 #include "hopper/attention/output.cuh"
 #include "hopper/attention/params.hpp"
 #include "hopper/common/device.hpp"
+#include "hopper/common/merge.cuh"
 #include "hopper/common/planner.cuh"
 #include "kvgate/kernel.hpp"
 
@@ -18,11 +19,15 @@ namespace {
 // less time than its merge takes.
 constexpr int kGrainBytes = 64 << 10;
 
-// Half of the multiprocessors draw nearly all the bandwidth, so they do not share out a request
-// that gives each no more than this.
-constexpr int kUnsplitBytes = 512 << 10;
+// A block reads this much in about ten times as long as it takes to start or to merge.
+constexpr int kLongRunBytes = 512 << 10;
 
 int row_bytes(const AttentionArgs& args) { return args.qk_dim * element_bytes(args.k.dtype); }
+
+int64_t most_visible_keys(const AttentionArgs& args) {
+  if (args.window == 0) return args.most_keys();
+  return std::min(args.most_keys(), int64_t{args.window} + args.q_tokens - 1);
+}
 
 int block_warps(const AttentionArgs& args) {
   const unsigned fitting = kMaxSharedBytes / ring_bytes(row_bytes(args));
@@ -65,13 +70,18 @@ BlockLayout choose_layout(const AttentionArgs& args) {
     if (args.kv_heads % (2 * layout.heads()) == 0) {
       ++layout.log_heads;
     } else {
-      if (!tuning.small) break;
       layout.blocks *= 2;
     }
   }
 
-  // A team shares its tiles. And short rows use DRAM well only if read with their neighbours.
-  layout.lockstep = layout.team_warps() > 1 || (layout.heads() > 1 && row_bytes(args) <= 128);
+  // Blocks that stream a long run of one KV head end closer together with fewer tiles in flight.
+  // Short rows, small pages and many queries need all the warps to hide their latencies.
+  const int64_t most_bytes =
+      most_visible_keys(args) * 2 * row_bytes(args) * args.batch * args.kv_heads;
+  if (layout.turns() == kMostWarps && most_bytes >= int64_t{kLongRunBytes} * layout.blocks &&
+      row_bytes(args) >= 128 && args.table.page_size >= 16 && layout.warp_queries == 8) {
+    --layout.log_turns;
+  }
   return layout;
 }
 
@@ -92,14 +102,16 @@ int grain_keys(const AttentionArgs& args, const BlockLayout& layout) {
 }
 
 WorkShape work_shape(const AttentionArgs& args, const BlockLayout& layout) {
-  int64_t most_keys = args.most_keys();
-  if (args.window != 0) most_keys = std::min(most_keys, int64_t{args.window} + args.q_tokens - 1);
+  const int64_t most_keys = most_visible_keys(args);
   const int grain = grain_keys(args, layout);
   const int workers = std::max(layout.blocks * layout.heads() / args.kv_heads, 1);
   const int64_t most_bytes = most_keys * key_bytes(args, layout);
+
+  // Half of the multiprocessors draw nearly all the bandwidth, so only long runs repay a split
+  // then.
   const bool half_full = args.batch <= workers && 2 * args.batch >= workers;
   const bool unsplit =
-      args.splits == 0 && most_bytes <= (half_full ? kUnsplitBytes : 2 * kGrainBytes);
+      args.splits == 0 && most_bytes <= (half_full ? kLongRunBytes : 2 * kGrainBytes);
 
   // Starting a piece takes about as long as reading a grain, and so do four outputs a thread.
   const int cost = 1 + outputs_per_thread(args, layout) / 4;
@@ -169,8 +181,9 @@ struct MergedOutput {
     const TokenRange tokens = args.queries(merged.row);
     const int token = merged.query / args.heads;
     if (token >= tokens.count) return;
-    write_output(args, {merged.row, tokens.first + token, merged.query % args.heads, merged.column},
-                 {merged.values, merged.lse});
+    write_output(args,
+                 {merged.row, tokens.first + token, merged.query % args.heads, merged.column, 0},
+                 Partial<1>{{merged.values}, merged.lse});
   }
 
   AttentionArgs args;

@@ -10,11 +10,6 @@
 
 namespace kvgate::kernels::hopper {
 
-struct AttentionTuning {
-  int small = 1;
-};
-inline AttentionTuning tuning;
-
 // From shapes alone. Throws Unsupported, with the reason, for arguments that have no kernel.
 std::size_t paged_attention_workspace_bytes(const AttentionArgs& args);
 

@@ -15,8 +15,8 @@ struct BlockLayout {
   int log_turns = 0;
   int log_team_warps = 0;
   int warp_queries = 8;
-  bool lockstep = false;  // All its warps start each round together.
-  int blocks = 0;         // That the GPU runs at once.
+
+  int blocks = 0;  // That the GPU runs at once.
 
   KVGATE_PORTABLE int heads() const { return 1 << log_heads; }
   KVGATE_PORTABLE int turns() const { return 1 << log_turns; }

@@ -10,16 +10,17 @@ namespace kvgate::kernels::hopper::topk {
 inline constexpr int kMostThreads = 1024;
 
 // One block gets through this many scores sooner than a cluster, which has to exchange its counts.
-#define kLengthAlone params.alone
+inline constexpr int kLengthAlone = 8 * kRunLength;
+
+// With this many chosen in a run, testing each bit is quicker than searching for the next.
+inline constexpr int kDenseRun = 64;
 
 struct Params {
   TopkArgs args;
   int blocks;  // Per row.
-  int run_length;
+
   int most_runs;    // Per block.
   int copied_runs;  // A slice no longer than this is read once, and kept in shared memory.
-  int prefetch;
-  int alone;
 };
 
 struct Histograms {
@@ -34,13 +35,11 @@ struct alignas(16) Shared {
   int2 warp_counts[kMostThreads / kWarpSize];
 };
 
-inline int shared_bytes(const Params& params) {
-  return static_cast<int>(sizeof(Shared) + params.most_runs * kWarpSize * sizeof(Marks) +
-                          params.copied_runs * params.run_length * sizeof(float) +
-                          params.args.k * sizeof(int));
+constexpr int shared_bytes(int most_runs, int copied_runs, int k) {
+  return static_cast<int>(sizeof(Shared) + most_runs * kWarpSize * sizeof(Marks) +
+                          copied_runs * kRunLength * sizeof(float) + k * sizeof(int));
 }
 
-template <int kDepth>
 class Selection {
  public:
   __device__ Selection(const Params& params, const Team& team, int row, int length)
@@ -79,21 +78,16 @@ class Selection {
   }
 
  private:
-  static constexpr int kRunLength = Slice<kDepth>::kRunLength;
-
-  // With this many chosen in a run, testing each bit is quicker than searching for the next.
-  static constexpr int kDenseRun = kRunLength / 16;
-
   __device__ Marks& marks(int run) const { return marks_[run * kWarpSize + lane_index()]; }
 
   __device__ void count_first_digit() {
     for (int run = slice_.first_run; run < slice_.end_run; ++run) {
-      float values[kDepth];
+      float values[kWarpSize];
       slice_.load(values, scores_, run);
 #pragma unroll
-      for (int bit = 0; bit < kDepth; ++bit) {
+      for (int bit = 0; bit < kWarpSize; ++bit) {
         shared_.histograms.first.count(key_of(values[bit]) >> (32 - kFirstBits));
-        if (copied_) copy_[slice_.place(run, bit)] = values[bit];
+        if (copied_) copy_[Slice::place(run, bit)] = values[bit];
       }
     }
     if (copied_) scores_ = copy_;
@@ -118,12 +112,11 @@ class Selection {
     const uint32_t least_tied = cut_.prefix << kShift;
     if (least_tied <= key_of(-INFINITY)) {
       // No score lies below such a cut to serve as its bound, so all are left to be sifted.
-      for (int run = slice_.first_run; run < slice_.end_run; ++run)
-        marks(run) = {0, ~0u >> (kWarpSize - kDepth)};
+      for (int run = slice_.first_run; run < slice_.end_run; ++run) marks(run) = {0, ~0u};
       return;
     }
     for (int run = slice_.end_run - 1; run >= slice_.first_run; --run) {
-      float values[kDepth];
+      float values[kWarpSize];
       slice_.load(values, scores_, run);
       const uint32_t chosen = mask_above(values, score_of(least_tied + (1 << kShift) - 1));
       marks(run) = {chosen, mask_above(values, score_of(least_tied - 1)) & ~chosen};
@@ -234,7 +227,7 @@ class Selection {
   const TopkArgs& args_;
   Team team_;
   int row_;
-  Slice<kDepth> slice_;
+  Slice slice_;
   Shared& shared_;
   Marks* marks_;
   float* copy_;
@@ -255,19 +248,16 @@ __device__ inline void write_all_positions(const TopkArgs& args, int row, int le
   }
 }
 
-template <int kDepth>
 __global__ void __launch_bounds__(kMostThreads) topk_kernel(const __grid_constant__ Params params) {
   const TopkArgs& args = params.args;
   const int row = static_cast<int>(blockIdx.x) >> (__ffs(params.blocks) - 1);
   const int rank = static_cast<int>(blockIdx.x) & (params.blocks - 1);
   const int length = args.length(row);
-  if (params.prefetch) {
-    const int position = rank * params.most_runs * params.run_length +
-                         static_cast<int>(threadIdx.x) * params.prefetch;
-    if (position < args.max_len) prefetch_to_l2(args.logits + row * args.logits_stride + position);
-  }
 
-  // Clear the histograms while the length is on its way.
+  // While the length is on its way, ask for a few scores as if the row were full, a sector a
+  // thread, and clear the histograms.
+  const int guess = rank * params.most_runs * kRunLength + static_cast<int>(threadIdx.x) * 8;
+  if (guess < args.max_len) prefetch_to_l2(args.logits + row * args.logits_stride + guess);
   auto* counts = reinterpret_cast<int4*>(&dynamic_shared<Shared>().histograms);
   for (unsigned i = threadIdx.x; i < sizeof(Histograms) / sizeof(int4); i += blockDim.x)
     counts[i] = {};
@@ -276,7 +266,7 @@ __global__ void __launch_bounds__(kMostThreads) topk_kernel(const __grid_constan
   const Team team{length <= max(args.k, kLengthAlone) ? 1 : params.blocks, rank};
   if (rank >= team.blocks) return;
   if (length <= args.k) return write_all_positions(args, row, length);
-  Selection<kDepth>(params, team, row, length).run();
+  Selection(params, team, row, length).run();
 }
 
 }  // namespace kvgate::kernels::hopper::topk

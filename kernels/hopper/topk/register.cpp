@@ -1,25 +1,15 @@
 // Offers topk.hpp to the harness.
+#include "common/check_tables.hpp"
 #include "common/device_guard.hpp"
+#include "common/features.hpp"
 #include "hopper/topk/topk.hpp"
 
 namespace kvgate::kernels::hopper {
 namespace {
 
 struct Topk {
-  static constexpr Info info{"hopper", "topk", KVGATE_CUDA,
-                             "graph,validates,page_lookup,nan_scores",
+  static constexpr Info info{"hopper", "topk", KVGATE_CUDA, features::topk,
                              "determinism=batch_invariant"};
-
-  TopkTuning mine;
-  explicit Topk(const Setup& s) {
-    const auto get = [&](const char* key, int& value) {
-      value = std::stoi(s.option(key, std::to_string(value)));
-    };
-    get("cluster", mine.cluster);
-    get("warps", mine.warps);
-    get("cache", mine.cache);
-    get("prefetch", mine.prefetch);
-  }
 
   Needs query(const Call& call) {
     const TopkArgs args = read_topk(call);
@@ -28,8 +18,9 @@ struct Topk {
     return {};
   }
 
+  void plan(const Call& call) { check_tables(call, read_topk(call)); }
+
   void run(const Call& call) {
-    topk_tuning = mine;
     const TopkArgs args = read_topk(call);
     const DeviceGuard guard(call.host(), args.device);
     run_topk(args, call.stream<cudaStream_t>());

@@ -1,4 +1,4 @@
-// A block's part of a row. A warp takes it in runs of 32 x kDepth scores, of which lane l holds
+// A block's part of a row. A warp takes it in runs of 32 x 32 scores, of which lane l holds
 // those at l, l + 32 and so on, and keeps one bit for each in a mask.
 #pragma once
 
@@ -7,16 +7,15 @@
 
 namespace kvgate::kernels::hopper::topk {
 
+inline constexpr int kRunLength = kWarpSize * kWarpSize;
+
 // Where one lane's scores of a run stand against the cut.
 struct alignas(8) Marks {
   uint32_t chosen;
   uint32_t tied;
 };
 
-template <int kDepth>
 struct Slice {
-  static constexpr int kRunLength = kDepth * kWarpSize;
-
   // A warp's runs are consecutive, so that the order of warps is the order of positions.
   __device__ Slice(const Team& team, int row_length) {
     const int share = shares(static_cast<int>(divide_up(row_length, kRunLength)), team.blocks);
@@ -38,16 +37,16 @@ struct Slice {
   }
 
   // Past the end come NaNs. They lose to every real position, even to a NaN, by being later.
-  __device__ void load(float (&values)[kDepth], const float* scores, int run) const {
+  __device__ void load(float (&values)[kWarpSize], const float* scores, int run) const {
     const float* own = scores + place(run, 0);
     if ((run + 1) * kRunLength <= length) {
 #pragma unroll
-      for (int bit = 0; bit < kDepth; ++bit) values[bit] = own[bit * kWarpSize];
+      for (int bit = 0; bit < kWarpSize; ++bit) values[bit] = own[bit * kWarpSize];
       return;
     }
     const int left = length - place(run, 0);
 #pragma unroll
-    for (int bit = 0; bit < kDepth; ++bit) {
+    for (int bit = 0; bit < kWarpSize; ++bit) {
       values[bit] = bit * kWarpSize < left ? own[bit * kWarpSize] : NAN;
     }
   }
@@ -63,11 +62,10 @@ struct Slice {
 
 // Which values exceed `bound`, which must not be -0. A difference's sign costs half as much as a
 // comparison, and a NaN result has no sign.
-template <int kDepth>
-__device__ uint32_t mask_above(const float (&values)[kDepth], float bound) {
+__device__ inline uint32_t mask_above(const float (&values)[kWarpSize], float bound) {
   uint32_t mask = 0;
 #pragma unroll
-  for (int bit = kDepth - 1; bit >= 0; --bit) {
+  for (int bit = kWarpSize - 1; bit >= 0; --bit) {
     mask = __funnelshift_l(__float_as_uint(__fsub_rn(bound, values[bit])), mask, 1);
   }
   return mask;

@@ -16,6 +16,7 @@ namespace {
 constexpr int kMostSlice = 256 << 10;
 constexpr int kMostK = 16384;
 constexpr int kMostLength = kMostBlocks * kMostSlice;
+static_assert(shared_bytes(kMostSlice / kRunLength, 0, kMostK) <= kMaxSharedBytes);
 
 // A row is spread over as many blocks as can run at once. Clusters cannot straddle the GPU's groups
 // of multiprocessors, whose sizes vary, so those of over two blocks cannot count on all of them.
@@ -25,32 +26,30 @@ int blocks_per_row(const TopkArgs& args) {
   };
   int blocks = 1;
   while (args.max_len > blocks * kMostSlice ||
-         (args.max_len > topk_tuning.alone && blocks < kMostBlocks && fit(2 * blocks)))
+         (args.max_len > kLengthAlone && blocks < kMostBlocks && fit(2 * blocks)))
     blocks *= 2;
-  return topk_tuning.cluster ? topk_tuning.cluster : blocks;
+  return blocks;
 }
 
 Params make_params(const TopkArgs& args) {
-  Params params{.args = args,
-                .blocks = blocks_per_row(args),
-                .prefetch = topk_tuning.prefetch,
-                .alone = topk_tuning.alone};
-  const int64_t slice = std::max<int64_t>(divide_up(args.max_len, params.blocks),
-                                          std::min(args.max_len, params.alone));
-
-  // Shallow runs give a short slice to more warps.
-  params.run_length = kWarpSize * (topk_tuning.depth ? topk_tuning.depth
-                                   : slice <= 16384  ? 16
-                                                     : 32);
-  params.most_runs = static_cast<int>(divide_up(slice, params.run_length));
+  const int blocks = blocks_per_row(args);
+  const int64_t slice =
+      std::max<int64_t>(divide_up(args.max_len, blocks), std::min(args.max_len, kLengthAlone));
+  const int runs = static_cast<int>(divide_up(slice, kRunLength));
 
   // Without a copy the second pass relies on L1, which a cluster's barriers empty.
-  const int room = (kMaxSharedBytes - shared_bytes(params)) /
-                   (params.run_length * static_cast<int>(sizeof(float)));
-  if (params.most_runs <= room || params.blocks > 1)
-    params.copied_runs = std::min(params.most_runs, room);
-  if (!topk_tuning.cache) params.copied_runs = 0;
-  return params;
+  constexpr int kRunBytes = kRunLength * sizeof(float);
+  const int room = (kMaxSharedBytes - shared_bytes(runs, 0, args.k)) / kRunBytes;
+  return {.args = args,
+          .blocks = blocks,
+          .most_runs = runs,
+          .copied_runs = runs <= room || blocks > 1 ? std::min(runs, room) : 0};
+}
+
+// A warp for each run, as far as they go, in a number that is a power of two.
+int block_threads(const Params& params) {
+  const int warps = static_cast<int>(std::bit_ceil(static_cast<unsigned>(params.most_runs)));
+  return std::clamp(warps * kWarpSize, kScanThreads, kMostThreads);
 }
 
 }  // namespace
@@ -73,15 +72,11 @@ void run_topk(const TopkArgs& args, cudaStream_t stream) {
   require_topk_support(args);
   if (args.rows == 0 || args.k == 0) return;
   const Params params = make_params(args);
-  launch(params.run_length == 256   ? topk_kernel<8>
-         : params.run_length == 512 ? topk_kernel<16>
-                                    : topk_kernel<32>,
+  launch(topk_kernel,
          {.grid = dim3(args.rows * params.blocks),
-          .threads = topk_tuning.warps
-                         ? topk_tuning.warps * 32
-                         : std::clamp<int>(std::bit_ceil<unsigned>(params.most_runs) * kWarpSize,
-                                           kScanThreads, kMostThreads),
-          .shared_bytes = static_cast<std::size_t>(shared_bytes(params)),
+          .threads = block_threads(params),
+          .shared_bytes =
+              static_cast<std::size_t>(shared_bytes(params.most_runs, params.copied_runs, args.k)),
           .stream = stream,
           .cluster = params.blocks},
          params);

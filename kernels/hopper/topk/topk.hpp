@@ -7,11 +7,6 @@
 
 namespace kvgate::kernels::hopper {
 
-struct TopkTuning {
-  int cluster = 0, warps = 0, cache = 1, prefetch = 32, depth = 0, alone = 8192;
-};
-inline TopkTuning topk_tuning;
-
 // From shapes alone. Throws Unsupported, with the reason, for arguments that have no kernel.
 void require_topk_support(const TopkArgs& args);
 
