@@ -15,7 +15,6 @@ struct BlockLayout {
   int log_turns = 0;
   int log_team_warps = 0;
   int warp_queries = 8;
-
   int blocks = 0;  // That the GPU runs at once.
 
   KVGATE_PORTABLE int heads() const { return 1 << log_heads; }
@@ -29,8 +28,7 @@ struct BlockLayout {
 struct Params {
   Schedule schedule;
   BlockLayout layout;
-  int grain;  // Keys in one of the schedule's tiles, which count from a request's first visible
-              // key.
+  int grain;  // Keys in a tile of the schedule. Tiles count from a request's first visible key.
   Divisor group;
   Divisor page_size;
   float inverse_softcap;
@@ -38,6 +36,12 @@ struct Params {
   int64_t table_entries;  // As many as are known to exist.
   AttentionArgs args;
 };
+
+// Throws Unsupported for arguments that have no kernel. With a null workspace, only sizes are set.
+Params make_params(const AttentionArgs& args, void* workspace);
+
+// The counters follow the schedule in the workspace.
+std::size_t arrivals_bytes(const AttentionArgs& args);
 
 // No query of a request sees a key before this one.
 KVGATE_PORTABLE int first_visible_key(const AttentionArgs& args, int length, int q_tokens) {
