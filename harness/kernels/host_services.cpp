@@ -175,6 +175,14 @@ void HostServices::enqueue(void* stream, void (*task)(void*), void (*release)(vo
                            void* argument) {
   ++tasks_queued_;
   const std::shared_ptr<void> held(argument, release != nullptr ? release : [](void*) {});
+  // On cpu this is the launch, and as in CUDA it needs the stream's device to be current.
+  const int current = device_.current();
+  const int launching = arena_.isolated().value_or(current);
+  if (device_.type() == KVGATE_CPU && launching != current && !side_streams_.contains(stream)) {
+    throw Failure({"wrong_device", "the current device",
+                   fmt::format("wrong device: work for device {} was queued with device {} current",
+                               launching, current)});
+  }
   device_.enqueue(stream, [task, held] { task(held.get()); });
 }
 
