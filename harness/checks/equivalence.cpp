@@ -7,7 +7,8 @@ namespace kvgate::harness {
 namespace {
 
 constexpr Index prefill_tokens = 257;
-constexpr Index crowd_factor = 5;
+constexpr Index crowd = 48;
+constexpr Index long_row = 2048;
 // Split results are as large as the outputs, twice over in FP32.
 constexpr Index most_partial_bytes = Index{16} << 20;
 
@@ -31,15 +32,19 @@ std::string first_tokens(const Case& c) {
 }
 
 // Batches that have the same first request. A request's data depends only on its place and length.
-std::vector<Case> other_company(Trial& trial) {
-  Kernel& kernel = trial.kernel();
-  const Case& c = trial.c();
+std::vector<Case> other_company(Kernel& kernel, const Case& c) {
   const Index first = lengths_of(c).front();
-  std::vector<Index> crowd(crowd_factor * std::ssize(leading_lengths(c)) + 2, 1);
-  crowd.front() = first;
-  crowd.back() = c.has("kv_block") ? first : 2 * first + 1;
   const auto alone = with_requests(kernel, c, {first});
-  std::vector<Case> cases{alone, with_requests(kernel, c, crowd)};
+  std::vector<Case> cases{alone};
+  for (const Index size : {crowd, crowd / 4, c.integer("batch") + 1}) {
+    std::vector<Index> lengths(std::min(size, crowd), 1);
+    lengths.front() = first;
+    cases.push_back(with_requests(kernel, c, lengths));
+    if (is_affordable(cases.back(), c)) break;
+    cases.pop_back();
+  }
+  // The longest request often decides the schedule, and the longest query the variant.
+  cases.push_back(with_requests(kernel, c, {first, c.has("kv_block") ? first : first + 129}));
   if (c.has("tokens")) {
     const auto tokens = first_tokens(c);
     cases.front() = adapted(kernel, alone, {{{"tokens", tokens}}});
@@ -51,23 +56,40 @@ std::vector<Case> other_company(Trial& trial) {
   return cases;
 }
 
+// A short row is summed in one order whatever the schedule, and so would show nothing.
+Case with_a_long_row(Kernel& kernel, const Case& c) {
+  const Pairs few_heads{{"heads", "8"}, {"kv_heads", "1"}};
+  const auto light = adapted(kernel, c,
+                             {{{"tokens", "1"}, {"mask", "causal"}},
+                              c.integer("heads") > 8 ? few_heads : Pairs(),
+                              {{"splits", "auto"}},
+                              {{"window", "none"}},
+                              {{"data", "normal"}},
+                              {{"capacity", "exact"}}});
+  return adapted(kernel, with_requests(kernel, light, {long_row}),
+                 {{{"k", std::to_string(long_row)}}});
+}
+
 bool is_batch_invariant(const Declaration& declaration) {
   return declaration.text("determinism") == "batch_invariant";
 }
 
-void require_batch_invariance(Trial& trial) {
-  const auto given = trial.expectation().digests(trial.baseline());
-  for (const auto& c : other_company(trial)) {
-    if (c == trial.c()) continue;
+void require_batch_invariance(Trial& trial, const Case& c) {
+  Variant given(trial, c, Variant::Answer::own);
+  if (!is_batch_invariant(given.declaration())) return;
+  const auto bits = given.digests(c == trial.c() ? trial.baseline() : given.execute());
+  for (const auto& other : other_company(trial.kernel(), c)) {
+    if (other == c) continue;
     if_supported([&] {
-      Variant variant(trial, c, Variant::Answer::own);
-      if (variant.declaration() != trial.prepared().conventions.declaration) return;
+      Variant variant(trial, other, Variant::Answer::own);
+      if (variant.declaration() != given.declaration()) return;
       const auto after = variant.execute();
       variant.uphold(after);
-      if (first_different_request(trial.c(), given, variant.digests(after)) != 0) return;
+      if (first_different_request(c, bits, variant.digests(after)) != 0) return;
       variant.fail({"batch_dependent", "a request's bits depend on its batch",
-                    "not batch invariant, as the kernel declares: the bits of request 0 change "
-                    "with the rest of the batch"});
+                    fmt::format("not batch invariant, against the declaration: the bits of request "
+                                "0 differ between batches of {} and {}",
+                                c.integer("batch"), other.integer("batch"))});
     });
   }
 }
@@ -81,9 +103,12 @@ class Equivalence : public Check {
     require_right_baseline(trial);
     require_repeatable(trial);
     run_variants(trial, other_schedules(trial), Variant::Answer::same);
-    if (is_generated(trial.c()) && is_batch_invariant(trial.prepared().conventions.declaration)) {
-      require_batch_invariance(trial);
-    }
+    if (!is_generated(trial.c())) return;
+    if (!is_batch_invariant(trial.prepared().conventions.declaration)) return;
+    require_batch_invariance(trial, trial.c());
+    if (!trial.c().has("splits")) return;
+    if_supported(
+        [&] { require_batch_invariance(trial, with_a_long_row(trial.kernel(), trial.c())); });
   }
 };
 

@@ -17,6 +17,7 @@ FINDS = [
     ("edges", "both_states_empty", "merge_states/batch=2,heads=4", "not_finite"),
     ("equivalence", "partial_lse_base_2", MLA, "wrong_value"),
     ("equivalence", "variant_from_longest_query", "paged_attention/len=700", "batch_dependent"),
+    ("equivalence", "splits_from_batch", "sparse_mla_decode/len=9,k=8", "batch_dependent"),
     ("graph", "fresh_metadata", MLA, "wrong_replay"),
     ("graph", "default_stream", ATTENTION, "wrong_replay"),
     ("graph", "logits_buffer_regrown", LOGITS, "use_after_free"),
