@@ -8,7 +8,7 @@ namespace {
 
 constexpr Index prefill_tokens = 257;
 constexpr Index crowd = 48;
-constexpr Index long_row = 2048;
+constexpr Index long_row = 4096;
 // Split results are as large as the outputs, twice over in FP32.
 constexpr Index most_partial_bytes = Index{16} << 20;
 

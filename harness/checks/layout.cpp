@@ -7,10 +7,22 @@ namespace {
 // Each run changes several axes, so that few runs have every value.
 std::vector<Pairs> layouts_for(const Case& c) {
   const auto roomy = c.has("capacity") ? std::to_string(longest_of(c) + 65) : "";
-  return {{{"cache", "hnd"}, {"cache", "preshuffled"}, {"views", "fused"}, {"table", "strided"}},
-          {{"cache", "padded"}, {"views", "gapped"}, {"table", "csr"}},
-          {{"cache", "combined"}, {"views", "contiguous"}, {"capacity", roomy}},
-          {{"cache", "layers"}, {"table", "interleaved"}}};
+  return {
+      {{"cache", "hnd"}, {"views", "fused"}, {"table", "strided"}},
+      {{"cache", "padded"}, {"views", "gapped"}, {"table", "csr"}},
+      {{"cache", "combined"}, {"cache", "preshuffled"}, {"views", "gapped"}, {"capacity", roomy}},
+      {{"cache", "layers"}, {"views", "contiguous"}, {"table", "interleaved"}}};
+}
+
+// If one axis is enough for a finding of this kind, throws that finding.
+void narrow_down(Trial& trial, const std::vector<Case>& singles, const std::string& kind) {
+  for (const auto& c : singles) {
+    try {
+      run_variants(trial, {c}, Variant::Answer::same);
+    } catch (const Failure& failure) {
+      if (failure.finding.kind == kind) throw;
+    }
+  }
 }
 
 class Layout : public Check {
@@ -37,9 +49,8 @@ class Layout : public Check {
     }
     try {
       run_variants(trial, together, Variant::Answer::same);
-    } catch (const Failure&) {
-      // If one axis is enough, the finding names that one.
-      run_variants(trial, apart, Variant::Answer::same);
+    } catch (const Failure& failure) {
+      narrow_down(trial, apart, failure.finding.kind);
       throw;
     }
   }

@@ -15,7 +15,7 @@ constexpr double cliff = 3;
 constexpr double least_gap_us = 20;
 constexpr double floor_cliff = 50;
 // With less to do, a kernel cannot fill the device, and its floor says little.
-constexpr double least_floor_us = 20;
+constexpr double least_floor_us = 10;
 constexpr double compile_us = 20'000;
 constexpr int growth_steps = 5;
 

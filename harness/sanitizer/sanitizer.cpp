@@ -41,6 +41,18 @@ Path make_log() {
   return name;
 }
 
+// A kernel's name can take hundreds of characters with its template arguments.
+std::string without_template_arguments(std::string_view line) {
+  std::string kept;
+  int depth = 0;
+  for (const char c : line) {
+    if (c == '<') ++depth;
+    if (depth == 0) kept += c;
+    if (c == '>' && depth > 0) --depth;
+  }
+  return kept;
+}
+
 // What the tool wrote, less its mark, its title and its blank lines.
 std::vector<std::string> report_lines(const std::string& log) {
   std::vector<std::string> lines;
@@ -48,7 +60,7 @@ std::vector<std::string> report_lines(const std::string& log) {
     if (!line.starts_with(line_mark) || line.find("COMPUTE-SANITIZER") != std::string::npos)
       continue;
     const auto start = line.find_first_not_of(' ', line_mark.size());
-    if (start != std::string::npos) lines.push_back(line.substr(start));
+    if (start != std::string::npos) lines.push_back(without_template_arguments(line.substr(start)));
   }
   return lines;
 }

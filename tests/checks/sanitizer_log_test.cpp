@@ -24,19 +24,19 @@ TEST(SanitizerLog, WarningsAloneAreNoFinding) {
 }
 
 TEST(SanitizerLog, GivesTheFirstErrorAndItsPlace) {
-  const auto finding =
-      read_sanitizer_log("memcheck", title +
-                                         "========= Invalid __shared__ read of size 4 bytes\n"
-                                         "=========     at decode(Params)+0x70 in decode.cu:31\n"
-                                         "=========     by thread (0,0,0) in block (1,0,0)\n"
-                                         "========= \n"
-                                         "========= Invalid __global__ write of size 2 bytes\n"
-                                         "=========     at merge(Params)+0x10\n"
-                                         "========= ERROR SUMMARY: 12 errors\n");
+  const auto finding = read_sanitizer_log(
+      "memcheck", title +
+                      "========= Invalid __shared__ read of size 4 bytes\n"
+                      "=========     at decode<Tile<64>>(Params)+0x70 in decode.cu:31\n"
+                      "=========     by thread (0,0,0) in block (1,0,0)\n"
+                      "========= \n"
+                      "========= Invalid __global__ write of size 2 bytes\n"
+                      "=========     at merge(Params)+0x10\n"
+                      "========= ERROR SUMMARY: 12 errors\n");
   ASSERT_TRUE(finding);
   EXPECT_EQ(finding->kind, "sanitizer");
   EXPECT_EQ(finding->cause, "memcheck: Invalid __shared__ read of size 4 bytes");
-  EXPECT_THAT(finding->message, HasSubstr("decode.cu:31"));
+  EXPECT_THAT(finding->message, HasSubstr("decode(Params)+0x70 in decode.cu:31"));
   EXPECT_EQ(finding->details.at("errors"), Scalar(Index{12}));
 }
 
