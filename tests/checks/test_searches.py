@@ -1,6 +1,16 @@
 """`kvgate faults`, `shrink` and `explore`."""
 
 
+def test_every_fault_that_the_cpu_can_express_is_caught(run):
+    # The speed faults, from B57 on, are left out: a test must not depend on a clock.
+    done = run("faults", "smoke", "gate", "--filter=I*", "--filter=B[0-4]*", "--filter=B5[0-6]")
+    assert done.status == 0, done.text
+    faults = done.document["faults"]
+    assert [fault["id"] for fault in faults if not fault["caught"]] == []
+    assert "5 of 5 incidents, 41 of 41 entries" in done.stdout
+    assert 0 < sum("record" in fault["usual"] for fault in faults) < len(faults) / 2
+
+
 def test_a_fault_that_the_suite_misses_fails_the_command(run):
     done = run("faults", "usual", "--filter", "B01")
     assert done.status == 1
