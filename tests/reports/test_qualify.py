@@ -1,6 +1,7 @@
 """Whole qualifications on a plug-in with two devices, of which the second may have a defect."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -107,3 +108,16 @@ def test_a_device_that_cannot_be_opened_never_qualifies(report, plugin, tmp_path
 )
 def test_bad_options(report, tmp_path, options):
     assert report("qualify", *options, "--out", tmp_path).status == 2
+
+
+def test_the_example_meets_the_shipped_profile_and_would_not_if_it_were_slower(report, tmp_path):
+    example = Path(__file__).parents[2] / "docs/qualification.json"
+    assert report("qualify", "judge", example, "--out", tmp_path).status == 0
+    document = json.loads(example.read_text())
+    (card,) = document["cards"]
+    card["ceilings"]["rates"] = {name: r / 1.1 for name, r in card["ceilings"]["rates"].items()}
+    for speed in card["speeds"].values():
+        speed["us"] *= 1.1
+    (tmp_path / "report.json").write_text(json.dumps(document))
+    assert report("qualify", "judge", tmp_path, "--out", tmp_path).status == 1
+    assert len(objections(tmp_path)) == 3 + len(card["speeds"])

@@ -28,7 +28,7 @@ from kvgate_reports.results import Record, Results
 from kvgate_reports.status import CouldNotRun
 from kvgate_reports.text import count
 
-SOAK_SECONDS = {"quick": 30, "full": 1800}
+SOAK_SECONDS = {"quick": 90, "full": 1800}
 _WORKERS = {"quick": 1, "full": 3}
 _SUITES = Path(__file__).parent / "suites"
 # A wedged GPU must cost its own report, not the whole machine's.

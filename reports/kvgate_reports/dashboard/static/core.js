@@ -36,7 +36,8 @@ async function loadTrack(number) {
     const [operator, rest = ""] = row.case.split(/\/(.*)/s);
     const stated = rest.split(",").filter(Boolean).map((pair) => pair.split(/=(.*)/s));
     const axes = new Map([["operator", operator], ...Object.entries(track.defaults[operator] ?? {}), ...stated]);
-    Object.assign(row, { index, track: number, axes: axes.set("kernel", row.kernel).set("check", row.check) });
+    const unstated = Object.hasOwn(track.defaults, operator) ? "n/a" : "default";
+    Object.assign(row, { index, unstated, track: number, axes: axes.set("kernel", row.kernel).set("check", row.check) });
   });
   return track;
 }
@@ -100,7 +101,7 @@ function filterBox(query) {
   }));
 }
 
-const axisValue = (row, axis) => row.axes.get(axis) ?? "default";
+const axisValue = (row, axis) => row.axes.get(axis) ?? row.unstated;
 
 // Every word must hold: axis=value exactly, anything else as part of the id, name or verdict.
 function filtered(rows, query) {

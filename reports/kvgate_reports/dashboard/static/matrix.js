@@ -56,7 +56,8 @@ function shading(rows, x, y, measure) {
     const detail = h("small", {}, [passed.length && `✓ ${whole(passed.length)}`, ...marks].filter(Boolean).join("  "));
     if (counts.has("fail")) return { kind: "fail", content: [h("b", {}, "fails"), detail] };
     if (!value) return { kind: "plain", content: detail };
-    const shade = (measure.higherIsBetter ? high - Math.log(value) : Math.log(value) - low) / range;
+    const relative = (measure.higherIsBetter ? high - Math.log(value) : Math.log(value) - low) / range;
+    const shade = measure.worst ? Math.min(value, 1) : relative;
     return { kind: "shaded", shade, content: [h("b", {}, figure(value) + measure.unit), detail] };
   };
 }

@@ -6,18 +6,24 @@ const nothingTimed = (title) => [h("h1", {}, title), h("p", {}, "The latest runs
 const highest = (values) => values.filter(Number.isFinite).reduce((a, b) => Math.max(a, b), 0);
 const commonestFirst = (rows, keyOf) => [...groupBy(rows, keyOf)].sort((a, b) => b[1].length - a[1].length).map(([key]) => key);
 
-// The ceilings are the best rates that the floor kernels reached in the same run.
-function roof(all, rows) {
+// The ceilings are those of the floors in the same run, where 8-bit arithmetic counts as twice as fast.
+function roofs(all, rows) {
   const bandwidth = highest(all.map((row) => row.bytes / row.read / 1e6));
-  const arithmetic = highest(all.map((row) => row.flops / row.math / 1e6));
   if (!bandwidth) return [];
+  const rates = all.map((row) => row.flops / row.math / 1e6).filter(Number.isFinite);
+  const fastest = highest(rates) || Infinity;
+  const slower = highest(rates.filter((rate) => rate < 0.75 * fastest));
   const intensities = rows.map((row) => row.flops / row.bytes);
   const [left, right] = [intensities.reduce((a, b) => Math.min(a, b)) / 2, highest(intensities) * 2];
-  const ridge = arithmetic / bandwidth;
-  const x = [left, ...(left < ridge && ridge < right ? [ridge] : []), right];
-  const name = `measured ceiling: ${figure(bandwidth * 1e3)} GB/s${arithmetic ? `, ${figure(arithmetic)} TFLOP/s` : ""}`;
-  const y = x.map((intensity) => Math.min(intensity * bandwidth, arithmetic || Infinity));
-  return [{ name, x, y, mode: "lines", hoverinfo: "skip", line: { color: colour("muted"), width: 2 } }];
+  const roof = (rate, name, dash) => {
+    const ridge = rate / bandwidth;
+    const x = [left, ...(left < ridge && ridge < right ? [ridge] : []), right];
+    const y = x.map((intensity) => Math.min(intensity * bandwidth, rate));
+    return { name, x, y, mode: "lines", hoverinfo: "skip", line: { color: colour("muted"), width: 2, dash } };
+  };
+  const usual = slower || fastest;
+  const name = `ceiling: ${figure(bandwidth * 1e3)} GB/s${usual < Infinity ? `, ${figure(usual)} TFLOP/s` : ""}`;
+  return [roof(usual, name, "solid"), ...(slower ? [roof(fastest, "twice that, for FP8", "dot")] : [])];
 }
 
 pages.set("roofline", async (query) => {
@@ -42,7 +48,7 @@ pages.set("roofline", async (query) => {
     h("h1", {}, "Roofline"),
     h("div", { class: "controls" }, trackSelect(number, isTimed), filterBox(query)),
     rows.length
-      ? await chart("Rate against arithmetic intensity", [...roof(all, rows), ...traces], layout, (to) => (location.hash = to))
+      ? await chart("Rate against arithmetic intensity", [...roofs(all, rows), ...traces], layout, (to) => (location.hash = to))
       : h("p", {}, "No case with arithmetic matches."),
     muted("A point's distance under the line is the room left. Click one for its history."),
   ];
