@@ -4,13 +4,13 @@ from pathlib import Path
 
 import pytest
 
-from kvgate import abi
+from kvgate import abi, cli
 
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("command", ["compare", "export"])
-def test_the_reports_are_reached(run_kvgate, command):
+@pytest.mark.parametrize("command", cli.REPORT_COMMANDS)
+def test_each_report_command_is_reached(run_kvgate, command):
     done = run_kvgate(command, "--help")
     assert done.status == 0
     assert f"kvgate {command}" in done.stdout

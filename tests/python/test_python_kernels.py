@@ -85,19 +85,26 @@ def test_an_exception_is_a_finding_with_the_users_frames(check):
     assert "binding.py" not in done.finding["details"]["traceback"]
 
 
-@pytest.mark.parametrize(
-    ("definition", "message"),
-    [
-        ("mine(q): return q[:, 0]", "shape (2, 4, 64); it must be (2, 1, 4, 64)"),
-        ("mine(q): return q.astype(float)", "dtype float64; it must be bfloat16"),
-        ("mine(q): return q, q", 'add "lse" to features'),
-        ("mine(q): return 'done'", "returned a str as out"),
-        ("mine(page_tabel): pass", "Did you mean page_table?"),
-        ("mine(q): raise SystemExit(0)", "SystemExit"),
-    ],
-)
-def test_a_kernel_that_misuses_the_interface_is_told_how(check, definition, message):
-    assert message in check(f"@cpu()\ndef {definition}").finding["message"]
+def test_a_kernel_that_misuses_the_interface_is_told_how(check):
+    # One command for all: each failure of a new cause starts two more workers.
+    misuses = {
+        "q[:, 0]": "shape (1, 32, 128); it must be (1, 1, 32, 128)",
+        "q.astype(float)": "dtype float64; it must be bfloat16",
+        "(q, q)": 'add "lse" to features',
+        "'done'": "returned a str as out",
+        "__import__('sys').exit(0)": "SystemExit",
+    }
+    cases = [f"paged_attention/len={number + 1}" for number in range(len(misuses))]
+    source = f"@cpu()\ndef mine(q, lengths): return eval({list(misuses)}[lengths[0] - 1])"
+    done = check(source, *cases[1:], "--jobs", "1", case=cases[0])
+    messages = {record["case"]: record["finding"]["message"] for record in done.records}
+    for case, expected in zip(cases, misuses.values(), strict=True):
+        assert expected in messages[case]
+
+
+def test_a_misspelt_parameter_gets_a_suggestion(check):
+    done = check("@cpu()\ndef mine(page_tabel): pass")
+    assert "Did you mean page_table?" in done.finding["message"]
 
 
 def test_a_declined_case_is_unsupported_with_the_reason(check):
