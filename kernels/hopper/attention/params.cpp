@@ -106,7 +106,7 @@ WorkShape work_shape(const AttentionArgs& args, const BlockLayout& layout) {
   const int workers = std::max(layout.blocks * layout.heads() / args.kv_heads, 1);
   const int64_t most_bytes = most_keys * key_bytes(args, layout);
 
-  // Once half the blocks are busy they draw nearly all the bandwidth: only long runs repay a split.
+  // Half of the blocks draw nearly all the bandwidth, so then only long runs repay a split.
   const bool half_full = args.batch <= workers && 2 * args.batch >= workers;
   const bool unsplit =
       args.splits == 0 && most_bytes <= (half_full ? kLongRunBytes : 2 * kGrainBytes);

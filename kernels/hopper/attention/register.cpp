@@ -14,8 +14,8 @@ struct PagedAttention {
   static constexpr Info info{
       "hopper", "paged_attention", KVGATE_CUDA,
       "lse,splits,graph,validates,fp16,multi_token,kv_e4m3,kv_e5m2,q_fp8,head_scales,window,"
-      "softcap,"
-      "sinks,ragged_q,hnd_cache,strided_cache,strided_q,strided_table,interleaved_table,csr_table",
+      "softcap,sinks,ragged_q,hnd_cache,strided_cache,strided_q,strided_table,interleaved_table,"
+      "csr_table",
       "determinism=rerun,arithmetic=tensor_core"};
 
   Needs query(const Call& call) {

@@ -17,8 +17,7 @@ inline constexpr int kDenseRun = 64;
 
 struct Params {
   TopkArgs args;
-  int blocks;  // Per row.
-
+  int blocks;       // Per row.
   int most_runs;    // Per block.
   int copied_runs;  // A slice no longer than this is read once, and kept in shared memory.
 };
@@ -176,8 +175,9 @@ class Selection {
     first += static_cast<int>(threadIdx.x);
     if (args_.page_table != nullptr) {
 #pragma unroll 2
-      for (int entry = first; entry < end; entry += step)
+      for (int entry = first; entry < end; entry += step) {
         indices[entry] = args_.index_of(row_, positions_[entry]);
+      }
       return;
     }
 
@@ -240,7 +240,6 @@ class Selection {
 // A row no longer than k needs no scores.
 __device__ inline void write_all_positions(const TopkArgs& args, int row, int length) {
   int32_t* indices = args.indices + row * args.indices_stride;
-
 #pragma unroll 1
   for (int entry = static_cast<int>(threadIdx.x); entry < args.k;
        entry += static_cast<int>(blockDim.x)) {
@@ -259,8 +258,9 @@ __global__ void __launch_bounds__(kMostThreads) topk_kernel(const __grid_constan
   const int guess = rank * params.most_runs * kRunLength + static_cast<int>(threadIdx.x) * 8;
   if (guess < args.max_len) prefetch_to_l2(args.logits + row * args.logits_stride + guess);
   auto* counts = reinterpret_cast<int4*>(&dynamic_shared<Shared>().histograms);
-  for (unsigned i = threadIdx.x; i < sizeof(Histograms) / sizeof(int4); i += blockDim.x)
+  for (unsigned i = threadIdx.x; i < sizeof(Histograms) / sizeof(int4); i += blockDim.x) {
     counts[i] = {};
+  }
   __syncthreads();
 
   const Team team{length <= max(args.k, kLengthAlone) ? 1 : params.blocks, rank};
