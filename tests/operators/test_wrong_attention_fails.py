@@ -67,7 +67,7 @@ def test_a_softmax_scale_two_percent_off(case: str, declaration: str) -> None:
         ("len=40", multiply("scale", np.log(2)), "exponentials are taken in base 2"),
         ("len=40,kv=fnuz", multiply("v", 2), "E4M3 FNUZ is read as E4M3"),
         ("len=40", multiply("v", -3), "its answer (-3 times the answer)"),
-        ("len=40", multiply("v", 0), "a row is all zeros"),
+        ("len=40", multiply("v", 0), "all of them: the row is 0"),
     ],
 )
 def test_mistakes_in_a_row(axes: str, spoil: Callable[[Rows], None], words: str) -> None:
@@ -158,9 +158,16 @@ def test_undeclared_lse_conventions(axes: str, kept: dict[str, str], words: str)
 
 
 def test_lse_in_the_other_layout() -> None:
-    call = open_call(f"{SMALL},len=50,tokens=3")
+    call = open_call(f"{SMALL},len=2:50,tokens=3")
     call.tensors["lse"] = call.tensors["lse"].reshape(2, 4, 3).transpose(0, 2, 1)
     expect(run(call), "wrong_lse", "see lse_layout")
+
+
+def test_a_wrong_scale_on_peaked_rows_is_not_blamed_on_their_keys() -> None:
+    for seed in range(20):
+        call = open_call(f"{SMALL},len=200,data={['extreme', 'codes'][seed % 2]},seed={seed}")
+        attention(call, multiply("scale", 1.02))
+        assert "keys" not in call.judge().cause, seed
 
 
 def test_an_empty_row_that_is_not_written() -> None:

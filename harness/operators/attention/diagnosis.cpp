@@ -37,14 +37,14 @@ std::optional<Explanation> find_other_row(const Evidence& evidence,
       fmt::format("that of request {}, token {}, head {}", row.request, row.token, row.head)};
 }
 
-bool is_reordered(Lses lses, double bound) {
+bool is_reordered(Lses lses) {
   if (std::ranges::any_of(lses.got, is_nan) || std::ranges::any_of(lses.expected, is_nan)) {
     return false;
   }
   std::ranges::sort(lses.got);
   std::ranges::sort(lses.expected);
-  return std::ranges::equal(lses.got, lses.expected, [bound](double got, double expected) {
-    return bound_share(got, expected, bound) <= 1;
+  return std::ranges::equal(lses.got, lses.expected, [&](double got, double expected) {
+    return bound_share(got, expected, lses.bound) <= 1;
   });
 }
 
@@ -54,10 +54,12 @@ std::optional<Explanation> explain_out(const Evidence& evidence,
                                        std::span<const ref::AttentionRow> answers) {
   if (evidence.answer.keys == 0) return Explanation{"a row that sees no key is not set to 0"};
   if (first_not_finite(evidence.got).share > 0) return suspect_page_tail(evidence);
-  if (dot(evidence.got, evidence.got) == 0) return Explanation{"a row is all zeros"};
-  // Mistakes with nothing to fit go first, since they are the least likely to match by chance.
+  if (dot(evidence.got, evidence.got) == 0) {
+    return Explanation{"keys are dropped", "all of them: the row is 0"};
+  }
+  // A search over runs of keys has many candidates, and so the best chance of a false match.
   for (const auto explain :
-       {explain_by_masks, explain_by_lost_keys, explain_by_scales, explain_by_foreign_keys}) {
+       {explain_by_masks, explain_by_scales, explain_by_lost_keys, explain_by_foreign_keys}) {
     if (auto found = explain(evidence)) return found;
   }
   return find_other_row(evidence, answers);
@@ -67,7 +69,8 @@ std::optional<Explanation> explain_lse(const Evidence& evidence, const Lses& lse
   const ref::AttentionRow& answer = evidence.answer;
   const double got = lses.got[evidence.inputs.index().number(evidence.row)];
   const auto is = [&](double value) { return std::abs(got - value) <= 2 * answer.lse_bound; };
-  if (is_reordered(lses, answer.lse_bound)) {
+  // Values that are all nearly right are a reordering of the right ones too.
+  if (std::abs(got - answer.lse) > 16 * lses.bound && is_reordered(lses)) {
     return Explanation{"the LSEs are right but in other places", "see lse_layout"};
   }
   if (answer.lse == -ref::infinity) {

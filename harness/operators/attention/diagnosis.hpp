@@ -13,7 +13,8 @@ std::optional<Explanation> explain_out(const Evidence& evidence,
 struct Lses {
   std::vector<double> got;
   std::vector<double> expected;
-  double unit;  // The natural logarithm of the declared base.
+  double unit;       // The natural logarithm of the declared base.
+  double bound = 0;  // The largest.
 };
 
 std::optional<Explanation> explain_lse(const Evidence& evidence, const Lses& lses);

@@ -32,14 +32,14 @@ ref::AttentionRow Evidence::ask(ref::Attention attention) const {
   return other;
 }
 
-bool Evidence::is_near(double distance_to_got, double bound) const {
-  const double rounding =
-      std::max(bound, norm(answer.bound)) + 2 * ref::unit_roundoff(arithmetic.output) * norm(got);
-  return distance_to_got <= std::min({rounding, distance(got, answer.out) / 4, norm(got) / 4});
-}
-
 bool Evidence::matches(const ref::AttentionRow& other, double factor) const {
-  return is_near(distance(got, other.out, factor), std::abs(factor) * norm(other.bound));
+  // The factor may have been fitted to rounded values.
+  const double u_out = ref::unit_roundoff(arithmetic.output);
+  for (std::size_t d = 0; d < got.size(); ++d) {
+    const double bound = std::abs(factor) * other.bound[d] + u_out * std::abs(got[d]);
+    if (bound_share(got[d], factor * other.out[d], bound) > 1) return false;
+  }
+  return 4 * distance(got, other.out, factor) <= std::min(distance(got, answer.out), norm(got));
 }
 
 }  // namespace kvgate::harness

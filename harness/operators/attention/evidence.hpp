@@ -21,10 +21,8 @@ struct Evidence {
   // The answer to a changed question.
   ref::AttentionRow ask(ref::Attention attention) const;
 
-  // Whether an output at this distance from the kernel's is the same but for rounding, and much
-  // nearer to it than the right one is. `bound` is that of the changed question.
-  bool is_near(double distance, double bound = 0) const;
-  // Of `factor` times that answer.
+  // Whether `factor` times that answer is the kernel's but for rounding, and much nearer to it than
+  // the right one is.
   bool matches(const ref::AttentionRow& other, double factor = 1) const;
 };
 

@@ -231,6 +231,7 @@ class AttentionExpectation final : public Expectation {
     if (mismatch.unwritten()) return finding_of(mismatch);
     Lses lses{.unit = lse_unit_};
     for (Index i = 0; i < index_.rows(); ++i) {
+      lses.bound = std::max(lses.bound, answers_[i].lse_bound);
       lses.got.push_back(lse_unit_ * read_lse(after, lse, index_.row(i)));
       lses.expected.push_back(
           answers_[i].out.empty() ? std::nan("") : lse_unit_ * expected_lse(answers_[i]).value);

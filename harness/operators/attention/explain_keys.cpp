@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <tuple>
 
 #include "harness/operators/attention/evidence.hpp"
 #include "harness/operators/attention/paged_inputs.hpp"
@@ -35,59 +36,62 @@ void walk_keys(const Evidence& evidence, const std::function<void(const Sums&)>&
   }
 }
 
-// How far the kernel's row is from the answer with the keys from `begin` to `end` counted
-// `extra` times more, and with other keys of this mass and mean value added.
-double distance_with(const Evidence& evidence, const Sums& begin, const Sums& end, double extra,
-                     double added_mass = 0, std::span<const double> added = {}) {
-  const double mass = 1 + extra * (end.mass - begin.mass) + added_mass;
-  // What is left is lost in the rounding of the difference.
-  if (mass < 1e-12) return ref::infinity;
-  const double inverse = 1 / mass;
-  double sum = 0;
-  for (std::size_t d = 0; d < evidence.got.size(); ++d) {
-    const double out = evidence.answer.out[d] + extra * (end.out[d] - begin.out[d]) +
-                       (added.empty() ? 0 : added_mass * added[d]);
-    sum += (out * inverse - evidence.got[d]) * (out * inverse - evidence.got[d]);
+// The answer with the keys from `begin` to `end` counted `extra` times more, and with other keys of
+// this mass and mean value added.
+struct Edit {
+  const Sums& begin;
+  const Sums& end;
+  double extra;
+  double added_mass = 0;
+  std::span<const double> added = {};
+
+  double mass() const { return 1 + extra * (end.mass - begin.mass) + added_mass; }
+  // Before the division by the mass.
+  double sum(const ref::AttentionRow& answer, std::size_t d) const {
+    return answer.out[d] + extra * (end.out[d] - begin.out[d]) +
+           (added.empty() ? 0 : added_mass * added[d]);
   }
-  return std::sqrt(sum);
-}
+};
 
-// The run of keys whose loss or doubling comes nearest to the kernel's row.
-class RunSearch {
+// Keeps the edit that comes nearest to the kernel's row.
+class EditSearch {
  public:
-  explicit RunSearch(const Evidence& evidence) : evidence_(evidence) {}
+  explicit EditSearch(const Evidence& evidence) : evidence_(evidence) {}
 
-  void consider(const Sums& begin, const Sums& end) {
-    if (end.mass == begin.mass) return;
-    // Keys of little weight fit as well in a run as out of it, so a run must do clearly better.
-    const double handicap = end.key - begin.key > 1 ? 1.2 : 1;
-    for (const double extra : {-1.0, 1.0}) {
-      const double distance = distance_with(evidence_, begin, end, extra);
-      if (handicap * distance < best_.score) {
-        best_ = {handicap * distance, distance, begin.key, end.key, extra > 0};
-      }
+  // True if it is the nearest so far, its distance being multiplied by `handicap`.
+  bool offer(const Edit& edit, double handicap = 1) {
+    // Any less is lost in the rounding of the difference.
+    if (edit.mass() < 1e-12) return false;
+    const double inverse = 1 / edit.mass();
+    const std::vector<double>& got = evidence_.got;
+    double squares = 0;
+    for (std::size_t d = 0; d < got.size(); ++d) {
+      const double error = edit.sum(evidence_.answer, d) * inverse - got[d];
+      squares += error * error;
+    }
+    const double score = handicap * std::sqrt(squares);
+    if (!(score < score_)) return false;
+    score_ = score;
+    keep(edit);
+    return true;
+  }
+
+  bool found() const { return score_ < ref::infinity && evidence_.matches(best_); }
+
+ private:
+  // Its bound is a rough one, from that of the right answer.
+  void keep(const Edit& edit) {
+    best_ = evidence_.answer;
+    const double widening = 2 * std::max(1 / edit.mass(), 1.0);
+    for (std::size_t d = 0; d < best_.out.size(); ++d) {
+      best_.out[d] = edit.sum(evidence_.answer, d) / edit.mass();
+      best_.bound[d] *= widening;
     }
   }
 
-  std::optional<Explanation> explanation() const {
-    if (!evidence_.is_near(best_.distance)) return std::nullopt;
-    const auto name = [&](Index key) { return evidence_.inputs.key_name(evidence_.row, key); };
-    return Explanation{
-        best_.doubled ? "keys are counted twice" : "keys are dropped",
-        name(best_.begin) + (best_.end > best_.begin + 1 ? " to " + name(best_.end - 1) : "")};
-  }
-
- private:
-  struct Run {
-    double score = ref::infinity;
-    double distance = ref::infinity;
-    Index begin = 0;
-    Index end = 0;
-    bool doubled = false;
-  };
-
   const Evidence& evidence_;
-  Run best_;
+  double score_ = ref::infinity;
+  ref::AttentionRow best_;
 };
 
 std::optional<Explanation> try_other_heads(const Evidence& evidence, const CachedInputs& inputs) {
@@ -156,7 +160,7 @@ std::optional<Explanation> try_other_pages(const Evidence& evidence, const Paged
   });
   const double lse = evidence.answer.denominator;
   Index budget = std::min(most_foreign_keys / page_size, most_page_pairs / std::ssize(edges));
-  double best = ref::infinity;
+  EditSearch search(evidence);
   std::string detail;
   for (Index step = 0; step < inputs.table().batch() && budget > 0; ++step) {
     const Index request = (evidence.row.request + step) % inputs.table().batch();
@@ -165,16 +169,14 @@ std::optional<Explanation> try_other_pages(const Evidence& evidence, const Paged
       for (std::size_t i = 1; i < edges.size(); ++i) {
         const Index keys = edges[i].key - edges[i - 1].key;
         if (page.keys != keys) page = ask_page(evidence, inputs, request, at, keys);
-        const double distance =
-            distance_with(evidence, edges[i - 1], edges[i], -1, std::exp(page.lse - lse), page.out);
-        if (!(distance < best)) continue;
-        best = distance;
+        if (!search.offer({edges[i - 1], edges[i], -1, std::exp(page.lse - lse), page.out}))
+          continue;
         detail = fmt::format("page {} of request {} in place of its page {}", at / page_size,
                              request, edges[i - 1].key / page_size);
       }
     }
   }
-  if (!evidence.is_near(best)) return std::nullopt;
+  if (!search.found()) return std::nullopt;
   return Explanation{"a wrong page is read", detail};
 }
 
@@ -191,19 +193,33 @@ std::optional<Explanation> explain_by_lost_keys(const Evidence& evidence) {
   walk_keys(evidence, [&](const Sums& sums) { (first.out.empty() ? first : last) = sums; });
   if (last.out.empty()) return std::nullopt;
 
-  RunSearch search(evidence);
+  EditSearch search(evidence);
+  std::tuple<Index, Index, double> best;
+  const auto consider = [&](const Sums& begin, const Sums& end) {
+    // Keys of little weight fit as well in a run as out of it, so a run must do clearly better.
+    const double handicap = end.key - begin.key > 1 ? 1.2 : 1;
+    for (const double extra : {-1.0, 1.0}) {
+      if (end.mass > begin.mass && search.offer({begin, end, extra}, handicap)) {
+        best = {begin.key, end.key - 1, extra};
+      }
+    }
+  };
   std::map<Index, Sums> block_starts;
   for (const Index size : sizes) block_starts[size] = first;
   walk_keys(evidence, [&](const Sums& sums) {
     for (auto& [size, start] : block_starts) {
       if (sums.key % size != 0 && sums.key != last.key) continue;
-      search.consider(start, sums);
+      consider(start, sums);
       start = sums;
     }
-    search.consider(first, sums);
-    search.consider(sums, last);
+    consider(first, sums);
+    consider(sums, last);
   });
-  return search.explanation();
+  if (!search.found()) return std::nullopt;
+  const auto [from, to, extra] = best;
+  const auto name = [&](Index key) { return evidence.inputs.key_name(evidence.row, key); };
+  return Explanation{extra > 0 ? "keys are counted twice" : "keys are dropped",
+                     name(from) + (to > from ? " to " + name(to) : "")};
 }
 
 std::optional<Explanation> explain_by_foreign_keys(const Evidence& evidence) {

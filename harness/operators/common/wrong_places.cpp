@@ -31,7 +31,9 @@ std::string WrongPlaces::describe() const {
   for (std::size_t axis = 0; axis < wrong_.size(); ++axis) {
     const auto& [name, size] = axes_[axis];
     const auto ranges = ranges_of(wrong_[axis]);
-    if (std::ssize(wrong_[axis]) == size || ranges.size() > most_ranges) continue;
+    const Index wrong = std::ssize(wrong_[axis]);
+    const bool nearly_all = ranges.size() > 1 && 4 * wrong > 3 * size;
+    if (wrong == size || nearly_all || ranges.size() > most_ranges) continue;
     parts.push_back(name + (wrong_[axis].size() > 1 ? "s " : " ") + join(ranges, ", "));
   }
   return join(parts, "; ");

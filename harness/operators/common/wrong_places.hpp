@@ -17,7 +17,7 @@ class WrongPlaces {
 
   // An index on each axis.
   void add(std::initializer_list<Index> place);
-  // It leaves out an axis that is wrong all along, or in too many places to list.
+  // It leaves out an axis that is wrong nearly all along, or in too many places to list.
   std::string describe() const;
 
  private:
