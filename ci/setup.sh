@@ -1,6 +1,6 @@
 # Sourced by ci/quickstart and ci/test: installs what is missing, and builds.
 
-cd "$(dirname "${BASH_SOURCE[0]}")/.."
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 export KVGATE_BUILD=${KVGATE_BUILD:-$PWD/build}
 jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 

@@ -15,7 +15,11 @@ def main() -> int:
     arguments = sys.argv[1:]
     os.environ.setdefault("KVGATE_PYTHON", sys.executable)
     if arguments and arguments[0] in REPORT_COMMANDS:
-        module = importlib.import_module(f"kvgate_reports.commands.{arguments[0]}")
+        try:
+            module = importlib.import_module(f"kvgate_reports.commands.{arguments[0]}")
+        except ModuleNotFoundError as error:
+            print(f"kvgate: {arguments[0]} needs the Python package {error.name}", file=sys.stderr)
+            return COULD_NOT_RUN
         return int(module.main(arguments[1:]))
     # Python ignores SIGPIPE, and the program would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
