@@ -81,7 +81,8 @@ class ExploreCommand : public Invocation {
   void take_turn(Walk& walk, Index round, const CheckOptions& options, Report& report) const {
     if (options.out_of_time() || walk.checked == cases_) walk.ended = true;
     if (walk.ended) return;
-    const auto jobs = next_jobs(walk, cases_ ? std::min(round, *cases_ - walk.checked) : round);
+    const auto jobs =
+        next_jobs(walk, cases_ ? std::min(round, *cases_ - walk.checked) : round, options);
     walk.checked += std::ssize(jobs);
     walk.ended = jobs.empty();
     run_checks(jobs, options, [&](const std::vector<Record>& records) {
@@ -94,10 +95,11 @@ class ExploreCommand : public Invocation {
     });
   }
 
-  // None if thousands of cases in a row are unwanted or unsupported.
-  std::vector<Job> next_jobs(Walk& walk, Index count) const {
+  // None if time is up, or if thousands of cases in a row are unwanted or unsupported.
+  std::vector<Job> next_jobs(Walk& walk, Index count, const CheckOptions& options) const {
     std::vector<Job> jobs;
     for (Index barren = 0; std::ssize(jobs) < count && barren < largest_round; ++barren) {
+      if (options.out_of_time()) return {};
       auto entry = walk.explorer.draw(walk.next++);
       if (!entry || (!filters_.empty() && !matches_any(filters_, *entry))) continue;
       if (!checks_.empty()) entry->checks = checks_for(entry->c, checks_);

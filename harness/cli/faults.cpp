@@ -16,7 +16,7 @@ std::string brief(const std::string& text) {
 std::string finding_of(const Quarry& quarry) {
   if (quarry.is_caught()) return brief(quarry.gate.failure->finding->message);
   if (quarry.gate.failure) return "WRONG KIND: " + brief(quarry.gate.failure->finding->message);
-  const auto& why = !quarry.fault.unseen.empty() ? quarry.fault.unseen : quarry.gate.obstacle;
+  const auto& why = !quarry.excuse.empty() ? quarry.excuse : quarry.gate.obstacle;
   return "MISSED" + (why.empty() ? "" : ": " + printable(why));
 }
 
@@ -82,7 +82,8 @@ class FaultsCommand : public Invocation {
       if (subject == lineup.subjects.end()) {
         absent.push_back(fault.id);
       } else {
-        quarries.push_back({fault, &*subject});
+        const auto why = fault.unseen.find(device_type_name(lineup.worker.device.type));
+        quarries.push_back({fault, &*subject, why != fault.unseen.end() ? why->second : ""});
       }
     }
     const auto device = lineup.worker.device.text();
@@ -121,7 +122,7 @@ class FaultsCommand : public Invocation {
   static int status_of(const std::vector<Quarry>& quarries) {
     int status = exit_passed;
     for (const auto& quarry : quarries) {
-      const bool excused = !quarry.gate.failure && !quarry.fault.unseen.empty();
+      const bool excused = !quarry.gate.failure && !quarry.excuse.empty();
       if (!quarry.is_caught() && !excused) return exit_finding;
       if (usual_verdict(quarry) == "not run") status = exit_not_run;
     }

@@ -19,9 +19,12 @@ std::vector<PlantedFault> read_planted_faults() {
   std::vector<PlantedFault> faults;
   for (const auto& entry : Field::read(folder / "catalogue.json").at("faults").list()) {
     const auto id = entry.at("id").text();
-    const auto unseen = expected.at("unseen").find(id);
     faults.push_back({id, entry.at("kernel").text(), entry.at("operator").text(),
-                      texts_of(expected.at("kinds").at(id)), unseen ? unseen->text() : ""});
+                      texts_of(expected.at("kinds").at(id))});
+    for (const auto& device : expected.at("unseen").keys()) {
+      const auto why = expected.at("unseen").at(device).find(id);
+      if (why) faults.back().unseen[device] = why->text();
+    }
   }
   return faults;
 }

@@ -20,6 +20,7 @@ struct Search {
 struct Quarry {
   PlantedFault fault;
   const Subject* subject;
+  std::string excuse = {};  // For missing it on this device, if there is one.
   Search gate = {};
   Search usual = {};
   Search memcheck = {};  // The usual practice under memcheck, where that alone found nothing.
