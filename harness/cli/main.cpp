@@ -123,6 +123,8 @@ int fail(const std::exception& error, int status) {
 
 int main(int argc, char** argv) {
   using namespace kvgate::harness;
+  // Lines must keep their order beside those of standard error, in a CI log too.
+  std::setvbuf(stdout, nullptr, _IOLBF, BUFSIZ);
   try {
     return run({argv + 1, argv + argc});
   } catch (const BadInput& error) {
