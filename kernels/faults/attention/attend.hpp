@@ -65,12 +65,9 @@ class Attender {
       decode_slot(job_, args_.k, key.k, task_.kv_head, args_.qk_dim, shared_.rows[i]);
     }
     team::sync();
-    team::each(task_.heads * tile_keys, [&](int pair) {
-      const int h = pair / tile_keys;
-      const int i = pair % tile_keys;
-      if (!shared_.keys[tile + i].key.visible) return;
-      shared_.weights[h][tile + i] = team::dot(shared_.q[h], shared_.rows[i], args_.qk_dim);
-    });
+    // The rows of hidden keys are stale, and weigh() passes over their products.
+    team::dots(shared_.q[0], largest_qk_dim, task_.heads, shared_.rows, args_.qk_dim,
+               [&](int h, int i, float dot) { shared_.weights[h][tile + i] = dot; });
     team::sync();
   }
 

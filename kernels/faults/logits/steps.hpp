@@ -127,13 +127,11 @@ struct ScoreSegments {
 
   KVGATE_TEAM void score_tile(Shared& shared, int64_t row, int first, int count) const {
     const LogitsArgs& args = job.args;
-    team::each(args.heads * tile_keys, [&](int pair) {
-      const int head = pair / tile_keys;
-      const int i = pair % tile_keys;
-      if (i >= count) return;
-      const float dot = team::dot(shared.q + head * args.dim, shared.keys[i], args.dim);
-      shared.terms[head][i] = args.weights[row * args.heads + head] * (dot < 0 ? 0.0f : dot);
-    });
+    const float* weights = args.weights + row * args.heads;
+    team::dots(
+        shared.q, args.dim, args.heads, shared.keys, args.dim, [&](int head, int i, float dot) {
+          shared.terms[head][i] = weights[head] * from_bits(choose(dot < 0, 0, to_bits(dot)));
+        });
     team::sync();
     team::each(count, [&](int i) {
       float sum = 0.0f;

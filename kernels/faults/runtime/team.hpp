@@ -82,14 +82,38 @@ KVGATE_TEAM void once(const Body& body) {
   if (thread() == 0) body();
 }
 
-// By the calling thread alone.
-KVGATE_TEAM float dot(const float* a, const float* b, int count) {
-  float sum = 0.0f;
-#ifndef __CUDACC__
-#pragma omp simd reduction(+ : sum)
+// Calls take(row, key, dot product) for each of `rows` rows, `stride` apart, with each key.
+template <int count, int width, class Take>
+KVGATE_TEAM void dots(const float* q, int stride, int rows, const float (&keys)[count][width],
+                      int dim, const Take& take) {
+#ifdef __CUDACC__
+  each(rows * count, [&](int pair) {
+    float sum = 0.0f;
+    for (int d = 0; d < dim; ++d) sum += q[pair / count * stride + d] * keys[pair % count][d];
+    take(pair / count, pair % count, sum);
+  });
+#else
+  // All the keys at once, so that no addition waits for the one before it.
+  using Vector = float __attribute__((vector_size(32), aligned(4), may_alias));
+  constexpr int lanes = sizeof(Vector) / sizeof(float);
+  for (int row = 0; row < rows; ++row, q += stride) {
+    Vector sums[count] = {};
+    int d = 0;
+    for (; d + lanes <= dim; d += lanes) {
+      const Vector part = *reinterpret_cast<const Vector*>(q + d);
+#pragma GCC unroll 8
+      for (int i = 0; i < count; ++i)
+        sums[i] += part * *reinterpret_cast<const Vector*>(keys[i] + d);
+    }
+#pragma GCC unroll 8
+    for (int i = 0; i < count; ++i) {
+      const Vector halves = sums[i] + Vector{sums[i][4], sums[i][5], sums[i][6], sums[i][7]};
+      float sum = (halves[0] + halves[2]) + (halves[1] + halves[3]);
+      for (int rest = d; rest < dim; ++rest) sum += q[rest] * keys[i][rest];
+      take(row, i, sum);
+    }
+  }
 #endif
-  for (int i = 0; i < count; ++i) sum += a[i] * b[i];
-  return sum;
 }
 
 // Spins until `ready`; false if the seconds ran out first.
