@@ -9,6 +9,7 @@ from generated import (
     date_of,
     document,
     failed,
+    kernel,
     planted_night,
     planted_steps,
     record,
@@ -100,6 +101,12 @@ def test_lost_cases_are_trouble(summary, history, tonight):
     save(history / "0.json", document([record(A), record(B)]))
     save(history / "1.json", document(tonight, 1))
     assert summary(1).states == [("new", "lost")]
+
+
+def test_each_kernel_of_a_job_has_its_own_failures(summary, history):
+    records = [failed(A), failed(A) | {"kernel": "other"}]
+    save(history / "0.json", document(records, kernels=[kernel(), kernel("other")]))
+    assert [event["notes"] for event in summary(0).events] == [["in mine"], ["in other"]]
 
 
 def test_missing_nights(summary, history):

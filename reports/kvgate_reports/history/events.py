@@ -91,8 +91,9 @@ def _failures(track: Track) -> Iterator[Event]:
         finding = track.last_failure[row].finding if verdicts[start] == _FAIL else None
         cause = (finding.kind, finding.cause) if finding else (verdicts[start], "")
         span = int(columns[start - 1]) if start else None, int(columns[start])
-        groups[state, verdicts[start] == _FAIL, cause, span[1]].append((row, span))
-    for (state, failed, _, _), members in groups.items():
+        origin = track.keys[row].kernel, cause, span[1]
+        groups[state, verdicts[start] == _FAIL, origin].append((row, span))
+    for (state, failed, _), members in groups.items():
         rows, span = [row for row, _ in members], members[0][1]
         if failed:
             title = track.last_failure[rows[0]].why or "failed"
@@ -187,6 +188,8 @@ def _explain(event: Event) -> Event:
     track = event.track
     assert event.span
     good, bad = event.span
+    if event.kind in ("failure", "lost") and len(track.runs[-1].head.subjects) > 1:
+        event.notes.append(f"in {some(sorted({track.keys[row].kernel for row in event.rows}))}")
     if len(event.rows) > 1:
         ran = np.flatnonzero(~np.isin(track.verdicts[:, bad], (ABSENT, _UNSUPPORTED)))
         among = {track.keys[row].case for row in ran}

@@ -28,16 +28,20 @@ async function load(name) {
   return received.get(name);
 }
 
+function axesOf(id, defaults) {
+  const [operator, rest = ""] = id.split(/\/(.*)/s);
+  const stated = rest.split(",").filter(Boolean).map((pair) => pair.split(/=(.*)/s));
+  return new Map([["operator", operator], ...Object.entries(defaults[operator] ?? {}), ...stated]);
+}
+
 // A track's latest records, each with its index and its value on every axis.
 async function loadTrack(number) {
   const track = await load(`latest-${number}`);
   track.rows.forEach((row, index) => {
     if (row.axes) return;
-    const [operator, rest = ""] = row.case.split(/\/(.*)/s);
-    const stated = rest.split(",").filter(Boolean).map((pair) => pair.split(/=(.*)/s));
-    const axes = new Map([["operator", operator], ...Object.entries(track.defaults[operator] ?? {}), ...stated]);
-    const unstated = Object.hasOwn(track.defaults, operator) ? "n/a" : "default";
-    Object.assign(row, { index, unstated, track: number, axes: axes.set("kernel", row.kernel).set("check", row.check) });
+    const axes = axesOf(row.case, track.defaults).set("kernel", row.kernel).set("check", row.check);
+    const unstated = Object.hasOwn(track.defaults, axes.get("operator")) ? "n/a" : "default";
+    Object.assign(row, { index, axes, unstated, track: number });
   });
   return track;
 }

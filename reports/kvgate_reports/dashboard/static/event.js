@@ -44,11 +44,11 @@ function boundPicture(got, expected, bound, what) {
     caption(210, 72, "middle", `allowed: ${expected.toPrecision(5)} ± ${bound.toPrecision(2)}`));
 }
 
-function errorPictures(details, row) {
+function errorPictures(details, axes) {
   const known = (...names) => names.every((name) => Number.isFinite(details[name]));
-  const size = (axis) => Number(row.axes.get(axis));
-  const values = row.axes.get("operator").includes("mla") ? 512 : size("dim");
-  const longest = Math.max(...(row.axes.get("len") ?? "").split(":").map(Number));
+  const size = (axis) => Number(axes.get(axis));
+  const values = axes.get("operator").includes("mla") ? 512 : size("dim");
+  const longest = Math.max(...(axes.get("len") ?? "").split(":").map(Number));
   const sizes = { request: size("batch"), token: size("tokens"), head: size("heads"), dim: values, position: longest, key: longest };
   const pictures = Object.entries(sizes).filter(([axis, most]) => known(axis) && details[axis] < most && most > 1)
     .map(([axis, most]) => indexPicture(axis, details[axis], most));
@@ -94,7 +94,8 @@ pages.set("event", async (query) => {
     each.track === row.track && each.since === query.get("since") && each.kind === query.get("kind") && each.rows.includes(row.index));
   if (!event) return pages.get("case")(query);
   const { finding } = event;
-  const pictures = finding ? errorPictures(finding.details, row) : [];
+  // Some checks fail on a variant of the case, which has other sizes.
+  const pictures = finding ? errorPictures(finding.details, axesOf(String(finding.details.variant ?? row.case), track.defaults)) : [];
   const details = Object.entries({ kind: finding?.kind, repeats: finding?.repeats, ...finding?.details }).filter(([, value]) => value != null && value !== "");
   return [
     h("h1", {}, badge(event.state, STATE_SIGNS[event.state]), " ", event.title),
