@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <set>
 
 #include "harness/inputs/field.hpp"
@@ -29,6 +30,11 @@ Field text_model(const Field& config) {
   return nested ? text_model(*nested) : config;
 }
 
+struct Kind {
+  bool sliding;
+  std::optional<Field> own = {};  // Settings of this one layer.
+};
+
 class Model {
  public:
   Model(Field config, Index ranks) : config_(std::move(config)), ranks_(ranks) {
@@ -47,7 +53,7 @@ class Model {
     if (config_.find("kv_lora_rank")) {
       add_latent_layers();
     } else {
-      for (const bool sliding : layer_kinds()) add_attention_layer(sliding);
+      for (const auto& kind : layer_kinds()) add_attention_layer(kind);
     }
     const auto context =
         find_any(config_, {"max_position_embeddings", "n_positions", "max_seq_len", "seq_length"});
@@ -79,9 +85,16 @@ class Model {
     if (std::ranges::count(layers_, layer) == 0) layers_.push_back(std::move(layer));
   }
 
-  // For each kind of attention layer, whether it has a sliding window.
-  std::set<bool> layer_kinds() const {
+  std::vector<Kind> layer_kinds() const {
     if (const auto types = config_.find("layer_types")) return listed_kinds(*types);
+    if (config_.find("per_layer_config")) required({"layer_types"});
+    std::vector<Kind> kinds;
+    for (const bool sliding : implied_windows()) kinds.push_back({sliding});
+    return kinds;
+  }
+
+  // For each kind of layer, whether it has a sliding window.
+  std::set<bool> implied_windows() const {
     const auto switched = config_.find("use_sliding_window");
     if (!config_.find("sliding_window") || (switched && !switched->boolean())) return {false};
     if (const auto first_sliding = config_.find("max_window_layers")) {
@@ -93,25 +106,46 @@ class Model {
     return {true, !alternates};
   }
 
-  static std::set<bool> listed_kinds(const Field& types) {
+  std::vector<Kind> listed_kinds(const Field& types) const {
     // A chunked layer decodes as a full one does, over its last chunk.
     const Names paged{"sliding_attention", "full_attention", "attention", "chunked_attention"};
     Names known{"linear_attention", "mamba", "conv"};
     known.insert(known.end(), paged.begin(), paged.end());
-    std::set<bool> kinds;
+    std::map<Index, Field> own;
+    if (const auto all = config_.find("per_layer_config")) {
+      for (const auto& key : all->keys()) {
+        if (!parse_integer(key)) all->at(key).fail("expected the number of a layer as the key");
+        own.emplace(*parse_integer(key), all->at(key));
+      }
+    }
+    std::vector<Kind> kinds;
+    Index number = 0;
     for (const auto& layer : types.list()) {
       const auto type = layer.text();
+      const auto settings = own.find(number++);
       if (std::ranges::count(known, type) == 0) layer.fail(unknown("layer type", type, known));
-      if (std::ranges::count(paged, type) > 0) kinds.insert(type == paged.front());
+      if (std::ranges::count(paged, type) == 0) continue;
+      kinds.push_back({type == paged.front()});
+      if (settings != own.end()) kinds.back().own = settings->second;
     }
     if (kinds.empty()) types.fail("no layer has a KV cache");
+    std::ranges::stable_sort(kinds, {}, &Kind::sliding);
     return kinds;
   }
 
-  Index kv_heads(bool sliding) const {
-    const auto given = find_any(
-        config_, {sliding ? "swa_num_key_value_heads" : "num_global_key_value_heads",
-                  "num_key_value_heads", "num_kv_heads", "n_kv_heads", "multi_query_group_num"});
+  std::optional<Field> setting(const Kind& kind, const Names& names) const {
+    const auto own = kind.own ? find_any(*kind.own, names) : std::nullopt;
+    return own ? own : find_any(config_, names);
+  }
+
+  Index kv_heads(const Kind& kind) const {
+    Names names{"num_key_value_heads", "num_kv_heads", "n_kv_heads", "multi_query_group_num"};
+    if (kind.sliding) {
+      names.insert(names.begin(), "swa_num_key_value_heads");
+    } else if (is_set(config_, "attention_k_eq_v")) {
+      names.insert(names.begin(), "num_global_key_value_heads");
+    }
+    const auto given = setting(kind, names);
     const bool one = is_set(config_, "multi_query") && !is_set(config_, "new_decoder_architecture");
     const Index count = one ? 1 : given ? given->integer(1, heads_) : heads_;
     if (heads_ % count != 0) {
@@ -124,9 +158,9 @@ class Model {
     return std::max<Index>(count / ranks_, 1);
   }
 
-  Index head_dim(bool sliding) const {
-    const Names names{sliding ? "swa_head_dim" : "global_head_dim", "head_dim", "kv_channels"};
-    if (const auto given = find_any(config_, names)) return given->integer(1, most_width);
+  Index head_dim(const Kind& kind) const {
+    const Names names{kind.sliding ? "swa_head_dim" : "global_head_dim", "head_dim", "kv_channels"};
+    if (const auto given = setting(kind, names)) return given->integer(1, most_width);
     // These families have a default of their own, which is not the quotient below.
     if (type_.starts_with("gemma") || type_ == "qwen3" || type_ == "gpt_oss")
       required({"head_dim"});
@@ -145,8 +179,13 @@ class Model {
     return type_.starts_with("gemma3n") || type_.starts_with("gemma4") ? 1 : usual;
   }
 
-  void add_attention_layer(bool sliding) {
-    const Index dim = head_dim(sliding);
+  void add_attention_layer(const Kind& kind) {
+    if (const auto heads = kind.own ? find_any(*kind.own, head_counts) : std::nullopt) {
+      heads->fail("layers with their own number of heads cannot be derived yet");
+    }
+    const Index dim = head_dim(kind);
+    const auto window = kind.sliding ? setting(kind, {"sliding_window"}) : std::nullopt;
+    if (kind.sliding && !window) required({"sliding_window"});
     if (const auto v_dim = config_.find("v_head_dim"); v_dim && v_dim->integer(1) != dim) {
       v_dim->fail(fmt::format("paged_attention needs V as wide as K, which is {}", dim));
     }
@@ -155,16 +194,15 @@ class Model {
     const auto attention = config_.find("attn_config");
     const bool alibi =
         type_ == "bloom" || is_set(config_, "alibi") || (attention && is_set(*attention, "alibi"));
-    const auto kv = to_string(kv_heads(sliding));
-    add("paged_attention",
-        {{"heads", to_string(heads_ / ranks_)},
-         {"kv_heads", kv},
-         {"dim", to_string(dim)},
-         {"scale", scale_text(attention_scale(usual), usual)},
-         {"window", sliding ? to_string(required({"sliding_window"}).integer(1)) : "none"},
-         {"softcap", softcap && softcap->real(0) > 0 ? softcap->word() : "none"},
-         {"sinks", type_ == "gpt_oss" ? "on" : "off"},
-         {"alibi", alibi ? "on" : "off"}});
+    const auto kv = to_string(kv_heads(kind));
+    add("paged_attention", {{"heads", to_string(heads_ / ranks_)},
+                            {"kv_heads", kv},
+                            {"dim", to_string(dim)},
+                            {"scale", scale_text(attention_scale(usual), usual)},
+                            {"window", window ? to_string(window->integer(1)) : "none"},
+                            {"softcap", softcap && softcap->real(0) > 0 ? softcap->word() : "none"},
+                            {"sinks", type_ == "gpt_oss" ? "on" : "off"},
+                            {"alibi", alibi ? "on" : "off"}});
     add_append("heads", kv, to_string(dim));
   }
 

@@ -1,4 +1,6 @@
 // A trace has millions of rows, so they are read as events and never built as documents.
+#include <charconv>
+
 #include "harness/cases/lengths.hpp"
 #include "harness/core/error.hpp"
 #include "harness/core/json.hpp"
@@ -9,7 +11,10 @@ namespace {
 
 class RequestEvents final : public nlohmann::json_sax<Json> {
  public:
-  RequestEvents(const Lines& lines, Request& request) : lines_(lines), request_(request) {}
+  RequestEvents(const Lines& lines, Request& request) : lines_(lines), request_(request) {
+    request.prompt = request.output = -1;
+    request.blocks.clear();
+  }
 
   bool key(string_t& name) override {
     if (depth_ > 1) return true;
@@ -64,13 +69,69 @@ class RequestEvents final : public nlohmann::json_sax<Json> {
   int depth_ = 0;
 };
 
+// Gives the events of the usual row, which has only numbers and lists of integers, ten times as
+// fast as the general parser does. It stops, with false, at anything else.
+class PlainRow {
+ public:
+  PlainRow(std::string_view line, RequestEvents& events) : rest_(line), events_(events) {}
+
+  bool read() {
+    if (!take('{') || !events_.start_object(0)) return false;
+    do {
+      if (!key() || !(take('[') ? list() : number<double>())) return false;
+    } while (take(','));
+    return take('}') && trimmed(rest_).empty();
+  }
+
+ private:
+  void skip_spaces() {
+    while (rest_.starts_with(' ')) rest_.remove_prefix(1);
+  }
+
+  bool take(char wanted) {
+    skip_spaces();
+    if (!rest_.starts_with(wanted)) return false;
+    rest_.remove_prefix(1);
+    return true;
+  }
+
+  bool key() {
+    if (!take('"')) return false;
+    std::string name(rest_.substr(0, rest_.find('"')));
+    rest_.remove_prefix(name.size());
+    return name.find('\\') == std::string::npos && take('"') && take(':') && events_.key(name);
+  }
+
+  template <class Number>
+  bool number() {
+    skip_spaces();
+    Number value{};
+    const auto [end, error] = std::from_chars(rest_.begin(), rest_.end(), value);
+    if (error != std::errc()) return false;
+    rest_ = {end, rest_.end()};
+    if constexpr (std::is_integral_v<Number>) return events_.number_integer(value);
+    return events_.number_float(value, {});
+  }
+
+  bool list() {
+    events_.start_array(0);
+    do {
+      if (!number<Index>()) return false;
+    } while (take(','));
+    return take(']') && events_.end_array();
+  }
+
+  std::string_view rest_;
+  RequestEvents& events_;
+};
+
 }  // namespace
 
 void read_json_request(std::string_view line, const Lines& lines, Request& request) {
-  request.prompt = request.output = -1;
-  request.blocks.clear();
-  RequestEvents events(lines, request);
-  Json::sax_parse(line, &events);
+  if (RequestEvents plain(lines, request); !PlainRow(line, plain).read()) {
+    RequestEvents general(lines, request);
+    Json::sax_parse(line, &general);
+  }
   if (request.prompt < 0) lines.fail(fmt::format("no length key, such as {}", length_columns));
   request.output = std::max<Index>(request.output, 0);
 }

@@ -1,7 +1,9 @@
 #include "harness/inputs/trace_rows.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cctype>
+#include <cmath>
 #include <map>
 
 #include "harness/cases/lengths.hpp"
@@ -13,6 +15,15 @@ namespace {
 
 using Cells = std::vector<std::string_view>;
 constexpr int max_title_lines = 20;
+
+// Only its letters and digits, in lower case.
+std::string plain(std::string_view name) {
+  std::string kept;
+  for (const unsigned char c : name) {
+    if (std::isalnum(c) != 0) kept += static_cast<char>(std::tolower(c));
+  }
+  return kept;
+}
 
 // Returns false if the line ends within quotes.
 bool split_cells(std::string_view line, char separator, Cells& cells) {
@@ -38,6 +49,11 @@ bool split_cells(std::string_view line, char separator, Cells& cells) {
 // Spreadsheets write 374.0 and 374,00. Three digits after the mark could be thousands, or not.
 std::optional<Index> parse_count(std::string_view text) {
   if (const auto whole = parse_integer(text)) return whole;
+  if (text.find_first_of("eE") != std::string_view::npos) {
+    const double value = parse_real(text).value_or(-1);
+    const bool fits = value >= 0 && value <= max_length && value == std::floor(value);
+    return fits ? std::optional(static_cast<Index>(value)) : std::nullopt;
+  }
   const auto mark = text.find_first_of(".,");
   if (mark == std::string_view::npos || text.size() - mark == 4 ||
       text.find_first_not_of('0', mark + 1) != std::string_view::npos) {
@@ -80,6 +96,12 @@ std::optional<Header> header_of(std::string_view line, const Lines& lines) {
   return best;
 }
 
+// The label of a spreadsheet's last row.
+bool is_total(std::string_view cell) {
+  constexpr std::array labels{"total", "totals", "grandtotal", "sum", "average"};
+  return !cell.empty() && cell.front() > '9' && std::ranges::count(labels, plain(cell)) > 0;
+}
+
 void read_table(Lines& lines, const Header& header, const RequestSink& sink) {
   Cells cells;
   std::string record;
@@ -97,7 +119,7 @@ void read_table(Lines& lines, const Header& header, const RequestSink& sink) {
       if (!line || record.size() > (1U << 18)) lines.fail("a quoted cell is never closed");
     }
     while (!cells.empty() && cells.back().empty()) cells.pop_back();
-    if (cells.empty() || std::ranges::equal(cells, header.names)) continue;
+    if (cells.empty() || std::ranges::equal(cells, header.names) || is_total(cells[0])) continue;
     if (cells.size() > header.names.size()) {
       lines.fail(fmt::format("{} cells, but the header has {}", cells.size(), header.names.size()));
     }
@@ -124,6 +146,7 @@ void read_list(Lines& lines, std::string_view first, const RequestSink& sink) {
   for (std::optional line = first; line; line = lines.next()) {
     const auto words = words_of(line->substr(0, line->find('#')));
     if (words.empty()) continue;
+    if (words.front().starts_with('{')) lines.fail("a list of objects; write one object a line");
     widest = std::max(widest, words.size());
     if (++rows > 1 && widest > 1 && !bracketed) {
       lines.fail(fmt::format("several columns, and no header that names one {}", length_columns));
@@ -157,11 +180,7 @@ Column column_of(std::string_view name) {
     }
     return all;
   }();
-  std::string plain;
-  for (const unsigned char c : name) {
-    if (std::isalnum(c) != 0) plain += static_cast<char>(std::tolower(c));
-  }
-  const auto found = columns.find(plain);
+  const auto found = columns.find(plain(name));
   return found == columns.end() ? Column::other : found->second;
 }
 
@@ -177,7 +196,7 @@ void read_requests(const Path& path, const RequestSink& sink) {
     if (words.empty() && !trimmed(*line).starts_with('[')) continue;
     if (line->starts_with('#')) continue;
     // Numbers under a title that is no known header could be anything.
-    if (first.empty() && (words.empty() || parse_real(words.front()))) {
+    if (first.empty() && (trimmed(*line).starts_with('[') || parse_real(words.front()))) {
       return read_list(lines, *line, sink);
     }
     if (first.empty()) first = line->substr(0, 100);

@@ -55,6 +55,9 @@ TEST_F(ModelConfig, EachKindOfLayerGivesAShape) {
   EXPECT_THAT(shapes(keys + R"(, "max_window_layers": 2)"), ElementsAre(full, sliding));
   EXPECT_THAT(shapes(keys + R"(, "layer_types": ["linear_attention", "full_attention"])"),
               ElementsAre(full));
+  EXPECT_THAT(shapes(keys + R"(, "layer_types": ["sliding_attention", "full_attention"],
+                  "per_layer_config": {"01": {"head_dim": 512, "num_key_value_heads": 1}})"),
+              ElementsAre("paged_attention/heads=12,kv_heads=1,dim=512", sliding));
 }
 
 TEST_F(ModelConfig, AMultimodalModelIsItsTextModel) {

@@ -37,7 +37,10 @@ TEST_F(TraceFile, ReadsAlikeHoweverItWasSaved) {
         "prompt,length\n\"two\nlines, \"\"quoted\"\"\",396\nprompt,length\n5\" wide,\"1450\",\n",
         "{\"input_length\": 374, \"output_length\": 44, \"x\": {\"length\": 1}}\r\n\r\n"
         "{\"Output_Length\": 109, \"Input_Length\": 1396.0}\n",
-        "# my lengths\n396\n\n1450 # long\n", "396, 1450\n", "[\n 396,\n 1450\n]"}) {
+        "# my lengths\n396\n\n1450 # long\n", "396, 1450\n",
+        "id,length\n1,3.96E+02\n2,1450\nTotal,1846\n",
+        "{\"a\\\"\": [], \"len\": 396}\n{\"t\":0.5,\"hash_ids\":[1,2],\"len\":1450}",
+        "[\n 396,\n 1450\n]"}) {
     EXPECT_THAT(lengths_in(write("trace", text)), ElementsAre(396, 1450)) << text;
   }
 }
@@ -56,6 +59,8 @@ TEST_F(TraceFile, MistakesNameTheLine) {
       {"length,input_length\n1,2\n", "both 'length' and 'input_length'"},
       {"374,44\n396,109\n", "line 2: several columns, and no header"},
       {"{\"input_length\": 1}\n{\"input_len", "line 2: expected one JSON object a line"},
+      {"{\"length\": nan}", "line 1: length: expected a number of tokens"},
+      {"[{\"length\": 1}]", "line 1: a list of objects"},
       {"{\"size\": 1}\n", "line 1: no length key"},
       {"{\"length\": \"9\"}\n", "line 1: length: expected a number of tokens"},
       {std::string("\xff\xfel\0e\0n\0", 8), "save it as UTF-8"},
