@@ -179,6 +179,15 @@ TEST(StockSuites, AllExpandToValidCases) {
   }
 }
 
+// Histories of timings are keyed by case id.
+TEST(StockSuites, MatrixIsTheWholeProductForAnyKernel) {
+  const auto none = [](const std::vector<Case>& cases) { return std::vector<bool>(cases.size()); };
+  const auto ids = ids_of(load_suite("matrix", {.supported = none}));
+  EXPECT_EQ(ids, ids_of(load_suite("matrix")));
+  EXPECT_GE(ids.size(), 5 * 2 * 4 * 4 + 8U);
+  EXPECT_TRUE(ids.contains("mla_decode/batch=32,len=ragged-4096,page=1,kv=fp8,splits=16"));
+}
+
 TEST(StockSuites, SmokeHasEveryOperator) {
   const auto smoke = load_suite("smoke");
   for (const auto& op : Operators::names()) EXPECT_FALSE(cases_of(smoke, op).empty()) << op;
