@@ -56,11 +56,27 @@ struct Blend {
            fmaf(values.z, factor, sum.z), fmaf(values.w, factor, sum.w)};
     weight += factor;
   }
+  // Those of a batch for which used(i) is false have no weight.
+  template <class Used>
+  __device__ void add_batch(const float4 (&values)[kBatch], const float (&lse)[kBatch], Used used) {
+    float highest = top;
+#pragma unroll
+    for (const float candidate : lse) highest = fmaxf(highest, candidate);
+    raise_top(highest);
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) add(values[i], used(i) ? lse[i] : -INFINITY);
+  }
   __device__ void join_lane(int distance) {
     const auto other = [&](float value) { return __shfl_xor_sync(kAllLanes, value, distance); };
     raise_top(fmaxf(top, other(top)));
     sum = {sum.x + other(sum.x), sum.y + other(sum.y), sum.z + other(sum.z), sum.w + other(sum.w)};
     weight += other(weight);
+  }
+
+  __device__ void normalise_into(Merged& merged) const {
+    const float norm = weight == 0.0f ? 0.0f : __fdividef(1.0f, weight);
+    merged.values = {sum.x * norm, sum.y * norm, sum.z * norm, sum.w * norm};
+    merged.lse = top + __log2f(weight);
   }
 
   float4 sum = {};
@@ -86,13 +102,7 @@ __device__ inline Blend blend_slots(const Schedule& schedule, SplitRow split, co
       values[i] = __ldcg(reinterpret_cast<const float4*>(outs + uint64_t{slot} * slot_values));
       lse[i] = __ldcg(lses + slot);
     }
-    float top = blend.top;
-#pragma unroll
-    for (const float candidate : lse) top = fmaxf(top, candidate);
-    blend.raise_top(top);
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i)
-      blend.add(values[i], first + i * ways < split.slots ? lse[i] : -INFINITY);
+    blend.add_batch(values, lse, [&](int i) { return first + i * ways < split.slots; });
   }
   return blend;
 }
@@ -134,12 +144,8 @@ __device__ void merge_rows(const Schedule& schedule, MergeSummary summary, const
 #pragma unroll 1
     for (int distance = lanes; distance < kWarpSize; distance *= 2) blend.join_lane(distance);
 
-    // Normalise.
-    const float norm = blend.weight == 0.0f ? 0.0f : __fdividef(1.0f, blend.weight);
     merged.row = split.row;
-    merged.values = {blend.sum.x * norm, blend.sum.y * norm, blend.sum.z * norm,
-                     blend.sum.w * norm};
-    merged.lse = blend.top + __log2f(blend.weight);
+    blend.normalise_into(merged);
     if (way == 0 && first + lane_index() < items) output.write(merged);
   }
 }
@@ -156,24 +162,28 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
 
 // In place of launch_merge(), at the end of a kernel that was launched as cooperative. In every
 // block kThreads threads merge, and one further warp waits for the other blocks on their behalf.
-// They use the named barriers kBarrier and kBarrier + 1.
-template <int kThreads, int kBarrier>
-struct GridMerge {
+// This lives in shared memory.
+template <int kThreads>
+class GridMerge {
+ public:
+  __device__ void init() {
+    block_done_.init(kThreads);
+    grid_done_.init(kWarpSize);
+  }
+
   // Once these threads, or threads that they have waited for, have written the partial results.
   template <class Output>
-  static __device__ void merge(const Schedule& schedule, MergeSummary summary, const Output& output,
-                               int thread) {
+  __device__ void merge(const Schedule& schedule, MergeSummary summary, const Output& output,
+                        int thread) {
     if (summary.split_rows == 0) return;
-    named_barrier_arrive(kBarrier, kThreads + kWarpSize);
-    merge_detail::merge_rows(schedule, summary, output, thread, kThreads, [] {
-      __syncwarp();
-      named_barrier_sync(kBarrier + 1, kThreads + kWarpSize);
-    });
+    block_done_.arrive();
+    merge_detail::merge_rows(schedule, summary, output, thread, kThreads,
+                             [&] { grid_done_.wait(0); });
   }
 
   // The blocks' shares add up to the counter's top bit, so each run flips that bit and leaves the
   // rest at 0 for the next.
-  static __device__ void keep_gate(const Schedule& schedule, MergeSummary summary) {
+  __device__ void keep_gate(const Schedule& schedule, MergeSummary summary) {
     if (summary.split_rows == 0) return;
     constexpr uint32_t kTopBit = 0x80000000;
     const uint32_t share = blockIdx.x == 0 ? kTopBit - (gridDim.x - 1) : 1;
@@ -186,7 +196,7 @@ struct GridMerge {
       return count & kTopBit;
     };
     const uint32_t before = top_bit();
-    named_barrier_sync(kBarrier, kThreads + kWarpSize);
+    block_done_.wait(0);
     if (lane_index() == 0) {
       asm volatile("red.release.gpu.global.add.u32 [%0], %1;" ::"l"(schedule.finished_blocks),
                    "r"(share)
@@ -195,9 +205,52 @@ struct GridMerge {
       }
     }
     __syncwarp();
-    named_barrier_arrive(kBarrier + 1, kThreads + kWarpSize);
+    grid_done_.arrive();
   }
+
+ private:
+  Mbarrier block_done_;
+  Mbarrier grid_done_;
 };
+
+// A piece's partial results, in its block's shared memory.
+struct SharedPartials {
+  float* out;  // [queries, stride]
+  int stride;
+  float* lse;  // [queries]
+};
+
+// In place of launch_merge(), when each row has a cluster of at most 8 blocks with a piece each.
+// kThreads threads of every block call this, and all its others sync_cluster_shared(). No block may
+// exit before the whole cluster is done.
+template <int kThreads, class Output>
+__device__ void merge_in_cluster(const Schedule& schedule, SharedPartials own, const Output& output,
+                                 int thread) {
+  using merge_detail::kBatch;
+  const Piece piece = schedule.pieces[blockIdx.x];
+  sync_cluster_shared();
+  if (piece.row == kNone || piece.slot == kNone) return;
+  const unsigned quads = schedule.shape.width / 4;
+  const unsigned items = schedule.shape.queries * quads;
+#pragma unroll 1
+  for (unsigned item = (piece.slot - piece.first_slot) * kThreads + thread; item < items;
+       item += piece.slots * kThreads) {
+    Merged merged{piece.row, static_cast<int>(item / quads), static_cast<int>(item % quads * 4)};
+    float4 values[kBatch];
+    float lse[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      const int rank = min(i, piece.slots - 1);
+      values[i] = *static_cast<const float4*>(
+          __cluster_map_shared_rank(own.out + merged.query * own.stride + merged.column, rank));
+      lse[i] = *static_cast<const float*>(__cluster_map_shared_rank(own.lse + merged.query, rank));
+    }
+    merge_detail::Blend blend;
+    blend.add_batch(values, lse, [&](int i) { return i < piece.slots; });
+    blend.normalise_into(merged);
+    output.write(merged);
+  }
+}
 
 // Follows the kernel that runs the pieces, which should call allow_dependent_launch() early, though
 // not before the schedule is complete. Output has `__device__ void write(const Merged&) const`.

@@ -15,22 +15,26 @@ int row_queries(const AttentionArgs& args) {
   return args.heads * (args.sparse ? 1 : args.q_tokens);
 }
 
+int rows(const AttentionArgs& args) { return args.batch * (args.sparse ? args.q_tokens : 1); }
+
+int64_t most_tiles(const AttentionArgs& args) { return divide_up(args.most_keys(), kTileKeys); }
+
 int block_queries(const Decode& decode) {
-  if (decode.tune.queries > 0) return decode.tune.queries;
-  const int queries = row_queries(decode.args);
-  if (queries <= 16) return 16;
-  return queries <= 32 ? 32 : kWideQueries;
+  const AttentionArgs& args = decode.args;
+  const int queries = row_queries(args);
+  if (queries <= kFewestQueries) return kFewestQueries;
+  if (queries <= kWideQueries / 2) return kWideQueries / 2;
+
+  // With two FP8 tiles a block or fewer, the partial results outweigh the cache. Smaller blocks
+  // then win, because they split each row half as often.
+  const int64_t team = divide_up(queries, kWideQueries);
+  const bool is_small = args.k.dtype != args.q.dtype && 2 * team <= sm_count() &&
+                        rows(args) * most_tiles(args) * team <= int64_t{2} * sm_count();
+  return is_small ? kWideQueries / 2 : kWideQueries;
 }
 
 int team_size(const Decode& decode) {
   return static_cast<int>(divide_up(row_queries(decode.args), block_queries(decode)));
-}
-
-// A CSR table's extent is known only on the device.
-int64_t list_entries(const AttentionArgs& args) {
-  if (args.sparse) return args.tokens * args.slots.count;
-  if (args.table.indptr != nullptr) return 0;
-  return (args.batch - 1) * args.table.row_stride + args.table.width;
 }
 
 void require(bool condition, const char* reason) {
@@ -54,19 +58,44 @@ void require_supported(const AttentionArgs& args) {
           "out must have under 2^31 elements");
 }
 
+// If rows are few and cannot be long, each gets a cluster of this many blocks, which merge through
+// shared memory. Otherwise 1.
+int merging_cluster(const Decode& decode) {
+  constexpr int kLargest = 8;
+  const AttentionArgs& args = decode.args;
+  if (args.splits != 0 || row_queries(args) > kFewestQueries) return 1;
+
+  // A cluster lies within one group of multiprocessors, so not all of them can be used.
+  const int usable = sm_count() * 7 / 8;
+  int blocks = 1;
+  while (blocks < kLargest && blocks * 2 <= most_tiles(args) &&
+         int64_t{rows(args)} * blocks * 2 <= usable)
+    blocks *= 2;
+
+  // A second tile costs more than the merge saves, unless there are blocks enough to fill the bus.
+  const int tiles = int64_t{rows(args)} * blocks * 2 >= usable ? 2 : 1;
+  return most_tiles(args) <= int64_t{tiles} * blocks ? blocks : 1;
+}
+
 Schedule make_schedule(const Decode& decode) {
   const AttentionArgs& args = decode.args;
   const bool wide = block_queries(decode) == kWideQueries;
-  return {{.rows = args.batch * (args.sparse ? args.q_tokens : 1),
-           .most_tiles = divide_up(args.most_keys(), kTileKeys),
+  const int cluster = merging_cluster(decode);
+  return {{.rows = rows(args),
+           .most_tiles = most_tiles(args),
            .queries = row_queries(args),
            .width = mla_latent_dim,
            .resident_workers = sm_count() / team_size(decode),
            .piece_cost = wide ? 2 : 1,
            .split_cost = wide ? 8 : 2,
-           .forced_splits = args.splits,
+           .forced_splits = cluster > 1 ? cluster : args.splits,
            .persistent = decode.persistent},
           decode.workspace};
+}
+
+Merging merging(const Decode& decode, const Schedule& schedule) {
+  if (merging_cluster(decode) > 1) return Merging::in_cluster;
+  return decode.persistent && schedule.may_split() ? Merging::in_grid : Merging::second_kernel;
 }
 
 // The box is one group of a tile: its columns, rows and blocks. The other axes choose a group.
@@ -97,31 +126,32 @@ void plan(const Decode& decode) {
 void run(const Decode& decode) {
   const AttentionArgs& args = decode.args;
   require_supported(args);
-  Params params{.cache_map = {},
-                .args = args,
-                .schedule = make_schedule(decode),
-                .block_queries = block_queries(decode),
-                .team = team_size(decode),
-                .cluster = 1,
-                .list_entries = list_entries(args),
-                .by_team = Divisor(team_size(decode)),
-                .by_heads = Divisor(args.heads),
-                .by_tokens = Divisor(args.q_tokens),
-                .by_page = Divisor(args.table.page_size),
-                .tune = decode.tune};
-  if (params.schedule.workers == 0) return;
-  params.merges = decode.persistent && params.schedule.may_split() && decode.tune.fuse != 0;
-  if (loads_by_tma(args)) {
-    params.cache_map = make_cache_map(args);
-    params.cluster =
-        params.team % 2 == 0 && params.block_queries == kWideQueries ? decode.tune.cluster : 1;
-    launch_tma(params, decode.stream);
+  const Schedule schedule = make_schedule(decode);
+  if (schedule.workers == 0) return;
+  const int team = team_size(decode);
+  const int sharers =
+      loads_groups(args) && team % 2 == 0 && block_queries(decode) == kWideQueries ? 2 : 1;
+  const Params params{.cache_map = loads_groups(args) ? make_cache_map(args) : CUtensorMap{},
+                      .args = args,
+                      .schedule = schedule,
+                      .block_queries = block_queries(decode),
+                      .team = team,
+                      .sharers = sharers,
+                      .merging = merging(decode, schedule),
+                      .cluster = sharers * merging_cluster(decode),
+                      .by_team = Divisor(team),
+                      .by_heads = Divisor(args.heads),
+                      .by_tokens = Divisor(args.q_tokens),
+                      .by_page = Divisor(args.table.page_size),
+                      .tune = decode.tune};
+  if (loads_groups(args)) {
+    launch_groups(params, decode.stream);
   } else if (args.k.dtype == args.q.dtype) {
-    launch_gather(params, decode.stream);
+    launch_chunks(params, decode.stream);
   } else {
     launch_fp8(params, decode.stream);
   }
-  if (!params.merges) launch_merge(params, decode.stream);
+  if (params.merging == Merging::second_kernel) launch_merge(params, decode.stream);
 }
 
 }  // namespace kvgate::kernels::hopper::mla

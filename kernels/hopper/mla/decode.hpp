@@ -11,10 +11,7 @@ namespace kvgate::kernels::hopper::mla {
 
 // Choices that affect only speed.
 struct Tune {
-  int cluster = 2;
-  int fuse = 1;
-  int queries = 0;
-  int warm = 1;
+  int release = 7;
 };
 
 struct Decode {

@@ -17,13 +17,7 @@ class Kernel {
       throw Refusal("schedule", "expected persistent or grid, got " + schedule);
     }
     persistent_ = schedule == "persistent";
-    for (const auto& [name, value] : {std::pair{"cluster", &tune_.cluster},
-
-                                      {"fuse", &tune_.fuse},
-                                      {"queries", &tune_.queries},
-                                      {"warm", &tune_.warm}}) {
-      *value = std::stoi(setup.option(name, std::to_string(*value)));
-    }
+    tune_.release = std::stoi(setup.option("release", "7"));
   }
 
   Needs query(const Call& call) const {

@@ -9,28 +9,22 @@
 
 namespace kvgate::kernels::hopper::mla {
 
-// Finding the first key takes a chain of loads. Starting them all now leaves one miss in the chain.
+// Starts the misses that would otherwise follow one another.
 template <class Loader>
 __device__ void warm_up(const Params& params) {
-  const AttentionArgs& args = params.args;
-  if (threadIdx.x == 1 * kWarpSize) prefetch_to_l2(params.schedule.pieces + first_piece(params));
-  if (threadIdx.x == 2 * kWarpSize && Loader::kLoading == Loading::groups)
-    prefetch_tensor_map(params.cache_map);
-  if (threadIdx.x == 3 * kWarpSize) {
-    prefetch_to_l2(params.schedule.finished_blocks);
-    prefetch_to_l2(params.schedule.split_rows +
-                   min(static_cast<int>(blockIdx.x), params.schedule.shape.rows - 1));
+  const Schedule& schedule = params.schedule;
+  if (threadIdx.x == 1 * kWarpSize) prefetch_to_l2(schedule.pieces + first_piece(params));
+  if (threadIdx.x == 2 * kWarpSize && !kHasWarps<Loader>) prefetch_tensor_map(params.cache_map);
+  if (threadIdx.x == 3 * kWarpSize && params.merging == Merging::in_grid) {
+    prefetch_to_l2(schedule.summary);
+    prefetch_to_l2(schedule.finished_blocks);
+    prefetch_to_l2(schedule.split_rows +
+                   min(static_cast<int>(blockIdx.x), schedule.shape.rows - 1));
   }
-  if (params.tune.warm == 0) return;
-  constexpr int kSectorEntries = 8;
-  const int64_t entry =
-      (int64_t{kThreads<Loader> - 1 - threadIdx.x} * gridDim.x + blockIdx.x) * kSectorEntries;
-  if (entry < params.list_entries)
-    prefetch_to_l2((args.sparse ? args.slots.data : args.table.pages) + entry);
 }
 
-__device__ inline MergeSummary merge_summary(const Params& params) {
-  return params.merges ? *params.schedule.summary : MergeSummary{};
+__device__ inline MergeSummary grid_summary(const Params& params) {
+  return params.merging == Merging::in_grid ? *params.schedule.summary : MergeSummary{};
 }
 
 template <class Loader, class Math>
@@ -38,35 +32,41 @@ __global__ void __launch_bounds__(kThreads<Loader>, 1)
     mla_kernel(const __grid_constant__ Params params) {
   constexpr int kAtLaunch = kLaunchRegisters<Loader>;
   auto& shared = dynamic_shared<typename Math::Shared>();
+  const bool in_cluster = Math::kMergesInCluster && params.merging == Merging::in_cluster;
 
-  // Set up the barriers, which the cluster's other blocks use too.
+  // Set up the barriers, which a block that shares this one's loads uses too.
   allow_dependent_launch();
   warm_up<Loader>(params);
-  if (threadIdx.x == 0)
-    shared.pipeline.init(kGathers<Loader> ? kWarpgroupSize : kSummerWarps, params.cluster);
+  if (threadIdx.x == 0) shared.pipeline.init(Loader::kArrivals, params.sharers);
   __syncthreads();
-  if (params.cluster > 1) cluster_rendezvous();
+  if (params.sharers > 1) cluster_rendezvous();
 
-  // Each warpgroup takes its role.
+  // Each warpgroup takes its role, and then its part in the merge.
   const int warpgroup = warp_index() / kGroupWarps;
   if (warpgroup < kSummers) {
     set_registers<Math::kSummerRegisters, kAtLaunch>();
-    const MergeSummary summary = merge_summary(params);
+    const MergeSummary summary = grid_summary(params);
     Math::sum(params, shared, warpgroup);
     const MergedOutput<const Params&> output{params};
-    GridMerge<kSummerThreads, kMergeBarriers>::merge(params.schedule, summary, output,
-                                                     static_cast<int>(threadIdx.x));
-  } else if (!kGathers<Loader> || warpgroup == kSummers) {
+    const int thread = static_cast<int>(threadIdx.x);
+    shared.pipeline.merge.merge(params.schedule, summary, output, thread);
+    if constexpr (Math::kMergesInCluster) {
+      if (in_cluster)
+        merge_in_cluster<kSummerThreads>(params.schedule, Math::partials(shared), output, thread);
+    }
+  } else if (!kHasWarps<Loader> || warpgroup == kSummers) {
     set_registers<Math::kScorerRegisters, kAtLaunch>();
     Math::score(params, shared);
-    if (warp_in_group() == 0)
-      GridMerge<kSummerThreads, kMergeBarriers>::keep_gate(params.schedule, merge_summary(params));
-  } else if constexpr (kGathers<Loader>) {
+    if (warp_index() == kSummerWarps)
+      shared.pipeline.merge.keep_gate(params.schedule, grid_summary(params));
+    if (in_cluster) sync_cluster_shared();
+  } else if constexpr (kHasWarps<Loader>) {
     set_registers<Math::kLoaderRegisters, kAtLaunch>();
     Loader::run(params, shared.pipeline);
+    if (in_cluster) sync_cluster_shared();
   }
 
-  // Stay while another block may still arrive at a barrier here.
+  // Stay while another block may still reach into this one's shared memory.
   if (params.cluster > 1) cluster_rendezvous();
 }
 
@@ -79,17 +79,17 @@ void launch_math(const Params& params, cudaStream_t stream) {
           .shared_bytes = sizeof(typename Math::Shared),
           .stream = stream,
           .cluster = params.cluster,
-          .cooperative = params.merges && params.tune.fuse == 1},
+          .cooperative = params.merging == Merging::in_grid},
          params);
 }
 
 template <class Element, class Loader>
 void launch_loader(const Params& params, cudaStream_t stream) {
-  if (params.block_queries == 16)
-    return launch_math<Loader, Transposed<Element, Loader, 16>>(params, stream);
-  if (params.block_queries == 32)
-    return launch_math<Loader, Transposed<Element, Loader, 32>>(params, stream);
-  if constexpr (Loader::kLoading == Loading::keys) {
+  if (params.block_queries == kFewestQueries) {
+    launch_math<Loader, Transposed<Element, Loader, kFewestQueries>>(params, stream);
+  } else if (params.block_queries == 32) {
+    launch_math<Loader, Transposed<Element, Loader, 32>>(params, stream);
+  } else if constexpr (Loader::kLoading == Loading::keys) {
     launch_math<Loader, Transposed<Element, Loader, kWideQueries>>(params, stream);
   } else {
     launch_math<Loader, Wide<Element, Loader>>(params, stream);

@@ -1,5 +1,5 @@
 #include "hopper/mla/kernel.cuh"
-#include "hopper/mla/load_fp8.cuh"
+#include "hopper/mla/load_keys.cuh"
 
 namespace kvgate::kernels::hopper::mla {
 

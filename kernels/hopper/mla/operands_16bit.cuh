@@ -24,7 +24,7 @@ class Operands16 {
   static __device__ void arrange(SharedQueries<kQueries, kBlocks>& /*queries*/) {}
 
   static __device__ void multiply(Fragment& scores, const SharedQueries<kQueries, kBlocks>& queries,
-                                  uint32_t tile) {
+                                  uint32_t tile, auto /*issued*/) {
     const Descriptor keys(tile, kGroupBytes);
     wgmma_begin();
 #pragma unroll

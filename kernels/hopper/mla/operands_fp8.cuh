@@ -77,9 +77,9 @@ class OperandsFp8 {
     }
   }
 
-  // A batch is one block. It is widened while the one before it is multiplied.
+  // Each block is widened while the one before it is multiplied. Calls issued(blocks so far).
   static __device__ void multiply(Fragment& scores, const SharedQueries<kQueries, kBlocks>& queries,
-                                  uint32_t tile) {
+                                  uint32_t tile, auto issued) {
     const uint32_t row = tile + (warp_in_group() * 16 + lane_index() % 16) * Format::kRowBytes +
                          lane_index() / 16 * kChunkBytes;
     uint4 codes[] = {load_matrices(row), load_matrices(row + 2 * kChunkBytes)};
@@ -88,19 +88,17 @@ class OperandsFp8 {
     for (int block = 0; block < kBlocks; ++block) {
       uint4 keys[kSteps];
       if (block < kFp8Blocks) {
-        const uint4 now[] = {codes[0], codes[1]};
-#pragma unroll
-        for (int i = 0; i < 2; ++i) {
-          if (block + 1 < kFp8Blocks)
-            codes[i] = load_matrices(row + (block + 1) * kBlockColumns + i * 2 * kChunkBytes);
-        }
-#pragma unroll
-        for (int step = 0; step < kSteps; ++step) {
-          const uint32_t upper = step % 2 == 0 ? now[step / 2].x : now[step / 2].z;
-          const uint32_t lower = step % 2 == 0 ? now[step / 2].y : now[step / 2].w;
-          keys[step] = scales.apply(
+        const auto widen_step = [&](uint32_t upper, uint32_t lower) {
+          return scales.apply(
               {widen<0, 1>(upper), widen<0, 1>(lower), widen<2, 3>(upper), widen<2, 3>(lower)},
               block);
+        };
+#pragma unroll
+        for (int i = 0; i < 2; ++i) {
+          keys[2 * i] = widen_step(codes[i].x, codes[i].y);
+          keys[2 * i + 1] = widen_step(codes[i].z, codes[i].w);
+          if (block + 1 < kFp8Blocks)
+            codes[i] = load_matrices(row + (block + 1) * kBlockColumns + i * 2 * kChunkBytes);
         }
       } else {
         const uint32_t factor = twice(kScaleBoost / kGap);
@@ -116,6 +114,7 @@ class OperandsFp8 {
         wgmma<Element>(scores, keys[step], queries.operand(block, step), block + step > 0);
       }
       wgmma_commit();
+      issued(block + 1);
       wgmma_wait<1>();
     }
     scales.publish(tile);
@@ -153,14 +152,9 @@ class OperandsFp8 {
         if constexpr (Format::kScaled) wide = times(wide, first_factors, second_factors);
         return uint4{wide.x, wide.z, wide.y, wide.w};
       };
-      const uint4 steps[] = {values(now.x, now.y, factors.x, factors.y),
-                             values(now.z, now.w, factors.z, factors.w)};
-      wgmma_begin();
-#pragma unroll
-      for (int i = 0; i < 2; ++i)
-        wgmma<Element>(sums[block], steps[i], weights + (2 * half + i) * kColumnStepBytes);
-      wgmma_commit();
-      wgmma_wait<1>();
+      const Descriptor step = weights + 2 * half * kColumnStepBytes;
+      issue(sums[block], values(now.x, now.y, factors.x, factors.y), step);
+      issue(sums[block], values(now.z, now.w, factors.z, factors.w), step + kColumnStepBytes);
     }
     wgmma_wait();
   }
@@ -180,6 +174,14 @@ class OperandsFp8 {
   static constexpr int kFp8Blocks = Format::kScaled ? kLatentBlocks : kBlocks;
   static constexpr int kScaleColumns = 128;
   static constexpr int kRopeAt = mla_latent_dim + kChunkBytes;
+
+  // One step at a time, which is all that a summer has registers for.
+  static __device__ void issue(Fragment& sum, uint4 a, Descriptor b) {
+    wgmma_begin();
+    wgmma<Element>(sum, a, b);
+    wgmma_commit();
+    wgmma_wait<1>();
+  }
 
   // Two of a word's four E4M3 bytes. Every byte gives a finite value, which makes the stale row of
   // a missing key harmless; the two NaN codes become +-480.

@@ -12,6 +12,7 @@
 namespace kvgate::kernels::hopper::mla {
 
 inline constexpr int kTileKeys = 64;
+inline constexpr int kFewestQueries = 16;
 inline constexpr int kWideQueries = 64;
 
 // A tile in shared memory is 8 groups of 8 keys. A group is 9 blocks, and a block is 8 swizzled
@@ -21,28 +22,31 @@ inline constexpr int kBlockColumns = 64;
 inline constexpr int kLatentBlocks = mla_latent_dim / kBlockColumns;
 inline constexpr int kBlocks = kLatentBlocks + mla_rope_dim / kBlockColumns;
 
+// Where the pieces of split rows meet.
+enum class Merging { second_kernel, in_grid, in_cluster };
+
 // A row of the schedule is a request, or one query token of it if sparse. Its queries are its
 // tokens' heads, and a worker is a team of blocks that each take up to `block_queries` of them.
 struct Params {
-  CUtensorMap cache_map;  // Only if loads_by_tma().
+  CUtensorMap cache_map;  // Only if loads_groups().
   AttentionArgs args;
   Schedule schedule;
   int block_queries;
   int team;
-  int cluster;           // Blocks of a team that share their loads.
-  bool merges;           // Whether the kernel ends by merging split rows.
-  int64_t list_entries;  // Of the page table or slot lists, to prefetch.
+  int sharers;  // Blocks of a team that share their loads: 1 or 2.
+  Merging merging;
+  int cluster;  // Blocks that share their loads, or that merge a row.
   Divisor by_team, by_heads, by_tokens, by_page;
   Tune tune;
 };
 
-inline bool loads_by_tma(const AttentionArgs& args) {
+inline bool loads_groups(const AttentionArgs& args) {
   return !args.sparse && args.k.dtype == args.q.dtype && args.table.page_size % kGroupRows == 0;
 }
 
 // Each has a file of its own, to keep rebuilds short.
-void launch_tma(const Params& params, cudaStream_t stream);
-void launch_gather(const Params& params, cudaStream_t stream);
+void launch_groups(const Params& params, cudaStream_t stream);
+void launch_chunks(const Params& params, cudaStream_t stream);
 void launch_fp8(const Params& params, cudaStream_t stream);
 void launch_plan(const AttentionArgs& args, const Schedule& schedule, cudaStream_t stream);
 void launch_merge(const Params& params, cudaStream_t stream);

@@ -7,6 +7,7 @@
 
 #include "hopper/common/barrier.cuh"
 #include "hopper/common/cluster.cuh"
+#include "hopper/common/merge.cuh"
 #include "hopper/common/wgmma.cuh"
 #include "hopper/mla/params.hpp"
 #include "hopper/mla/ptx.cuh"
@@ -22,17 +23,17 @@ inline constexpr int kSummerBlocks = kLatentBlocks / kSummers;
 
 inline constexpr int kSummerWarps = kSummers * kGroupWarps;
 
-// What one copy from the cache takes. Only chunks need a warpgroup of their own.
+// What one copy from the cache takes. Only groups are few enough to need no warps of their own.
 enum class Loading { groups, keys, chunks };
 
 template <class Loader>
-inline constexpr bool kGathers = Loader::kLoading == Loading::chunks;
+inline constexpr bool kHasWarps = Loader::kLoading != Loading::groups;
 template <class Loader>
-inline constexpr int kThreads = kMathThreads + (kGathers<Loader> ? kWarpgroupSize : 0);
+inline constexpr int kThreads = kMathThreads + (kHasWarps<Loader> ? kWarpgroupSize : 0);
 template <class Loader>
 inline constexpr int kLaunchRegisters = 65536 / kThreads<Loader> / 8 * 8;
 
-enum NamedBarrier { kScorerBarrier = 1, kRescaleRead, kNormWritten, kMergeBarriers };
+enum NamedBarrier { kScorerBarrier = 1, kSummersBarrier };
 
 inline constexpr int kChunkBytes = 16;
 inline constexpr int kChunkColumns = 8;
@@ -57,12 +58,15 @@ template <int kStages, int kStageBytes, int kQueries>
 struct Pipeline {
   using Position = RingPosition<kStages>;
 
-  __device__ void init(int loader_arrivals, int cluster) {
+  __device__ void init(int loader_arrivals, int sharers) {
     for (int stage = 0; stage < kStages; ++stage) {
       loaded[stage].init(loader_arrivals);
-      scored[stage].init(kGroupWarps);
-      freed[stage].init(kSummerWarps * cluster);
+      scored[stage].init(kWarpgroupSize);
+      freed[stage].init(kSummerThreads + kSummerWarps * (sharers - 1));
     }
+    rescale_read.init(kSummerThreads);
+    norms_written.init(kWarpgroupSize);
+    merge.init();
     fence_mbarrier_init();
   }
 
@@ -70,21 +74,18 @@ struct Pipeline {
     return shared_address(tiles) + at.stage * kStageBytes;
   }
 
-  // By each warp of the scorer, once it has stored its weights.
+  // By the scorer, once it has stored its weights.
   __device__ void hand_over(int stage) {
     fence_async_proxy();
-    __syncwarp();
-    arrive_if(lane_index() == 0, scored[stage]);
+    scored[stage].arrive();
   }
 
-  // By each warp of a summer. Every block that loads into this stage must hear of it.
-  __device__ void free(Position at, int cluster) {
+  // By the summers. A block that shares this one's loads must hear of it too.
+  __device__ void free(Position at, int sharers) {
+    freed[at.stage].arrive();
+    if (sharers == 1) return;
     __syncwarp();
-    if (cluster == 1) {
-      arrive_if(lane_index() == 0, freed[at.stage]);
-    } else if (lane_index() < cluster) {
-      arrive_in_block(freed[at.stage], lane_index());
-    }
+    if (lane_index() == 0) arrive_in_block(freed[at.stage], static_cast<int>(blockIdx.x % 2 ^ 1));
   }
 
   alignas(kBlockBytes) unsigned char tiles[kStages][kStageBytes];
@@ -92,7 +93,26 @@ struct Pipeline {
   Mbarrier loaded[kStages];
   Mbarrier scored[kStages];
   Mbarrier freed[kStages];
+
+  // The factors that normalise a piece's sums replace its last tile's `rescale`. These two have a
+  // phase for each piece with tiles.
+  Mbarrier rescale_read;
+  Mbarrier norms_written;
+
+  GridMerge<kSummerThreads> merge;
 };
+
+// The summers' part in loading: none, unless a loader says otherwise.
+template <class Loader, bool kFeedsQueries>
+struct Feeder {
+  __device__ Feeder(const Params& /*params*/, auto& /*pipeline*/) {}
+  __device__ void refill(auto& /*pipeline*/, auto /*at*/) {}
+};
+
+template <int kStages>
+__device__ int stage_before(RingPosition<kStages> at) {
+  return (at.stage == 0 ? kStages : at.stage) - 1;
+}
 
 __device__ inline int warp_in_group() {
   return static_cast<int>(threadIdx.x / kWarpSize % kGroupWarps);
@@ -129,16 +149,6 @@ struct BlockQuery {
   Query query;
 };
 
-// By the loading warps, which reach a piece some tiles before the scorer does.
-__device__ inline void prefetch_queries(const Params& params, int row, int warp, int warps) {
-  const int index = lane_index() * warps + warp;
-  const BlockQuery mine(params, row, index);
-  if (index < params.block_queries && mine.exists && params.tune.warm != 2) {
-    prefetch_bulk_to_l2(mine.query.in<uint16_t>(params.args.q), kRowBytes);
-  }
-  __syncwarp();
-}
-
 // A sparse row's list of slots, or a dense row's list of pages.
 __device__ inline const int32_t* list_of(const Params& params, int row) {
   const AttentionArgs& args = params.args;
@@ -147,21 +157,9 @@ __device__ inline const int32_t* list_of(const Params& params, int row) {
              : args.table.row(row);
 }
 
-// Which entry of that list leads to the row's key at this position.
-__device__ inline int list_index(const Params& params, int key) {
-  return params.args.sparse ? key : params.by_page.quotient(key);
-}
-
-// Where in the cache that key is, in elements.
-__device__ inline int64_t key_offset(const Params& params, int entry, int key) {
-  const bool sparse = params.args.sparse;
-  return params.args.k.offset(sparse ? params.by_page.quotient(entry) : entry,
-                              params.by_page.remainder(sparse ? entry : key), 0);
-}
-
 // Keys stay in L2 only if another block of the team has yet to read them.
 __device__ inline Eviction cache_eviction(const Params& params) {
-  return params.team == params.cluster ? Eviction::first : Eviction::normal;
+  return params.team == params.sharers ? Eviction::first : Eviction::normal;
 }
 
 }  // namespace kvgate::kernels::hopper::mla

@@ -38,11 +38,6 @@ __device__ inline void store_matrices_transposed(uint32_t row_address, uint4 m) 
       : "memory");
 }
 
-// Both the address and the size are multiples of 16.
-__device__ inline void prefetch_bulk_to_l2(const void* from, uint32_t bytes) {
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
-}
-
 // Whether barrier.wait(parity) would return at once.
 __device__ inline bool has_ended(const Mbarrier& barrier, uint32_t parity) {
   uint32_t ended;

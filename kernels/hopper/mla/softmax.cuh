@@ -83,14 +83,16 @@ struct RunningSoftmax {
     return weight;
   }
 
-  // By one thread, once `sum` is that of all. Writes the LSE, and returns the output's factor.
-  __device__ float finish(const Params& params, const Piece& piece, int index) const {
+  // By one thread, once `sum` is that of all. Writes the LSE (that of a split row to `own_lse`, if
+  // given), and returns the output's factor.
+  __device__ float finish(const Params& params, const Piece& piece, int index,
+                          float* own_lse = nullptr) const {
     const BlockQuery mine(params, piece.row, index);
     if (!mine.exists) return 0.0f;
     const float lse = top + __log2f(sum);
     const float norm = sum == 0.0f ? 0.0f : __fdividef(1.0f, sum);
     if (piece.slot != kNone) {
-      *partial_lse(params.schedule, piece.slot, mine.in_row) = lse;
+      *(own_lse != nullptr ? own_lse : partial_lse(params.schedule, piece.slot, mine.in_row)) = lse;
       return norm;
     }
     mine.query.write_lse(params.args, lse);

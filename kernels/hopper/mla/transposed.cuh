@@ -2,6 +2,8 @@
 // rows. Few queries then cost no padding, and an FP8 cache can be the operand in registers.
 #pragma once
 
+#include <utility>
+
 #include "hopper/mla/shared_queries.cuh"
 #include "hopper/mla/softmax.cuh"
 
@@ -13,11 +15,21 @@ class Transposed {
   using Pool = float[kQueries][kGroupWarps];
   static constexpr int kStages = Operands::kStages;
 
+  // With 64 queries the tensor cores are busy. A tile then goes to the summers only when most of
+  // the next one's products have been issued, so that theirs fall during its softmax.
+  static constexpr bool kDelays = kQueries == kWideQueries;
+
  public:
-  static constexpr int kLoaderRegisters = kLaunchRegisters<Loader>;
-  static constexpr int kSummerRegisters = kQueries == kWideQueries ? 176 : kLaunchRegisters<Loader>;
-  static constexpr int kScorerRegisters =
-      3 * kLaunchRegisters<Loader> - kSummers * kSummerRegisters;
+  static constexpr bool kMergesInCluster = kQueries == kFewestQueries;
+  static constexpr bool kTrades = Loader::kLoading == Loading::keys;
+  static constexpr int kSummerRegisters = !kTrades                   ? kLaunchRegisters<Loader>
+                                          : kQueries == kWideQueries ? 176
+                                                                     : 160;
+  static constexpr int kScorerRegisters = !kTrades                   ? kLaunchRegisters<Loader>
+                                          : kQueries == kWideQueries ? 136
+                                                                     : 152;
+  static constexpr int kLoaderRegisters =
+      4 * kLaunchRegisters<Loader> - kSummers * kSummerRegisters - kScorerRegisters;
 
   struct Shared {
     SharedQueries<kQueries, kBlocks> queries;
@@ -25,61 +37,86 @@ class Transposed {
     // A query's keys are spread over the warps, which pool their results here.
     alignas(16) Pool highest;
     alignas(16) Pool sums;
-    float norms[kStages][kQueries];  // For the final sums; only with a piece's last tile.
-    bool rescales[kStages];          // Whether the stage has factors for rescaling.
+    float lse[kQueries];     // For a merge in the cluster.
+    bool rescales[kStages];  // Whether the stage has factors for rescaling.
   };
+
+  // For a merge in the cluster, a block's one piece leaves its sums in the ring, which is then
+  // idle. The padding keeps a warp's queries in different banks.
+  static __device__ SharedPartials partials(Shared& shared) {
+    constexpr int kStride = mla_latent_dim + 4;
+    static_assert(kQueries * kStride * sizeof(float) <= sizeof shared.pipeline.tiles);
+    return {reinterpret_cast<float*>(shared.pipeline.tiles), kStride, shared.lse};
+  }
 
   static __device__ void score(const Params& params, Shared& shared) {
     auto& pipeline = shared.pipeline;
     const float cache_scale = params.args.k.scale.of(0);
     const float score_factor = cache_scale * params.args.scale * kLog2E * Operands::kScoreFactor;
     Position at;
+    uint32_t piece_parity = 0;
     for_each_piece(params, [&](const Piece& piece) {
       if (piece.first_tile == piece.end_tile) return finish_empty_row(params, piece);
       shared.queries.load(params, piece);
       Operands::arrange(shared.queries);
       shared.queries.publish();
       RunningSoftmax softmax[kHeld];
-      float* norms = nullptr;
+      bool owes = false;
       for (int tile = piece.first_tile; tile < piece.end_tile; ++tile, at.advance()) {
-        // Multiply the keys with the queries.
+        // Summers that still wait for the previous tile must not wait for memory too.
         Mask mask(params, piece, tile);
-        pipeline.loaded[at.stage].wait(at.parity);
-        if constexpr (kGathers<Loader>) fence_async_proxy();
+        Mbarrier& previous = pipeline.scored[stage_before(at)];
+        if (!kDelays || !has_ended(pipeline.loaded[at.stage], at.parity)) {
+          if (kDelays && owes) previous.arrive();
+          owes = false;
+          pipeline.loaded[at.stage].wait(at.parity);
+        }
+        if constexpr (Loader::kLoading == Loading::chunks) fence_async_proxy();
+
+        // Multiply the keys with the queries.
         Fragment scores;
-        Operands::multiply(scores, shared.queries, pipeline.tile(at));
+        Operands::multiply(scores, shared.queries, pipeline.tile(at), [&](int blocks) {
+          if constexpr (kDelays) arrive_if(owes && blocks == params.tune.release, previous);
+        });
         if (mask.hides_any()) hide(scores, mask);
 
         // Turn the products into weights, and hand them to the summers.
         weigh(scores, softmax, score_factor, shared, at, tile == piece.first_tile);
         store_weights(scores, pipeline.tile(at));
-        pipeline.hand_over(at.stage);
-        norms = shared.norms[at.stage];
+        fence_async_proxy();
+        owes = kDelays && tile + 1 < piece.end_tile && params.tune.release > 0;
+        if (!owes) pipeline.scored[at.stage].arrive();
       }
-      finish(params, piece, softmax, cache_scale * Operands::kValueFactor, shared, norms);
+      pipeline.rescale_read.wait(std::exchange(piece_parity, piece_parity ^ 1));
+      finish(params, piece, softmax, cache_scale * Operands::kValueFactor, shared,
+             pipeline.rescale[stage_before(at)]);
+      pipeline.norms_written.arrive();
     });
   }
 
   static __device__ void sum(const Params& params, Shared& shared, int summer) {
     auto& pipeline = shared.pipeline;
     Position at;
-    typename Loader::template Feeder<false> feeder(params, pipeline);
+    uint32_t piece_parity = 0;
+    Feeder<Loader, false> feeder(params, pipeline);
     for_each_piece(params, [&](const Piece& piece) {
       Fragment sums[kSummerBlocks] = {};
       for (int tile = piece.first_tile; tile < piece.end_tile; ++tile, at.advance()) {
         pipeline.scored[at.stage].wait(at.parity);
         if (shared.rescales[at.stage]) scale(sums, pipeline.rescale[at.stage]);
+        const bool last = tile + 1 == piece.end_tile;
+        arrive_if(last, pipeline.rescale_read);
         pin_all(sums);
         Operands::add_tile(sums, pipeline.tile(at), summer);
         pin_all(sums);
-        if (tile + 1 == piece.end_tile) {
-          named_barrier_sync(kNormWritten, kMathThreads);
-          scale(sums, shared.norms[at.stage]);
+        if (last) {
+          pipeline.norms_written.wait(std::exchange(piece_parity, piece_parity ^ 1));
+          scale(sums, pipeline.rescale[at.stage]);
         }
         pipeline.free(at, 1);
         feeder.refill(pipeline, at);
       }
-      write(params, piece, sums, summer);
+      write(params, piece, sums, summer, shared);
     });
   }
 
@@ -186,10 +223,11 @@ class Transposed {
     for (int held = 0; held < kHeld; ++held) {
       if (held == mine) whole = {softmax[held].top, sums[held]};
     }
-    if (mine < kHeld)
-      norms[query_of(mine)] = whole.finish(params, piece, query_of(mine)) * value_factor;
-    __syncwarp();
-    named_barrier_sync(kNormWritten, kMathThreads);
+    if (mine < kHeld) {
+      const int index = query_of(mine);
+      float* own_lse = params.merging == Merging::in_cluster ? shared.lse + index : nullptr;
+      norms[index] = whole.finish(params, piece, index, own_lse) * value_factor;
+    }
   }
 
   static __device__ void scale(Fragment (&sums)[kSummerBlocks], const float* factors) {
@@ -210,7 +248,7 @@ class Transposed {
   }
 
   static __device__ void write(const Params& params, const Piece& piece,
-                               const Fragment (&sums)[kSummerBlocks], int summer) {
+                               const Fragment (&sums)[kSummerBlocks], int summer, Shared& shared) {
     const auto write_to = [&](auto place_of) {
 #pragma unroll
       for (int held = 0; held < kHeld; ++held) {
@@ -225,6 +263,10 @@ class Transposed {
     };
     if (piece.slot == kNone) {
       write_to([&](const BlockQuery& mine) { return mine.query.in<Element>(params.args.out); });
+    } else if (kMergesInCluster && params.merging == Merging::in_cluster) {
+      named_barrier_sync(kSummersBarrier, kSummerThreads);
+      const SharedPartials to = partials(shared);
+      write_to([&](const BlockQuery& mine) { return to.out + mine.in_row * to.stride; });
     } else {
       write_to([&](const BlockQuery& mine) {
         return partial_out(params.schedule, piece.slot, mine.in_row);

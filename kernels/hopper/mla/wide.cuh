@@ -2,6 +2,8 @@
 // cores busy during the scorer's softmax.
 #pragma once
 
+#include <utility>
+
 #include "hopper/common/mma.cuh"
 #include "hopper/mla/shared_queries.cuh"
 #include "hopper/mla/softmax.cuh"
@@ -13,12 +15,13 @@ class Wide {
   // Without a loading warpgroup, the scorer has registers for all the queries' latent steps but
   // one. What is left in shared memory, the RoPE block and that odd step, just leaves room for a
   // third stage.
-  static constexpr bool kHoldsQueries = !kGathers<Loader>;
+  static constexpr bool kHoldsQueries = !kHasWarps<Loader>;
   static constexpr int kRegisterBlocks = kHoldsQueries ? kLatentBlocks : 0;
   static constexpr int kRegisterSteps = kHoldsQueries ? kLatentBlocks * kSteps - 1 : 0;
   static constexpr int kStages = kHoldsQueries ? 3 : 2;
 
  public:
+  static constexpr bool kMergesInCluster = false;
   static constexpr int kSummerRegisters = 160;
   static constexpr int kScorerRegisters = kHoldsQueries ? 184 : 104;
   static constexpr int kLoaderRegisters = 88;
@@ -33,6 +36,7 @@ class Wide {
     auto& pipeline = shared.pipeline;
     const float score_factor = params.args.scale * kLog2E;
     Position at;
+    uint32_t piece_parity = 0;
     for_each_piece(params, [&](const Piece& piece) {
       if (piece.first_tile == piece.end_tile) return finish_empty_row(params, piece);
       QueryFragments queries;
@@ -57,14 +61,13 @@ class Wide {
           owes = false;
           pipeline.loaded[at.stage].wait(at.parity);
         }
-        if constexpr (kGathers<Loader>) fence_async_proxy();
+        if constexpr (kHasWarps<Loader>) fence_async_proxy();
 
         // Multiply the queries with the keys.
         Scores scores;
         start_multiplying(scores, queries, shared, at);
         fence_async_proxy();
-        __syncwarp();
-        arrive_if(owes && lane_index() == 0, pipeline.scored[stage_before(at)]);
+        arrive_if(owes, pipeline.scored[stage_before(at)]);
         wgmma_wait();
         pin(scores);
         if (mask.hides_any()) hide(scores, mask);
@@ -76,18 +79,21 @@ class Wide {
         owes = true;
       }
       pipeline.hand_over(stage_before(at));
+      pipeline.rescale_read.wait(std::exchange(piece_parity, piece_parity ^ 1));
       finish(params, piece, softmax, pipeline.rescale[stage_before(at)]);
+      pipeline.norms_written.arrive();
     });
   }
 
   static __device__ void sum(const Params& params, Shared& shared, int summer) {
     auto& pipeline = shared.pipeline;
     Position at;
-    typename Loader::template Feeder<kHoldsQueries> feeder(params, pipeline);
+    uint32_t piece_parity = 0;
+    Feeder<Loader, kHoldsQueries> feeder(params, pipeline);
     for_each_piece(params, [&](const Piece& piece) {
       if (kHoldsQueries && piece.first_tile < piece.end_tile) {
         pipeline.scored[at.stage].wait(at.parity);
-        pipeline.free(at, params.cluster);
+        pipeline.free(at, params.sharers);
         feeder.refill(pipeline, at);
         at.advance();
       }
@@ -96,13 +102,13 @@ class Wide {
         pipeline.scored[at.stage].wait(at.parity);
         scale(sums, pipeline.rescale[at.stage]);
         const bool last = tile + 1 == piece.end_tile;
-        if (last) named_barrier_arrive(kRescaleRead, kMathThreads);
+        arrive_if(last, pipeline.rescale_read);
         add_tile(sums, pipeline.tile(at), summer);
         if (last) {
-          named_barrier_sync(kNormWritten, kMathThreads);
+          pipeline.norms_written.wait(std::exchange(piece_parity, piece_parity ^ 1));
           scale(sums, pipeline.rescale[at.stage]);
         }
-        pipeline.free(at, params.cluster);
+        pipeline.free(at, params.sharers);
         feeder.refill(pipeline, at);
       }
       write(params, piece, sums, summer);
@@ -116,13 +122,9 @@ class Wide {
   using Scores = float[kTileKeys / 2];
 
   // One wgmma of 256 columns would need more registers than a block of 512 threads starts with.
-  static constexpr int kParts = kGathers<Loader> ? 2 : 1;
+  static constexpr int kParts = kHasWarps<Loader> ? 2 : 1;
   static constexpr int kPartColumns = kSummerBlocks * kBlockColumns / kParts;
   using Sums = float[kParts][kPartColumns / 2];
-
-  static __device__ int stage_before(Position at) {
-    return (at.stage == 0 ? kStages : at.stage) - 1;
-  }
 
   // A thread holds two queries, and two neighbouring columns of every eight.
   static __device__ int query_of(int r) { return warp_in_group() * 16 + r * 8 + lane_index() / 4; }
@@ -228,8 +230,7 @@ class Wide {
     }
   }
 
-  // Two lanes of each four finish a query each. For want of room, the factors for the final sums
-  // replace the last tile's rescaling factors.
+  // Two lanes of each four finish a query each.
   static __device__ void finish(const Params& params, const Piece& piece,
                                 RunningSoftmax (&softmax)[2], float* norms) {
 #pragma unroll
@@ -239,12 +240,7 @@ class Wide {
     }
     const int r = lane_index() % 4;
     const RunningSoftmax whole = r == 0 ? RunningSoftmax(softmax[0]) : RunningSoftmax(softmax[1]);
-    const float norm = r < 2 ? whole.finish(params, piece, query_of(r)) : 0.0f;
-    __syncwarp();
-    named_barrier_sync(kRescaleRead, kMathThreads);
-    if (r < 2) norms[query_of(r)] = norm;
-    __syncwarp();
-    named_barrier_arrive(kNormWritten, kMathThreads);
+    if (r < 2) norms[query_of(r)] = whole.finish(params, piece, query_of(r));
   }
 
   static __device__ void scale(Sums& sums, const float* factors) {
