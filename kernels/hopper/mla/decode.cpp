@@ -1,7 +1,6 @@
 #include "hopper/mla/decode.hpp"
 
 #include <cstdint>
-#include <string>
 
 #include "hopper/common/device.hpp"
 #include "hopper/common/tensor_map.hpp"
@@ -19,8 +18,7 @@ int rows(const AttentionArgs& args) { return args.batch * (args.sparse ? args.q_
 
 int64_t most_tiles(const AttentionArgs& args) { return divide_up(args.most_keys(), kTileKeys); }
 
-int block_queries(const Decode& decode) {
-  const AttentionArgs& args = decode.args;
+int block_queries(const AttentionArgs& args) {
   const int queries = row_queries(args);
   if (queries <= kFewestQueries) return kFewestQueries;
   if (queries <= kWideQueries / 2) return kWideQueries / 2;
@@ -33,8 +31,8 @@ int block_queries(const Decode& decode) {
   return is_small ? kWideQueries / 2 : kWideQueries;
 }
 
-int team_size(const Decode& decode) {
-  return static_cast<int>(divide_up(row_queries(decode.args), block_queries(decode)));
+int team_size(const AttentionArgs& args) {
+  return static_cast<int>(divide_up(row_queries(args), block_queries(args)));
 }
 
 void require(bool condition, const char* reason) {
@@ -60,17 +58,17 @@ void require_supported(const AttentionArgs& args) {
 
 // If rows are few and cannot be long, each gets a cluster of this many blocks, which merge through
 // shared memory. Otherwise 1.
-int merging_cluster(const Decode& decode) {
+int merging_cluster(const AttentionArgs& args) {
   constexpr int kLargest = 8;
-  const AttentionArgs& args = decode.args;
   if (args.splits != 0 || row_queries(args) > kFewestQueries) return 1;
 
   // A cluster lies within one group of multiprocessors, so not all of them can be used.
   const int usable = sm_count() * 7 / 8;
   int blocks = 1;
   while (blocks < kLargest && blocks * 2 <= most_tiles(args) &&
-         int64_t{rows(args)} * blocks * 2 <= usable)
+         int64_t{rows(args)} * blocks * 2 <= usable) {
     blocks *= 2;
+  }
 
   // A second tile costs more than the merge saves, unless there are blocks enough to fill the bus.
   const int tiles = int64_t{rows(args)} * blocks * 2 >= usable ? 2 : 1;
@@ -79,13 +77,13 @@ int merging_cluster(const Decode& decode) {
 
 Schedule make_schedule(const Decode& decode) {
   const AttentionArgs& args = decode.args;
-  const bool wide = block_queries(decode) == kWideQueries;
-  const int cluster = merging_cluster(decode);
+  const bool wide = block_queries(args) == kWideQueries;
+  const int cluster = merging_cluster(args);
   return {{.rows = rows(args),
            .most_tiles = most_tiles(args),
            .queries = row_queries(args),
            .width = mla_latent_dim,
-           .resident_workers = sm_count() / team_size(decode),
+           .resident_workers = sm_count() / team_size(args),
            .piece_cost = wide ? 2 : 1,
            .split_cost = wide ? 8 : 2,
            .forced_splits = cluster > 1 ? cluster : args.splits,
@@ -94,7 +92,7 @@ Schedule make_schedule(const Decode& decode) {
 }
 
 Merging merging(const Decode& decode, const Schedule& schedule) {
-  if (merging_cluster(decode) > 1) return Merging::in_cluster;
+  if (merging_cluster(decode.args) > 1) return Merging::in_cluster;
   return decode.persistent && schedule.may_split() ? Merging::in_grid : Merging::second_kernel;
 }
 
@@ -128,22 +126,21 @@ void run(const Decode& decode) {
   require_supported(args);
   const Schedule schedule = make_schedule(decode);
   if (schedule.workers == 0) return;
-  const int team = team_size(decode);
+  const int team = team_size(args);
   const int sharers =
-      loads_groups(args) && team % 2 == 0 && block_queries(decode) == kWideQueries ? 2 : 1;
+      loads_groups(args) && team % 2 == 0 && block_queries(args) == kWideQueries ? 2 : 1;
   const Params params{.cache_map = loads_groups(args) ? make_cache_map(args) : CUtensorMap{},
                       .args = args,
                       .schedule = schedule,
-                      .block_queries = block_queries(decode),
+                      .block_queries = block_queries(args),
                       .team = team,
                       .sharers = sharers,
                       .merging = merging(decode, schedule),
-                      .cluster = sharers * merging_cluster(decode),
+                      .cluster = sharers * merging_cluster(args),
                       .by_team = Divisor(team),
                       .by_heads = Divisor(args.heads),
                       .by_tokens = Divisor(args.q_tokens),
-                      .by_page = Divisor(args.table.page_size),
-                      .tune = decode.tune};
+                      .by_page = Divisor(args.table.page_size)};
   if (loads_groups(args)) {
     launch_groups(params, decode.stream);
   } else if (args.k.dtype == args.q.dtype) {

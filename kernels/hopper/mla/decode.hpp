@@ -9,17 +9,11 @@
 
 namespace kvgate::kernels::hopper::mla {
 
-// Choices that affect only speed.
-struct Tune {
-  int release = 7;
-};
-
 struct Decode {
   AttentionArgs args;
   bool persistent = true;     // Otherwise each split of each request has blocks of its own.
   void* workspace = nullptr;  // Aligned to 256 bytes; its contents do not matter before plan().
   cudaStream_t stream = nullptr;
-  Tune tune;
 };
 
 // From shapes alone. Throws Unsupported, with the reason, if there is no kernel for them.

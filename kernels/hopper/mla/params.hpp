@@ -7,7 +7,6 @@
 #include "common/attention.hpp"
 #include "hopper/common/divisor.hpp"
 #include "hopper/common/schedule.hpp"
-#include "hopper/mla/decode.hpp"
 
 namespace kvgate::kernels::hopper::mla {
 
@@ -37,7 +36,6 @@ struct Params {
   Merging merging;
   int cluster;  // Blocks that share their loads, or that merge a row.
   Divisor by_team, by_heads, by_tokens, by_page;
-  Tune tune;
 };
 
 inline bool loads_groups(const AttentionArgs& args) {

@@ -18,6 +18,7 @@ class Transposed {
   // With 64 queries the tensor cores are busy. A tile then goes to the summers only when most of
   // the next one's products have been issued, so that theirs fall during its softmax.
   static constexpr bool kDelays = kQueries == kWideQueries;
+  static constexpr int kDelayBlocks = 7;
 
  public:
   static constexpr bool kMergesInCluster = kQueries == kFewestQueries;
@@ -76,7 +77,7 @@ class Transposed {
         // Multiply the keys with the queries.
         Fragment scores;
         Operands::multiply(scores, shared.queries, pipeline.tile(at), [&](int blocks) {
-          if constexpr (kDelays) arrive_if(owes && blocks == params.tune.release, previous);
+          if constexpr (kDelays) arrive_if(owes && blocks == kDelayBlocks, previous);
         });
         if (mask.hides_any()) hide(scores, mask);
 
@@ -84,7 +85,7 @@ class Transposed {
         weigh(scores, softmax, score_factor, shared, at, tile == piece.first_tile);
         store_weights(scores, pipeline.tile(at));
         fence_async_proxy();
-        owes = kDelays && tile + 1 < piece.end_tile && params.tune.release > 0;
+        owes = kDelays && tile + 1 < piece.end_tile;
         if (!owes) pipeline.scored[at.stage].arrive();
       }
       pipeline.rescale_read.wait(std::exchange(piece_parity, piece_parity ^ 1));

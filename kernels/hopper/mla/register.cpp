@@ -17,7 +17,6 @@ class Kernel {
       throw Refusal("schedule", "expected persistent or grid, got " + schedule);
     }
     persistent_ = schedule == "persistent";
-    tune_.release = std::stoi(setup.option("release", "7"));
   }
 
   Needs query(const Call& call) const {
@@ -30,8 +29,7 @@ class Kernel {
 
  private:
   Decode read(const Call& call) const {
-    return {read_attention(call), persistent_, call.workspace(), call.stream<cudaStream_t>(),
-            tune_};
+    return {read_attention(call), persistent_, call.workspace(), call.stream<cudaStream_t>()};
   }
   void queue(void (*step)(const Decode&), const Call& call) const {
     const Decode decode = read(call);
@@ -40,7 +38,6 @@ class Kernel {
   }
 
   bool persistent_;
-  Tune tune_;
 };
 
 constexpr Info kDense{"hopper", "mla_decode", KVGATE_CUDA,
