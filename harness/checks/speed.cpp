@@ -28,7 +28,11 @@ class SpeedTrial {
         facts_(trial.notes().facts) {
     TimedCase timed(kernel_, timer_of(), case_);
     facts_["us"] = us_ = median(timed.sample(samples));
-    facts_["floor_us"] = floor_us_ = timed.measure_floor().us();
+    const auto floor = timed.measure_floor();
+    facts_["floor_us"] = floor.us();
+    // Where the device has no rate for its arithmetic, reading bounds only work that does little.
+    const bool bounds = floor.math_us > 0 || timed.timing().flops <= timed.timing().bytes * 8;
+    floor_us_ = bounds ? floor.us() : 0;
   }
 
   void against_forced_splits() const {

@@ -109,6 +109,11 @@ std::optional<Explanation> fit_scale(const Evidence& evidence) {
     factor *= std::exp(std::clamp(step, -0.5, 0.5));
     other = ask_scaled(evidence, factor);
   }
+  // The factor was fitted to rounded outputs, and is only as exact as they are.
+  const double slack = ref::unit_roundoff(evidence.arithmetic.output) / 2;
+  for (std::size_t d = 0; d < other.bound.size(); ++d) {
+    other.bound[d] += slack * std::abs(other.tilt[d]);
+  }
   if (!evidence.matches(other)) return std::nullopt;
   return Explanation{"the softmax scale is off by a constant factor",
                      fmt::format("{:.3g} times the given one", factor), "wrong_gain"};
