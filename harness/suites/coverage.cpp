@@ -1,6 +1,7 @@
 #include "harness/suites/coverage.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 namespace kvgate::harness {
 
@@ -42,9 +43,9 @@ Row Coverage::tuple(std::size_t index) const {
       *std::prev(std::ranges::upper_bound(combinations_, index, {}, &Combination::first));
   Row row(levels_.size(), unset);
   index -= combination.first;
-  for (auto factor = combination.factors.rbegin(); factor != combination.factors.rend(); ++factor) {
-    row[*factor] = static_cast<int>(index % levels_[*factor]);
-    index /= levels_[*factor];
+  for (const auto factor : std::views::reverse(combination.factors)) {
+    row[factor] = static_cast<int>(index % levels_[factor]);
+    index /= levels_[factor];
   }
   return row;
 }

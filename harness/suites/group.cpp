@@ -73,6 +73,7 @@ bool Group::affords(const Case& c) const {
 
 double Group::planned_cases() const {
   std::vector<double> sizes;
+  sizes.reserve(factors.size());
   for (const auto& factor : factors) sizes.push_back(static_cast<double>(factor.levels.size()));
   std::ranges::sort(sizes, std::greater());
   if (cover != every_case && std::ssize(sizes) > cover) sizes.resize(cover);
@@ -107,6 +108,7 @@ std::vector<Case> Group::expand(const SuiteContext& context) const {
 
   const auto quota = static_cast<std::size_t>(std::ceil(share * static_cast<double>(rows.size())));
   std::vector<Row> taken;
+  taken.reserve(quota);
   for (std::size_t i = 0; i < quota; ++i) {
     // A covering array leads with its best rows; a product is sampled from end to end.
     taken.push_back(rows[cover == every_case ? i * rows.size() / quota : i]);

@@ -1,6 +1,7 @@
 #include "harness/suites/suite_file.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "harness/checks/check.hpp"
 #include "harness/core/hash.hpp"
@@ -103,9 +104,9 @@ class SuiteReader {
     if (const auto like = field.find("like")) {
       if (field.find("operator")) field.fail("give `operator` or `like`, not both");
       std::vector<std::string> names;
-      for (auto group = groups_.rbegin(); group != groups_.rend(); ++group) {
-        if (group->name == like->text()) return *group;
-        names.push_back(group->name);
+      for (const auto& group : std::views::reverse(groups_)) {
+        if (group.name == like->text()) return group;
+        names.push_back(group.name);
       }
       like->fail(unknown("earlier group", like->text(), names));
     }

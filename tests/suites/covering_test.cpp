@@ -47,8 +47,9 @@ RowTest random_conflicts(const std::vector<int>& levels, std::uint64_t seed) {
 }
 
 Design random_design(std::uint64_t seed, int strength) {
-  std::vector<int> levels;
-  for (std::uint64_t i = 0; i < 5; ++i) levels.push_back(2 + static_cast<int>(mix(seed, i) % 3));
+  std::vector<int> levels(5);
+  for (std::size_t i = 0; i < levels.size(); ++i)
+    levels[i] = 2 + static_cast<int>(mix(seed, i) % 3);
   // Level 1 of the first factor needs level 1 of the last, as an FP8 query needs an FP8 cache.
   const auto valid = [free = random_conflicts(levels, mix(seed))](const Row& row) {
     return free(row) && (row[0] != 1 || row[4] == 1);
