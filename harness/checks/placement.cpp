@@ -70,7 +70,7 @@ void run_layers(Trial& trial, int devices) {
 }
 
 Case next_step_of(const Case& c) {
-  const auto next = c.with("seed", c.integer("seed") ^ 1);
+  auto next = c.with("seed", c.integer("seed") ^ 1);
   if (!c.has("len")) return next;
   const Index longest = std::ranges::max(request_lengths(c));
   const auto shorter = next.with("len", fmt::format("upto-{}", std::max<Index>(longest - 1, 1)));

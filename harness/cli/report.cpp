@@ -23,7 +23,7 @@ Heading with_commit(Heading heading, const std::string& given) {
 }
 
 // A long run must not end in a file that cannot be written.
-const OutputFlags& checked(const OutputFlags& output) {
+OutputFlags checked(const OutputFlags& output) {
   if (output.junit.empty()) return output;
   std::error_code ignored;
   auto place = std::filesystem::absolute(output.junit);

@@ -21,7 +21,9 @@ void for_each_line(std::FILE* file, const std::function<void(const Json&)>& visi
   char* line = nullptr;
   std::size_t capacity = 0;
   const ScopeExit release([&] { std::free(line), std::fseek(file, 0, SEEK_END); });
-  std::rewind(file);
+  if (std::fseek(file, 0, SEEK_SET) != 0) {
+    throw CannotRun("cannot read the journal: {}", std::strerror(errno));
+  }
   for (ssize_t length = 0; (length = getline(&line, &capacity, file)) > 0;) {
     const auto json = Json::parse(line, line + length, nullptr, false);
     if (!json.is_discarded()) visit(json);

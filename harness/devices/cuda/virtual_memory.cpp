@@ -16,6 +16,7 @@ Function* entry_point(const char* name) {
   return reinterpret_cast<Function*>(function);
 }
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is the name being declared.
 #define KVGATE_DRIVER_CALL(name) decltype(&::name) name = entry_point<decltype(::name)>(#name)
 
 struct Driver {
@@ -65,6 +66,7 @@ std::byte* reserve(Index bytes, Index granule) {
   return reinterpret_cast<std::byte*>(begin);  // NOLINT(performance-no-int-to-ptr)
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the driver was loaded to reserve these addresses.
 void release(std::byte* begin, Index bytes) noexcept {
   driver().cuMemAddressFree(address(begin), bytes);
 }
@@ -78,6 +80,7 @@ void map(const Span& span, int ordinal) {
   check_driver(status, "cuMemMap");
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the driver was loaded to map the span.
 void unmap(const Span& span) noexcept { driver().cuMemUnmap(address(span.begin), span.bytes); }
 
 void protect(const Span& span, int ordinal, Access access) {
