@@ -7,6 +7,7 @@
 #include "harness/kernels/outputs.hpp"
 #include "harness/kernels/watchdog.hpp"
 #include "harness/memory/findings.hpp"
+#include "harness/operators/common/gaps.hpp"
 
 namespace kvgate::harness {
 
@@ -202,18 +203,15 @@ void Launch::check_inputs() {
     Problem scratch;
     scratch.buffers.push_back({buffer.name, buffer.role, buffer.bytes, buffer.live});
     scratch.allocate();
-    auto* const seen = scratch.buffers.front().host.get();
-    buffers_[index]->read(seen);
-    for (const auto& [begin, end] : buffer.live) {
-      if (std::equal(seen + begin, seen + end, buffer.host.get() + begin)) continue;
-      const Index offset =
-          std::mismatch(seen + begin, seen + end, buffer.host.get() + begin).first - seen;
-      throw Failure({"input_modified",
-                     buffer.name,
-                     fmt::format("write to an input: {} ({} bytes), at byte {}", buffer.name,
-                                 buffer.bytes, offset),
-                     {{"buffer", buffer.name}, {"offset_bytes", offset}}});
-    }
+    const auto& seen = scratch.buffers.front();
+    buffers_[index]->read(seen.host.get());
+    const auto offset = first_change(buffer, seen, {0, buffer.bytes});
+    if (!offset) continue;
+    throw Failure({"input_modified",
+                   buffer.name,
+                   fmt::format("write to an input: {} ({} bytes), at byte {}", buffer.name,
+                               buffer.bytes, *offset),
+                   {{"buffer", buffer.name}, {"offset_bytes", *offset}}});
   }
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "harness/core/strided.hpp"
+#include "harness/operators/common/gaps.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -23,20 +24,13 @@ void add_writable(const Tensor& tensor, Index buffer_bytes, std::vector<ByteRang
 }
 
 void check_gap(const Buffer& before, const Buffer& after, ByteRange gap) {
-  auto live = std::ranges::upper_bound(before.live, gap.begin, {}, &ByteRange::end);
-  for (; live != before.live.end() && live->begin < gap.end; ++live) {
-    const Index begin = std::max(gap.begin, live->begin);
-    const auto* const first = before.host.get();
-    const auto* const end = first + std::min(gap.end, live->end);
-    const auto* const changed = std::mismatch(first + begin, end, after.host.get() + begin).first;
-    if (changed == end) continue;
-    const Index offset = changed - first;
-    throw Failure({"out_of_bounds_write",
-                   before.name + ", between its rows",
-                   fmt::format("out-of-bounds write: {} ({} bytes), at byte {}, between its rows",
-                               before.name, before.bytes, offset),
-                   {{"buffer", before.name}, {"side", "gap"}, {"offset_bytes", offset}}});
-  }
+  const auto offset = first_change(before, after, gap);
+  if (!offset) return;
+  throw Failure({"out_of_bounds_write",
+                 before.name + ", between its rows",
+                 fmt::format("out-of-bounds write: {} ({} bytes), at byte {}, between its rows",
+                             before.name, before.bytes, *offset),
+                 {{"buffer", before.name}, {"side", "gap"}, {"offset_bytes", *offset}}});
 }
 
 }  // namespace
