@@ -50,6 +50,7 @@ class Bench {
 
  private:
   Worker& worker(const Job& job, Index round) {
+    if (round == 0) return *job.subject->adviser;
     return workers_.try_emplace({job.subject, round}, job.subject->spec, options_.worker)
         .first->second;
   }

@@ -1,6 +1,7 @@
 #include "harness/runner/lineup.hpp"
 
 #include <algorithm>
+#include <future>
 #include <map>
 #include <set>
 
@@ -121,8 +122,15 @@ Facts probe_device(const DeviceName& device) {
 
 Lineup line_up(const LineupRequest& request) {
   std::vector<Library> libraries;
+  // Side by side, because each Python worker takes seconds to import its library.
   const auto read = [&](const std::vector<std::string>& texts, bool against) {
-    for (const auto& text : texts) libraries.push_back(read_library(text, against, request.limits));
+    std::vector<std::future<Library>> reading;
+    reading.reserve(texts.size());
+    for (const auto& text : texts) {
+      reading.push_back(
+          std::async(std::launch::async, read_library, text, against, request.limits));
+    }
+    for (auto& library : reading) libraries.push_back(library.get());
   };
   read(request.kernels, false);
   read(request.against, true);

@@ -15,7 +15,7 @@ struct Subject {
   std::string label;
   std::vector<KernelInfo> kernels;
   bool against = false;
-  // Already started, for questions about the kernel. It runs no case.
+  // Already started, for questions about the kernel. It checks no case, but bench times on it.
   std::shared_ptr<Worker> adviser = {};
 
   bool implements(const std::string& op) const;
