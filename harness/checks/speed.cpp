@@ -27,6 +27,7 @@ class SpeedTrial {
         case_(trial.c()),
         facts_(trial.notes().facts) {
     TimedCase timed(kernel_, timer_of(), case_);
+    timed.warm_up();
     facts_["us"] = us_ = median(timed.sample(samples));
     const auto floor = timed.measure_floor();
     facts_["floor_us"] = floor.us();
@@ -125,7 +126,9 @@ class SpeedTrial {
   static double bytes_of(const Case& c) { return c.op().lay_out(c, {}).work.bytes; }
 
   double time_of(const Case& c) const {
-    return median(TimedCase(kernel_, timer_of(), c).sample(samples));
+    TimedCase timed(kernel_, timer_of(), c);
+    timed.warm_up();
+    return median(timed.sample(samples));
   }
 
   static double host_time(Launch& launch) {

@@ -30,8 +30,8 @@ const Judgement& Trial::baseline_judgement() {
   return *judgement_;
 }
 
-void Trial::uphold(const Judgement& judgement) {
-  notes_.bound_share = std::max(notes_.bound_share.value_or(0), judgement.bound_share);
+void uphold(const Judgement& judgement, Notes& notes) {
+  notes.bound_share = std::max(notes.bound_share.value_or(0), judgement.bound_share);
   if (!judgement.finding) return;
   auto finding = *judgement.finding;
   finding.details.emplace("bound_share", judgement.bound_share);

@@ -10,6 +10,9 @@
 
 namespace kvgate::harness {
 
+// Notes the share of the bound, and throws Failure if there is a finding.
+void uphold(const Judgement& judgement, Notes& notes);
+
 class Trial {
  public:
   // A check of a larger case has the reference for a sample of its heads.
@@ -33,8 +36,7 @@ class Trial {
   const Problem& baseline();
   const Judgement& baseline_judgement();
 
-  // Notes the share of the bound, and throws Failure if there is a finding.
-  void uphold(const Judgement& judgement);
+  void uphold(const Judgement& judgement) { harness::uphold(judgement, notes_); }
   // Upholds the judgement of a run of a problem that has this case's answer.
   void judge(const Problem& before, const Problem& after) {
     uphold(expectation().judge(before, after));

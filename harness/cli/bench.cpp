@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <cmath>
+#include <map>
 
 #include "harness/cli/report.hpp"
 #include "harness/runner/bench_run.hpp"
@@ -19,13 +21,15 @@ class Table {
               "x first (95%)", "case");
   }
 
-  void print(const std::vector<Record>& records) const {
+  void print(const std::vector<Record>& records) {
     const auto& first = records.front();
     for (const auto& record : records) {
       std::string ratio;
       if (&record != &first && record.timing && first.timing) {
         const auto [value, low, high] = time_ratio(*record.timing, *first.timing);
         ratio = fmt::format("{:.3f} ({:.3f}-{:.3f})", value, low, high);
+        ratios_[{record.kernel, first.kernel}].push_back(
+            {value, record.name.empty() ? record.case_id : record.name});
       }
       print_row(record.name, record.kernel, figures_of(record), ratio,
                 &record == &first ? record.case_id : "");
@@ -34,7 +38,29 @@ class Table {
     std::fflush(stdout);
   }
 
+  // A line for each other kernel, over the rows on which both it and the first have a time.
+  void print_means() const {
+    if (!ratios_.empty()) fmt::print("\n");
+    for (const auto& [kernels, rows] : ratios_) {
+      double logs = 0;
+      for (const auto& row : rows) logs += std::log(row.ratio);
+      const auto [lowest, highest] = std::ranges::minmax(rows, {}, &Row::ratio);
+      fmt::print(
+          "time of {} over {}: geometric mean {:.3f} of {} row{}; lowest {:.3f} ({}), highest "
+          "{:.3f} ({})\n",
+          printable(kernels.first), printable(kernels.second),
+          std::exp(logs / static_cast<double>(rows.size())), rows.size(),
+          rows.size() == 1 ? "" : "s", lowest.ratio, printable(lowest.name), highest.ratio,
+          printable(highest.name));
+    }
+  }
+
  private:
+  struct Row {
+    double ratio;
+    std::string name;
+  };
+
   static constexpr auto figures = "{:>11} {:>7} {:>7} {:>10} {:>7}";
 
   static std::string figures_of(const Record& record) {
@@ -69,6 +95,7 @@ class Table {
                kernel_width_, numbers, compares_ ? fmt::format("{:<21}", ratio) : "", id);
   }
 
+  std::map<std::pair<std::string, std::string>, std::vector<Row>> ratios_;  // Other, then first.
   bool compares_;
   std::size_t name_width_ = 3;
   std::size_t kernel_width_ = 6;
@@ -92,7 +119,7 @@ class BenchCommand : public Invocation {
 
   int run() override {
     const auto selection = cases_.selection("board", true);
-    kernels_.request.fastest_only = true;
+    kernels_.request.for_timing = true;
     const auto lineup = line_up(kernels_.request);
     if (options_.workers * std::ssize(lineup.subjects) > max_processes) {
       throw BadInput("{} kernels with {} workers each is more than the limit of {} processes",
@@ -111,13 +138,17 @@ class BenchCommand : public Invocation {
     const auto jobs = report.remaining(plan);
     fmt::print("timing on {} ({})\n", lineup.worker.device.text(),
                std::get<std::string>(lineup.device_facts.at("name")));
-    const Table table(lineup, jobs);
+    Table table(lineup, jobs);
     return report.conclude([&] {
-      return run_timings(jobs, options_, [&](const std::vector<Record>& records) {
-        report.clear_progress();
-        table.print(records);
-        for (const auto& record : records) report.add({record});
-      });
+      auto readings =
+          run_timings(jobs, options_, *lineup.probe, [&](const std::vector<Record>& records) {
+            report.clear_progress();
+            table.print(records);
+            for (const auto& record : records) report.add({record});
+          });
+      report.clear_progress();
+      table.print_means();
+      return readings;
     });
   }
 

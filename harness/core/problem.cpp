@@ -62,6 +62,8 @@ Index Buffer::live_bytes() const {
   return sum;
 }
 
+void Buffer::allocate() { host = allocate_host(*this); }
+
 Index Tensor::elements() const {
   return std::accumulate(shape.begin(), shape.end(), Index{1}, std::multiplies<>());
 }
@@ -96,7 +98,7 @@ std::size_t Problem::add_buffer(const std::string& name, Role role, Index bytes)
 
 void Problem::allocate() {
   for (auto& buffer : buffers) {
-    if (!buffer.host) buffer.host = allocate_host(buffer);
+    if (!buffer.host) buffer.allocate();
   }
 }
 

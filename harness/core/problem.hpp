@@ -46,6 +46,8 @@ struct Buffer {
   std::shared_ptr<std::byte> host = {};  // Null until Problem::allocate.
 
   Index live_bytes() const;
+  // Gives it new host memory, with arbitrary contents.
+  void allocate();
 };
 
 // A strided view of a buffer.
@@ -63,6 +65,7 @@ struct Tensor {
   Index span() const;
   // Byte offset in the buffer of the element whose leading indices are these, the rest being 0.
   Index offset_of(std::initializer_list<Index> indices) const;
+  bool operator==(const Tensor&) const = default;
 };
 
 // The least that any kernel must do.

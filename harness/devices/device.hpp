@@ -35,6 +35,11 @@ struct Copy {
   Index bytes;
 };
 
+struct SharedMemory {
+  std::shared_ptr<std::byte> data;
+  std::string handle;  // By which other processes open it.
+};
+
 class Timer {
  public:
   virtual ~Timer() = default;
@@ -48,6 +53,8 @@ class Timer {
 class Device {
  public:
   static constexpr int max_logical_devices = 8;
+  // The index of the stream for the harness's own copies, which no kernel is given.
+  static constexpr int transfer_stream = -2;
 
   virtual ~Device() = default;
 
@@ -76,6 +83,14 @@ class Device {
   virtual std::shared_ptr<std::byte> writable_alias(const Span& /*span*/) { return nullptr; }
   // Host memory that a queued copy reads when it runs, not when it is queued.
   virtual std::shared_ptr<std::byte> allocate_pinned(Index bytes) = 0;
+  // While the result is held, copies from this host memory may be quicker.
+  virtual std::shared_ptr<void> pin(std::byte* /*host*/, Index /*bytes*/) { return nullptr; }
+
+  // Memory of logical device 0 for several processes. Both give null if that cannot be had.
+  virtual SharedMemory allocate_shared(Index /*bytes*/) { return {}; }
+  virtual std::shared_ptr<std::byte> open_shared(const std::string& /*handle*/, Index /*bytes*/) {
+    return nullptr;
+  }
 
   // One index always gives the same stream. No stream waits for another unless told to.
   virtual Stream stream(int device, int index) = 0;

@@ -1,13 +1,12 @@
 #include "harness/faults/hunt.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <mutex>
-#include <thread>
 
 #include "harness/checks/check.hpp"
 #include "harness/core/machine.hpp"
 #include "harness/core/stopwatch.hpp"
+#include "harness/core/threads.hpp"
 #include "harness/operators/operator.hpp"
 #include "harness/sanitizer/sanitizer.hpp"
 
@@ -22,23 +21,7 @@ using Entries = std::vector<SuiteEntry>;
 
 void for_each_quarry(std::vector<Quarry>& quarries, Index workers,
                      const std::function<void(Quarry&)>& work) {
-  std::atomic<std::size_t> next = 0;
-  std::mutex mutex;
-  std::exception_ptr error;
-  const auto take_turns = [&] {
-    try {
-      for (auto i = next++; i < quarries.size(); i = next++) work(quarries[i]);
-    } catch (...) {
-      const std::scoped_lock lock(mutex);
-      error = std::current_exception();
-      next = quarries.size();
-    }
-  };
-  {
-    std::vector<std::jthread> threads(workers);
-    for (auto& thread : threads) thread = std::jthread(take_turns);
-  }
-  if (error) std::rethrow_exception(error);
+  in_threads(std::ssize(quarries), workers, [&](Index i) { work(quarries[i]); });
 }
 
 class Hunter {

@@ -91,7 +91,7 @@ void Launch::load(const Problem& problem) {
   rig_.arena.isolate(std::nullopt);
   problem_ = problem;
   for (std::size_t index = 0; index < buffers_.size(); ++index) {
-    buffers_[index]->write(problem_.buffers[index].host.get());
+    if (const auto& host = problem_.buffers[index].host) buffers_[index]->write(host.get());
   }
 }
 

@@ -33,7 +33,7 @@ struct LaunchOptions {
 // Functions throw Failure, NotSupported or DeviceFault for what the kernel does.
 class Launch {
  public:
-  // Allocates the buffers and loads the problem.
+  // Allocates the buffers and loads the problem. One with no host memory is left to the caller.
   Launch(Kernel& kernel, const Prepared& prepared, LaunchOptions options = {});
   Launch(const Launch&) = delete;
   Launch& operator=(const Launch&) = delete;

@@ -10,8 +10,6 @@ namespace kvgate::harness {
 namespace {
 
 constexpr Index max_canary_bytes = Index{1} << 15;
-// The harness's own copies have a stream that no kernel is given.
-constexpr int transfer_stream_index = -2;
 
 struct Room {
   Index before = 0;
@@ -146,7 +144,7 @@ Access Allocation::resting_access() const {
 }
 
 Stream Allocation::transfer_stream() const {
-  return device_.stream(request_.device, transfer_stream_index);
+  return device_.stream(request_.device, Device::transfer_stream);
 }
 
 void Allocation::fill_range(Index begin, Index end, std::uint32_t word) {

@@ -1,12 +1,13 @@
 #include "harness/runner/lineup.hpp"
 
 #include <algorithm>
-#include <future>
 #include <map>
 #include <set>
 
 #include "harness/core/error.hpp"
+#include "harness/core/machine.hpp"
 #include "harness/core/text.hpp"
+#include "harness/core/threads.hpp"
 #include "harness/operators/operator.hpp"
 
 namespace kvgate::harness {
@@ -14,7 +15,7 @@ namespace {
 
 struct Library {
   KernelSpec spec;
-  bool against;
+  bool against = false;
   std::vector<KernelInfo> kernels;  // Those that the spec names, on any device.
   // It becomes an adviser, because a Python worker takes seconds to start.
   std::shared_ptr<Worker> reader;
@@ -47,6 +48,11 @@ Library read_library(const std::string& text, bool against, const TimeLimits& li
   return {spec, against, kernels, reader};
 }
 
+void probe(Lineup& lineup) {
+  lineup.probe = std::make_shared<Worker>(KernelSpec::parse("cpu"), lineup.worker);
+  lineup.device_facts = lineup.probe->device_facts();
+}
+
 void choose_device(Lineup& lineup, const std::string& asked,
                    const std::vector<Library>& libraries) {
   const auto all_run_on = [&](kvgate_device_type type) {
@@ -57,11 +63,11 @@ void choose_device(Lineup& lineup, const std::string& asked,
   device = !asked.empty() ? DeviceName::parse(asked)
                           : DeviceName{all_run_on(KVGATE_CUDA) ? KVGATE_CUDA : KVGATE_CPU};
   try {
-    lineup.device_facts = probe_device(device);
+    probe(lineup);
   } catch (const CannotRun&) {
     if (!asked.empty() || !all_run_on(KVGATE_CPU)) throw;
     device = {KVGATE_CPU};
-    lineup.device_facts = probe_device(device);
+    probe(lineup);
   }
 }
 
@@ -123,24 +129,27 @@ Facts probe_device(const DeviceName& device) {
 Lineup line_up(const LineupRequest& request) {
   std::vector<Library> libraries;
   // Side by side, because each Python worker takes seconds to import its library.
-  const auto read = [&](const std::vector<std::string>& texts, bool against) {
-    std::vector<std::future<Library>> reading;
-    reading.reserve(texts.size());
-    for (const auto& text : texts) {
-      reading.push_back(
-          std::async(std::launch::async, read_library, text, against, request.limits));
-    }
-    for (auto& library : reading) libraries.push_back(library.get());
+  const auto read = [&](const std::vector<std::string>& texts, Index subjects) {
+    const Index first = std::ssize(libraries);
+    libraries.resize(first + texts.size());
+    in_threads(std::ssize(texts), usable_cores(), [&](Index i) {
+      libraries[first + i] = read_library(texts[i], i >= subjects, request.limits);
+    });
   };
-  read(request.kernels, false);
-  read(request.against, true);
+  auto given = request.kernels;
+  given.insert(given.end(), request.against.begin(), request.against.end());
+  read(given, std::ssize(request.kernels));
 
   Lineup lineup{{.limits = request.limits}};
   choose_device(lineup, request.device, libraries);
   if (lineup.worker.device.type == KVGATE_CUDA) {
     lineup.worker.gpus = std::get<Index>(lineup.device_facts.at("count"));
   }
-  if (request.kernels.empty()) read(own_libraries(lineup, request.fastest_only), false);
+  if (!request.for_timing) lineup.probe.reset();
+  if (request.kernels.empty()) {
+    const auto own = own_libraries(lineup, request.for_timing);
+    read(own, std::ssize(own));
+  }
   std::ranges::stable_sort(libraries, {}, &Library::against);
   for (const auto& library : libraries) add_subjects(lineup, library);
   return lineup;

@@ -25,13 +25,15 @@ struct Lineup {
   WorkerOptions worker;
   Facts device_facts;
   std::vector<Subject> subjects;
+  // The worker that found those facts. For timing it is left running, to be the supplier.
+  std::shared_ptr<Worker> probe = {};
 };
 
 struct LineupRequest {
   std::string device = {};                // Empty for cuda if it can be used, and else cpu.
   std::vector<std::string> kernels = {};  // Empty for kvgate's own.
   std::vector<std::string> against = {};
-  bool fastest_only = false;  // Of kvgate's own, leave out the portable ones if tuned ones run.
+  bool for_timing = false;  // Then kvgate's portable kernels are left out where tuned ones run.
   TimeLimits limits = {};
 };
 

@@ -13,21 +13,31 @@ constexpr double least_intensity = 32;
 
 }  // namespace
 
-TimedCase::TimedCase(Kernel& kernel, TimerOf timer_of, const Case& c)
+TimedCase::TimedCase(Kernel& kernel, TimerOf timer_of, const Case& c, const std::string& handle)
     : kernel_(kernel),
       timer_of_(std::move(timer_of)),
       case_(c),
       placement_(c),
       topology_(topology(c, placement_.devices, kernel.rig().device)) {
-  const auto whole = kernel.prepare(c);
+  auto whole = kernel.lay_out(c);
+  const auto parcel = Parcel::open(kernel.rig().device, whole.problem, handle);
+  if (parcel) {
+    whole.problem = parcel->get(whole.problem, {Role::metadata});
+  } else {
+    whole = kernel.prepare(c);
+  }
   for (const auto& shard : split_problem(whole, placement_).shards) {
     parts_.emplace_back(kernel, accept_shard(kernel, whole, shard), shard.device);
   }
+  if (parcel) parcel->deliver(parts_.front().launch);
   const auto copies = static_cast<double>(placement_.splits() ? 1 : parts_.size());
   timing_ = {.timer = timer_of_(0).name(),
              .launch = kernel.has("graph") ? "graph" : "direct",
              .bytes = copies * whole.problem.work.bytes,
              .flops = copies * whole.problem.work.flops};
+}
+
+void TimedCase::warm_up() {
   for (auto& [device, launch, work] : parts_) {
     // The first call may load code or allocate, which a graph cannot hold.
     launch.plan();
@@ -38,7 +48,7 @@ TimedCase::TimedCase(Kernel& kernel, TimerOf timer_of, const Case& c)
     launch.plan();
     launch.wait();
     timing_.plan_us += planning.microseconds();
-    work = kernel.has("graph") ? launch.capture() : [held = &launch] { held->run(); };
+    work = kernel_.has("graph") ? launch.capture() : [held = &launch] { held->run(); };
   }
   sample(warm_up_runs);
 }
@@ -61,16 +71,31 @@ std::vector<double> TimedCase::sample(int count) {
   return samples;
 }
 
+Problem TimedCase::answer(Part& part) {
+  part.launch.plan();
+  part.work();
+  return part.launch.collect();
+}
+
+bool TimedCase::take_test(const std::string& handle) {
+  const auto layout = kernel_.lay_out(test_of(case_)).problem;
+  const auto parcel = Parcel::open(kernel_.rig().device, layout, handle);
+  if (!parcel) return false;
+  auto& part = parts_.front();
+  part.launch.load(parcel->get(layout, {Role::metadata, Role::output}));
+  parcel->deliver(part.launch);
+  parcel->put(answer(part), Role::output);
+  return true;
+}
+
 Notes TimedCase::verify() {
-  Trial trial(kernel_, case_.with("seed", case_.integer("seed") ^ 1));
+  Trial trial(kernel_, test_of(case_));
   const auto& whole = trial.prepared();
   const auto split = split_problem(whole, placement_);
   std::vector<Problem> results;
   for (auto& part : parts_) {
     part.launch.load(split.shards.at(results.size()).problem);
-    part.launch.plan();
-    part.work();
-    results.push_back(part.launch.collect());
+    results.push_back(answer(part));
   }
   const auto after = whole.problem.with_own_outputs();
   const Stopwatch joining;

@@ -7,6 +7,7 @@
 
 #include "harness/checks/trial.hpp"
 #include "harness/placements/split.hpp"
+#include "harness/timing/parcel.hpp"
 #include "harness/timing/timing.hpp"
 
 namespace kvgate::harness {
@@ -16,14 +17,24 @@ class TimedCase {
  public:
   using TimerOf = std::function<Timer&(int device)>;
 
-  // Loads the case, plans, captures graphs if the kernel allows them, and warms up.
-  TimedCase(Kernel& kernel, TimerOf timer_of, const Case& c);
+  // The case on which `c` is verified.
+  static Case test_of(const Case& c) { return c.with("seed", c.integer("seed") ^ 1); }
+
+  // Loads the case, from the parcel with this handle if that can be opened. It runs no kernel and
+  // times nothing, so other workers may do the same meanwhile.
+  TimedCase(Kernel& kernel, TimerOf timer_of, const Case& c, const std::string& handle = "");
+
+  // Plans, captures graphs if the kernel allows them, and runs them. It comes before what follows.
+  void warm_up();
 
   // All but the samples and the floor.
   const Timing& timing() const { return timing_; }
   std::vector<double> sample(int count);
   // Runs what was timed on other inputs in the same memory. Throws Failure if the answer is wrong.
   Notes verify();
+  // The same on a parcel, which gets the answer for its supplier to judge. False if it cannot be
+  // opened.
+  bool take_test(const std::string& handle);
   Floor measure_floor();
 
  private:
@@ -36,6 +47,7 @@ class TimedCase {
     Task work;
   };
 
+  static Problem answer(Part& part);
   double measure(const Part& part, const Task& work);
   double measure_transfer();
 

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "harness/core/integers.hpp"
+
 namespace kvgate::harness {
 
 struct Floor {
@@ -24,6 +26,18 @@ struct Timing {
   Floor floor = {};
 
   double median_us() const;
+};
+
+// What a kernel asks of a supplier for one case.
+struct Needs {
+  std::string declaration = {};  // "key=value,..."
+  bool lse = true;
+  Index device_bytes = 0;  // In each worker.
+};
+
+struct Supply {
+  std::string handle = {};  // Of a parcel; empty if there is none.
+  Index free_bytes = 0;     // On the device, with the parcel in it.
 };
 
 double median(std::vector<double> values);

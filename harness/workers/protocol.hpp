@@ -6,12 +6,27 @@
 
 #include "harness/core/json.hpp"
 #include "harness/memory/guarding.hpp"
+#include "harness/timing/timing.hpp"
 
 namespace kvgate::harness {
 
 NLOHMANN_JSON_SERIALIZE_ENUM(GuardMode, {{GuardMode::pages, "pages"},
                                          {GuardMode::canary, "canary"},
                                          {GuardMode::none, "none"}})
+
+inline void to_json(Json& json, const Needs& needs) {
+  json = {needs.declaration, needs.lse, needs.device_bytes};
+}
+
+inline void from_json(const Json& json, Needs& needs) {
+  needs = {json.at(0), json.at(1), json.at(2)};
+}
+
+inline void to_json(Json& json, const Supply& supply) {
+  json = Json::array({supply.handle, supply.free_bytes});
+}
+
+inline void from_json(const Json& json, Supply& supply) { supply = {json.at(0), json.at(1)}; }
 
 inline void to_json(Json& json, const Trap& trap) {
   json = {trap.buffer, trap.kind, trap.slack, trap.bytes, trap.device, trap.launching_device};

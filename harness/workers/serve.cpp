@@ -68,9 +68,39 @@ Json as_json(const Notes& notes) {
   return json;
 }
 
+Case case_of(const Json& request) { return Case::parse(request.at("case").get<std::string>()); }
+
+Conventions conventions_of(const Json& request) {
+  const Needs needs = request.at("needs");
+  return {Declaration().with(needs.declaration), needs.lse};
+}
+
+Json answer_of_timing(Service& service, const Json& request) {
+  const std::string ask = request.at("ask");
+  if (ask == "needs") return service.needs(case_of(request));
+  if (ask == "supply") return service.supplier().supply(case_of(request), conventions_of(request));
+  if (ask == "set_test") {
+    return service.supplier().set_test(case_of(request), conventions_of(request));
+  }
+  if (ask == "judge") return as_json(service.supplier().judge());
+  if (ask == "load") return service.load(case_of(request), request.at("parcel")), Json();
+  if (ask == "warm_up") {
+    service.loaded().warm_up();
+    return harness::as_json(service.loaded().timing());
+  }
+  if (ask == "sample") return service.loaded().sample(request.at("count"));
+  if (ask == "take_test") return service.loaded().take_test(request.at("parcel"));
+  if (ask == "verify") return as_json(service.loaded().verify());
+  if (ask == "floor") {
+    const auto floor = service.loaded().measure_floor();
+    return {floor.read_us, floor.math_us};
+  }
+  if (ask == "unload") return service.unload(), Json();
+  throw BadInput("this worker is of another version of kvgate: it does not know '{}'", ask);
+}
+
 Json answer(Service& service, const Json& request) {
   const std::string ask = request.at("ask");
-  const auto asked_case = [&] { return Case::parse(request.at("case").get<std::string>()); };
   auto list = Json::array();
   if (ask == "catalogue") {
     for (const auto& info : service.catalogue()) list.push_back(harness::as_json(info));
@@ -88,22 +118,11 @@ Json answer(Service& service, const Json& request) {
       list.push_back(service.why_unsupported(Case::parse(id)));
     }
   } else if (ask == "check") {
-    return as_json(service.check(asked_case(), request.at("check"), request.at("guarding")));
+    return as_json(service.check(case_of(request), request.at("check"), request.at("guarding")));
   } else if (ask == "traps") {
     return service.rig().arena.traps();
-  } else if (ask == "load") {
-    return harness::as_json(service.load(asked_case()));
-  } else if (ask == "sample") {
-    return service.loaded().sample(request.at("count"));
-  } else if (ask == "verify") {
-    return as_json(service.loaded().verify());
-  } else if (ask == "floor") {
-    const auto floor = service.loaded().measure_floor();
-    return {floor.read_us, floor.math_us};
-  } else if (ask == "unload") {
-    service.unload();
   } else {
-    throw BadInput("this worker is of another version of kvgate: it does not know '{}'", ask);
+    return answer_of_timing(service, request);
   }
   return list;
 }

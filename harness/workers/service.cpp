@@ -1,12 +1,13 @@
 #include "harness/workers/service.hpp"
 
 #include "harness/checks/check.hpp"
+#include "harness/core/text.hpp"
 #include "harness/kernels/watchdog.hpp"
 
 namespace kvgate::harness {
 
 void Service::open(const DeviceName& device, std::string kernel_name, std::string options) {
-  rig_.emplace(device);
+  supplier_.emplace(rig_.emplace(device).device);
   kernel_name_ = std::move(kernel_name);
   options_ = std::move(options);
 }
@@ -48,12 +49,26 @@ Notes Service::check(const Case& c, const std::string& check, const Guarding& gu
   return trial_->notes();
 }
 
-const Timing& Service::load(const Case& c) {
+Needs Service::needs(const Case& c) {
+  const auto [problem, conventions, workspace_bytes] = kernel_for(c).lay_out(c);
+  std::vector<std::string> pairs;
+  for (const auto& [key, value] : conventions.declaration.values()) {
+    if (!value.empty()) pairs.push_back(key + "=" + value);
+  }
+  return {join(pairs, ","), conventions.lse, problem.live_bytes() + workspace_bytes};
+}
+
+void Service::load(const Case& c, const std::string& handle) {
   unload();
   rig().arena.set_guarding({GuardMode::none});
   rig().device.forget_events();
   const auto timer_of = [this](int device) -> Timer& { return rig().timer(device); };
-  return loaded_.emplace(kernel_for(c), timer_of, c).timing();
+  loaded_.emplace(kernel_for(c), timer_of, c, handle);
+}
+
+void Service::unload() {
+  loaded_.reset();
+  if (supplier_) supplier_->clear();
 }
 
 void Service::settle() {

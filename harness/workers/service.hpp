@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "harness/checks/trial.hpp"
+#include "harness/timing/supplier.hpp"
 #include "harness/timing/timed_case.hpp"
 
 namespace kvgate::harness {
@@ -27,9 +28,11 @@ class Service {
   std::string why_unsupported(const Case& c);
   Notes check(const Case& c, const std::string& check, const Guarding& guarding);
 
-  const Timing& load(const Case& c);
+  Needs needs(const Case& c);
+  void load(const Case& c, const std::string& handle);
   TimedCase& loaded() { return loaded_.value(); }
-  void unload() { loaded_.reset(); }
+  Supplier& supplier() { return supplier_.value(); }
+  void unload();
 
   // After an error, throws DeviceFault if that was its real cause.
   void settle();
@@ -42,6 +45,7 @@ class Service {
   std::string kernel_name_;
   std::string options_;
   std::optional<Rig> rig_;
+  std::optional<Supplier> supplier_;
   std::map<std::string, Kernel> kernels_;  // By operator.
   std::optional<Trial> trial_;
   std::optional<TimedCase> loaded_;

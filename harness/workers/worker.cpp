@@ -66,8 +66,27 @@ Notes Worker::check(const Case& c, const std::string& check, const Guarding& gua
 
 std::vector<Trap> Worker::traps() { return ask_on_device({{"ask", "traps"}}); }
 
-Timing Worker::load(const Case& c) {
-  return read_timing(ask_on_device({{"ask", "load"}, {"case", c.id()}}));
+Needs Worker::needs(const Case& c) { return ask_on_device({{"ask", "needs"}, {"case", c.id()}}); }
+
+Supply Worker::supply(const Case& c, const Needs& needs) {
+  return ask_on_device({{"ask", "supply"}, {"case", c.id()}, {"needs", needs}});
+}
+
+Supply Worker::set_test(const Case& c, const Needs& needs) {
+  return ask_on_device({{"ask", "set_test"}, {"case", c.id()}, {"needs", needs}});
+}
+
+Notes Worker::judge() { return read_notes(ask({{"ask", "judge"}})); }
+
+void Worker::load(const Case& c, const Supply& supply) {
+  ask_on_device({{"ask", "load"}, {"case", c.id()}, {"parcel", supply.handle}});
+}
+
+Timing Worker::warm_up() { return read_timing(ask({{"ask", "warm_up"}})); }
+
+bool Worker::take_test(const Supply& supply) {
+  return !supply.handle.empty() &&
+         ask({{"ask", "take_test"}, {"parcel", supply.handle}}).get<bool>();
 }
 
 std::vector<double> Worker::sample(int count) { return ask({{"ask", "sample"}, {"count", count}}); }

@@ -55,11 +55,20 @@ class Worker {
   // Those that guard pages set, or would have set, in the last check.
   std::vector<Trap> traps();
 
+  Needs needs(const Case& c);
+  // As Supplier does.
+  Supply supply(const Case& c, const Needs& needs);
+  Supply set_test(const Case& c, const Needs& needs);
+  Notes judge();
+
   // As TimedCase does.
-  Timing load(const Case& c);
+  void load(const Case& c, const Supply& supply);
+  Timing warm_up();
   std::vector<double> sample(int count);
+  bool take_test(const Supply& supply);
   Notes verify();
   Floor measure_floor();
+  // Drops the loaded case, or a supplier's parcels.
   void unload();
 
   // The next request goes to a fresh process.

@@ -1,4 +1,5 @@
 import json
+import re
 import statistics
 from pathlib import Path
 from xml.etree import ElementTree
@@ -39,6 +40,24 @@ def test_bench_times_both_kernels_in_each_worker(kvgate):
         assert timing["median_us"] == pytest.approx(median, abs=0.01)
         assert timing["bytes"] > 64 * 576 * 2
         assert timing["floor_us"] > 0
+
+
+def test_bench_sums_up_each_other_kernel(kvgate):
+    cases = ["mla_decode/len=64", "mla_decode/len=200"]
+    run = kvgate("bench", *cases, "--against", "cpu", "--samples", "1")
+    times = {(r["case"], r["kernel"]): r["timing"]["median_us"] for r in run.records}
+    ratios = {case: times[case, "cpu@2"] / times[case, "cpu"] for case in cases}
+    line = r"time of cpu@2 over cpu: geometric mean (\S+) of 2 rows; .* highest \S+ \((.*)\)"
+    mean, highest = re.search(line, run.stdout).groups()
+    assert float(mean) == pytest.approx(statistics.geometric_mean(ratios.values()), abs=0.002)
+    assert ratios[highest] == pytest.approx(max(ratios.values()), abs=0.002)
+
+
+def test_bench_judges_each_kernel_on_its_own_answer(kvgate):
+    others = ["--against=faults:scale_off", "--against=cpu"]
+    run = kvgate("bench", "mla_decode/len=64", *others, "--workers=2", "--samples=1")
+    verdicts = {record["kernel"]: record["verdict"] for record in run.records}
+    assert verdicts == {"cpu": "pass", "faults:scale_off": "fail", "cpu@2": "pass"}
 
 
 def test_bench_gives_a_wrong_kernel_no_time(kvgate):

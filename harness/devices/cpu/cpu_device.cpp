@@ -1,5 +1,6 @@
 #include "harness/devices/cpu/cpu_device.hpp"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -21,6 +22,17 @@ void read_on_all_cores(const std::byte* data, Index bytes) {
 #pragma omp parallel for simd reduction(^ : sum)
   for (Index i = 0; i < bytes / 8; ++i) sum ^= words[i];
   [[maybe_unused]] const volatile auto kept = sum;
+}
+
+// The result owns the file.
+std::shared_ptr<std::byte> map_shared(int file, Index bytes) {
+  if (file < 0) return nullptr;
+  void* data = lseek(file, 0, SEEK_END) == bytes
+                   ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)
+                   : MAP_FAILED;
+  if (data == MAP_FAILED) return close(file), nullptr;
+  return {static_cast<std::byte*>(data),
+          [=](std::byte* held) { munmap(held, bytes), close(file); }};
 }
 
 class HostTimer : public Timer {
@@ -81,6 +93,14 @@ class CpuDevice : public Device {
   }
   std::shared_ptr<std::byte> allocate_pinned(Index bytes) override {
     return {new std::byte[bytes], std::default_delete<std::byte[]>()};
+  }
+  SharedMemory allocate_shared(Index bytes) override {
+    const int file = memfd_create("kvgate", MFD_CLOEXEC);
+    if (ftruncate(file, bytes) != 0) return close(file), SharedMemory();
+    return {map_shared(file, bytes), fmt::format("/proc/{}/fd/{}", getpid(), file)};
+  }
+  std::shared_ptr<std::byte> open_shared(const std::string& handle, Index bytes) override {
+    return map_shared(open(handle.c_str(), O_RDWR | O_CLOEXEC), bytes);
   }
 
   Stream stream(int device, int index) override { return queues_.stream(device, index); }

@@ -14,6 +14,7 @@
 #include "harness/devices/cuda/nvml.hpp"
 #include "harness/devices/cuda/probes.hpp"
 #include "harness/devices/cuda/runtime.hpp"
+#include "harness/devices/cuda/shared_memory.hpp"
 #include "harness/devices/cuda/timers.hpp"
 #include "harness/devices/cuda/virtual_memory.hpp"
 
@@ -105,6 +106,17 @@ class CudaDevice : public Device {
     void* data = nullptr;
     check(cudaHostAlloc(&data, bytes, cudaHostAllocPortable), "cudaHostAlloc");
     return {static_cast<std::byte*>(data), cudaFreeHost};
+  }
+  std::shared_ptr<void> pin(std::byte* host, Index bytes) override {
+    return cuda::pin(host, bytes);
+  }
+  SharedMemory allocate_shared(Index bytes) override {
+    set_current(0);
+    return cuda::allocate_shared(bytes);
+  }
+  std::shared_ptr<std::byte> open_shared(const std::string& handle, Index /*bytes*/) override {
+    set_current(0);
+    return cuda::open_shared(handle);
   }
 
   Stream stream(int device, int index) override {

@@ -1,0 +1,46 @@
+#include "harness/runner/bench_supply.hpp"
+
+#include <functional>
+
+#include "harness/core/error.hpp"
+
+namespace kvgate::harness {
+namespace {
+
+// A worker that meets the same trouble reports it, with its kernel's name.
+Supply or_none(const std::function<Supply()>& ask) {
+  try {
+    return ask();
+  } catch (const WorkerLost&) {
+    return {};
+  } catch (const CannotRun&) {
+    return {};
+  } catch (const BadInput&) {
+    return {};
+  }
+}
+
+}  // namespace
+
+Supply BenchSupply::inputs(const Case& c, const Needs& needs) {
+  return or_none([&] { return supplier_.supply(c, needs); });
+}
+
+Supply BenchSupply::test(const Case& c, const Needs& needs) {
+  return or_none([&] { return supplier_.set_test(c, needs); });
+}
+
+Notes BenchSupply::verify(Worker& worker, const Case& c, const Needs& needs) {
+  if (!worker.take_test(test(c, needs))) return worker.verify();
+  try {
+    return supplier_.judge();
+  } catch (const WorkerLost& lost) {
+    throw CannotRun("the process that judges answers was lost: {}", lost.finding.message);
+  }
+}
+
+void BenchSupply::clear() {
+  or_none([&] { return supplier_.unload(), Supply(); });
+}
+
+}  // namespace kvgate::harness

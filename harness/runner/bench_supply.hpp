@@ -1,0 +1,25 @@
+// A timing run's dealings with its supplier. If that fails, the workers do without it.
+#pragma once
+
+#include "harness/workers/worker.hpp"
+
+namespace kvgate::harness {
+
+class BenchSupply {
+ public:
+  explicit BenchSupply(Worker& supplier) : supplier_(supplier) {}
+
+  // Each has an empty handle if there is none to be had.
+  Supply inputs(const Case& c, const Needs& needs);
+  Supply test(const Case& c, const Needs& needs);
+
+  // Runs what the worker has loaded on other inputs. Throws as Worker does.
+  Notes verify(Worker& worker, const Case& c, const Needs& needs);
+  // Ends the life of every parcel.
+  void clear();
+
+ private:
+  Worker& supplier_;
+};
+
+}  // namespace kvgate::harness
