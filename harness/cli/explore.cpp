@@ -11,7 +11,10 @@ namespace {
 
 // Kernels take turns, in rounds that grow, since each round starts its workers anew.
 constexpr Index first_round = 250;
-constexpr Index largest_round = 4000;
+constexpr Index largest_round = 16000;
+// Drawing a round's cases takes time too, which is lost if the clock stops that round early.
+constexpr Index largest_timed_round = 4000;
+constexpr Index most_barren_draws = 4000;
 constexpr double usual_seconds = 60;
 
 // One kernel's way through the explorer's cases.
@@ -69,7 +72,7 @@ class ExploreCommand : public Invocation {
     options.out_of_time = [&] { return seconds_ > 0 && watch.seconds() > seconds_; };
     const int status = report.conclude([&] {
       for (Index round = first_round; !std::ranges::all_of(walks, &Walk::ended);
-           round = std::min(2 * round, largest_round)) {
+           round = std::min(4 * round, seconds_ > 0 ? largest_timed_round : largest_round)) {
         for (auto& walk : walks) take_turn(walk, round, options, report);
       }
       return Facts();
@@ -98,7 +101,7 @@ class ExploreCommand : public Invocation {
   // None if time is up, or if thousands of cases in a row are unwanted or unsupported.
   std::vector<Job> next_jobs(Walk& walk, Index count, const CheckOptions& options) const {
     std::vector<Job> jobs;
-    for (Index barren = 0; std::ssize(jobs) < count && barren < largest_round; ++barren) {
+    for (Index barren = 0; std::ssize(jobs) < count && barren < most_barren_draws; ++barren) {
       if (options.out_of_time()) return {};
       auto entry = walk.explorer.draw(walk.next++);
       if (!entry || (!filters_.empty() && !matches_any(filters_, *entry))) continue;

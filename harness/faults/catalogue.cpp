@@ -1,5 +1,7 @@
 #include "harness/faults/catalogue.hpp"
 
+#include <algorithm>
+
 #include "harness/inputs/field.hpp"
 
 namespace kvgate::harness {
@@ -12,6 +14,12 @@ std::vector<std::string> texts_of(const Field& field) {
 }
 
 }  // namespace
+
+bool PlantedFault::is_slowdown() const {
+  return std::ranges::all_of(kinds, [](const std::string& kind) {
+    return kind.starts_with("slow") || kind == "recompiles";
+  });
+}
 
 std::vector<PlantedFault> read_planted_faults() {
   const auto folder = share_folder() / "faults";

@@ -15,6 +15,8 @@ struct PlantedFault {
   std::map<std::string, std::string> unseen = {};  // Why it may be missed, by type of device.
 
   bool is_incident() const { return id.starts_with('I'); }
+  // Whether only a clock can show it.
+  bool is_slowdown() const;
 };
 
 // Throws BadInput.

@@ -7,7 +7,10 @@
 namespace kvgate::harness {
 
 void Service::open(const DeviceName& device, std::string kernel_name, std::string options) {
-  supplier_.emplace(rig_.emplace(device).device);
+  trial_.reset();
+  loaded_.reset();
+  kernels_.clear();
+  if (!rig_) supplier_.emplace(rig_.emplace(device).device);
   kernel_name_ = std::move(kernel_name);
   options_ = std::move(options);
 }

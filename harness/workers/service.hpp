@@ -20,7 +20,8 @@ class Service {
 
   const std::vector<KernelInfo>& catalogue() const { return catalogue_; }
 
-  // Comes before all that follows. An empty `kernel_name` stands for any.
+  // Comes before all that follows. An empty `kernel_name` stands for any. A second call changes
+  // the kernel and keeps the device.
   void open(const DeviceName& device, std::string kernel_name, std::string options);
   Rig& rig() { return rig_.value(); }
 

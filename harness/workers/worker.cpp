@@ -44,6 +44,12 @@ void Worker::stop() {
   process_.reset();
 }
 
+void Worker::set_kernel(const std::string& name, const TimeLimits& limits) {
+  spec_.name = name;
+  options_.limits = limits;
+  opened_ = false;
+}
+
 std::vector<KernelInfo> Worker::catalogue() {
   std::vector<KernelInfo> all;
   for (const auto& info : ask({{"ask", "catalogue"}})) all.push_back(read_kernel_info(info));

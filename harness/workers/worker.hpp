@@ -46,6 +46,8 @@ class Worker {
 
   // Before anything that needs one.
   void set_device(const DeviceName& device) { options_.device = device; }
+  // Turns to another kernel of the same library, in the same process.
+  void set_kernel(const std::string& name, const TimeLimits& limits);
 
   Facts device_facts();
   Facts readings();
