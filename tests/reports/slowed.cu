@@ -1,11 +1,12 @@
-// A planted slowdown, through the public kernel interface: the kernel for $OPERATOR in the library
-// $KERNELS, followed by an idle one of $CYCLES clock cycles.
+// A planted slowdown, through the public kernel interface: the kernels of the library $KERNELS,
+// with an idle one of $CYCLES clock cycles after each call of $OPERATOR on a batch of $BATCH.
 //
 //   nvcc -shared -Xcompiler -fPIC -arch=native -Iinclude tests/reports/slowed.cu -o slowed.so
 #include <dlfcn.h>
 
 #include <cstdlib>
 #include <string>
+#include <vector>
 
 #include "kvgate/kernel.h"
 
@@ -13,6 +14,7 @@ namespace {
 
 kvgate_kernel original;
 long long cycles;
+long long batch;
 
 __global__ void idle(long long length) {
   const auto start = clock64();
@@ -21,7 +23,10 @@ __global__ void idle(long long length) {
 
 int32_t run(void* state, const kvgate_call* call, kvgate_reply* reply) {
   const auto status = original.run(state, call, reply);
-  idle<<<1, 1, 0, static_cast<cudaStream_t>(call->stream)>>>(cycles);
+  for (std::size_t i = 0; i < call->tensor_count; ++i) {
+    if (call->tensors[i]->name != std::string("q") || call->tensors[i]->shape[0] != batch) continue;
+    idle<<<1, 1, 0, static_cast<cudaStream_t>(call->stream)>>>(cycles);
+  }
   return status;
 }
 
@@ -34,18 +39,20 @@ std::string setting(const char* name) {
 
 const kvgate_library* kvgate_kernels() {
   static kvgate_kernel slowed;
-  static const kvgate_kernel* const kernels[] = {&slowed};
+  static std::vector<const kvgate_kernel*> kernels;
   static kvgate_library library;
   void* loaded = dlopen(setting("KERNELS").c_str(), RTLD_NOW);
   if (loaded == nullptr || setting("KERNELS").empty()) return nullptr;
   library = *reinterpret_cast<decltype(&kvgate_kernels)>(dlsym(loaded, "kvgate_kernels"))();
-  for (std::size_t i = 0; i < library.kernel_count; ++i) {
-    if (library.kernels[i]->op == setting("OPERATOR")) original = *library.kernels[i];
+  kernels.assign(library.kernels, library.kernels + library.kernel_count);
+  for (auto& kernel : kernels) {
+    if (kernel->op != setting("OPERATOR")) continue;
+    slowed = original = *kernel;
+    slowed.run = run;
+    kernel = &slowed;
   }
   cycles = std::atoll(setting("CYCLES").c_str());
-  slowed = original;
-  slowed.run = run;
-  library.kernels = kernels;
-  library.kernel_count = 1;
+  batch = std::atoll(setting("BATCH").c_str());
+  library.kernels = kernels.data();
   return &library;
 }
