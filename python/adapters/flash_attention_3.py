@@ -1,10 +1,13 @@
 """FlashAttention-3: flash_attn_with_kvcache, from hopper/ in Dao-AILab/flash-attention."""
 
+from typing import Any
+
 import flash_attn_interface
 import torch
 from torch import Tensor
 
 import kvgate
+from kvgate.tuning import Fastest, split_counts
 
 
 def query(q: kvgate.Tensor, k_cache: kvgate.Tensor) -> kvgate.Needs:
@@ -27,12 +30,12 @@ def query(q: kvgate.Tensor, k_cache: kvgate.Tensor) -> kvgate.Needs:
 class WithKvCache:
     def setup(self, splits: str = "0") -> None:
         """The option `splits` replaces the library's own choice, where a case leaves it one."""
-        if not splits.isdecimal() or int(splits) > 256:
-            raise kvgate.Refusal("splits", f"expected 0 to 256, got {splits!r}")
-        self.usual_splits = int(splits)
+        self.usual_splits = split_counts(splits)
+        self.fastest = Fastest[int]("splits")
 
     def run(
         self,
+        call: kvgate.Call,
         q: Tensor,
         k_cache: Tensor,
         v_cache: Tensor,
@@ -52,8 +55,9 @@ class WithKvCache:
             return None if factor is None else factor.expand(len(lengths), k_cache.shape[2])
 
         packed = q_indptr is not None
-        try:
-            out, lse, *_ = flash_attn_interface.flash_attn_with_kvcache(
+
+        def launch(num_splits: int) -> Any:
+            return flash_attn_interface.flash_attn_with_kvcache(
                 q[0] if packed else q,
                 k_cache,
                 v_cache,
@@ -68,9 +72,12 @@ class WithKvCache:
                 causal=True,
                 window_size=(-1, -1) if window is None else (window - 1, 0),
                 softcap=softcap,
-                num_splits=splits or self.usual_splits,
+                num_splits=num_splits,
                 return_softmax_lse=True,
             )
+
+        try:
+            out, lse, *_ = self.fastest.run(call, [splits] if splits else self.usual_splits, launch)
         except RuntimeError as error:
             # Types, head dims and features can each be left out when it is compiled.
             kvgate.require("build does not support" not in str(error), str(error))
