@@ -1,4 +1,6 @@
-"""FlashMLA: the dense decode kernel of deepseek-ai/FlashMLA."""
+"""FlashMLA: the dense and the sparse FP8 decode kernels of deepseek-ai/FlashMLA."""
+
+from typing import Any
 
 import flash_mla
 import torch
@@ -9,48 +11,65 @@ import kvgate
 PAGE = 64
 VALUE_DIM = 512
 PART_WORDS = 8  # Of the schedule, for each group of multiprocessors.
+FEATURES = "lse graph multi_token strided_cache strided_q"
+DECLARATION = {"lse_empty": "+inf", "lse_sink": "excluded"}
 
 
-@kvgate.kernel(
-    "mla_decode",
-    name="flashmla",
-    features="lse graph fp16 multi_token strided_cache strided_q strided_table",
-    declaration={"lse_empty": "+inf"},
-    version=kvgate.installed_version("flash_mla"),
-)
-class Dense:
+class Scheduled:
     """FlashMLA makes its schedule during a first call and reuses it until the lengths change.
 
     So `plan` makes such a call on blank data, and keeps the schedule in the workspace, where a
     graph finds the new one at the old address. The time of `plan` includes that call.
     """
 
-    def setup(self) -> None:
-        self.parts: dict[tuple[int, ...], int] = {}  # By the shape of q.
+    def __init__(self) -> None:
+        self.parts: dict[tuple[int, ...], int] = {}
 
-    def query(self, q: kvgate.Tensor, kv_cache: kvgate.Tensor) -> kvgate.Needs:
+    def needs(self, q: kvgate.Tensor) -> kvgate.Needs:
         device = torch.cuda.get_device_properties()
-        kvgate.require(device.major == 9, "it runs on Hopper only")
-        kvgate.require(kv_cache.shape[1] == PAGE, "pages must hold 64 tokens")
+        kvgate.require(device.major == 9, "it is tested on Hopper only")
         return kvgate.Needs(4 * (device.multi_processor_count * PART_WORDS + q.shape[0] + 1))
 
-    def schedule(self, workspace: Tensor, shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    def views(self, workspace: Tensor, shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
         words = workspace.view(torch.int32)
         end = self.parts[shape] * PART_WORDS
         return words[:end].view(-1, PART_WORDS), words[end : end + shape[0] + 1]
 
+    def schedule(self, workspace: Tensor, q: kvgate.Tensor, *tensors: Any, **options: Any) -> None:
+        blank = workspace.new_zeros(q.shape, dtype=torch.bfloat16)
+        made, _ = flash_mla.get_mla_metadata()
+        flash_mla.flash_mla_with_kvcache(blank, *tensors, VALUE_DIM, made, **options)
+        self.parts[q.shape] = len(made.tile_scheduler_metadata)
+        parts, splits = self.views(workspace, q.shape)
+        parts.copy_(made.tile_scheduler_metadata)
+        splits.copy_(made.num_splits)
+
+    def attend(
+        self, workspace: Tensor, q: Tensor, *tensors: Any, **options: Any
+    ) -> tuple[Tensor, Tensor]:
+        kept, _ = flash_mla.get_mla_metadata()
+        kept.tile_scheduler_metadata, kept.num_splits = self.views(workspace, tuple(q.shape))
+        out, lse = flash_mla.flash_mla_with_kvcache(q, *tensors, VALUE_DIM, kept, **options)
+        return out, lse.transpose(1, 2)
+
+
+@kvgate.kernel(
+    "mla_decode",
+    name="flashmla",
+    features=f"{FEATURES} fp16 strided_table",
+    declaration=DECLARATION,
+    version=kvgate.installed_version("flash_mla"),
+)
+class Dense(Scheduled):
+    def query(self, q: kvgate.Tensor, kv_cache: kvgate.Tensor) -> kvgate.Needs:
+        kvgate.require(kv_cache.shape[1] == PAGE, "pages must hold 64 tokens")
+        return self.needs(q)
+
     def plan(
         self, q: kvgate.Tensor, page_table: Tensor, lengths: Tensor, workspace: Tensor
     ) -> None:
-        blank = workspace.new_zeros(q.shape, dtype=torch.bfloat16)
-        page = blank.new_zeros((1, PAGE, 1, q.shape[-1]))
-        table = page_table.new_zeros(page_table.shape)
-        made, _ = flash_mla.get_mla_metadata()
-        flash_mla.flash_mla_with_kvcache(blank, page, table, lengths, VALUE_DIM, made)
-        self.parts[q.shape] = len(made.tile_scheduler_metadata)
-        parts, splits = self.schedule(workspace, q.shape)
-        parts.copy_(made.tile_scheduler_metadata)
-        splits.copy_(made.num_splits)
+        page = workspace.new_zeros((1, PAGE, 1, q.shape[-1]), dtype=torch.bfloat16)
+        self.schedule(workspace, q, page, page_table.new_zeros(page_table.shape), lengths)
 
     def run(
         self,
@@ -61,10 +80,46 @@ class Dense:
         workspace: Tensor,
         scale: float,
     ) -> tuple[Tensor, Tensor]:
-        kept, _ = flash_mla.get_mla_metadata()
-        kept.tile_scheduler_metadata, kept.num_splits = self.schedule(workspace, tuple(q.shape))
         cache = kv_cache.unsqueeze(2)
-        out, lse = flash_mla.flash_mla_with_kvcache(
-            q, cache, page_table, lengths, VALUE_DIM, kept, softmax_scale=scale, causal=True
+        return self.attend(
+            workspace, q, cache, page_table, lengths, softmax_scale=scale, causal=True
         )
-        return out, lse.transpose(1, 2)
+
+
+@kvgate.kernel(
+    "sparse_mla_decode",
+    name="flashmla",
+    features=f"{FEATURES} kv_656 kv_584 sinks",
+    declaration={**DECLARATION, "dequantise": "rounded"},
+    version=kvgate.installed_version("flash_mla"),
+)
+class Sparse(Scheduled):
+    def query(
+        self, q: kvgate.Tensor, kv_cache: kvgate.Tensor, indices: kvgate.Tensor
+    ) -> kvgate.Needs:
+        kvgate.require(kv_cache.dtype == "uint8", "the cache must have 656- or 584-byte tokens")
+        kvgate.require(q.shape[2] in (64, 128), "it takes 64 or 128 heads")
+        kvgate.require(indices.shape[2] % 64 == 0, "a query's slots must be a multiple of 64")
+        return self.needs(q)
+
+    def plan(self, q: kvgate.Tensor, indices: kvgate.Tensor, workspace: Tensor) -> None:
+        page = workspace.new_zeros((1, 72, 1, self.token_bytes(q)))  # 72 * 584 = 73 * 576.
+        slots = workspace.new_zeros(indices.shape, dtype=torch.int32)
+        self.schedule(workspace, q, page, None, None, is_fp8_kvcache=True, indices=slots)
+
+    def run(
+        self,
+        q: Tensor,
+        kv_cache: Tensor,
+        indices: Tensor,
+        workspace: Tensor,
+        scale: float,
+        sinks: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        cache = kv_cache.flatten(1).unflatten(1, (-1, 1, self.token_bytes(q)))
+        options = {"softmax_scale": scale, "indices": indices, "attn_sink": sinks}
+        return self.attend(workspace, q, cache, None, None, is_fp8_kvcache=True, **options)
+
+    @staticmethod
+    def token_bytes(q: Tensor | kvgate.Tensor) -> int:
+        return 656 if q.shape[-1] == 576 else 584
