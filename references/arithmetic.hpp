@@ -10,6 +10,7 @@ struct Arithmetic {
   Format probabilities = Format::bf16;
   Format partials = Format::fp32;
   double prescale = 1;
+  double split_tile = 0;            // Splits take turns by this many keys; 0 if each has one run.
   bool fp8_scores = false;          // Q.K is summed by FP8 tensor cores.
   bool rounded_q = false;           // Q times the scale is rounded to 16 bits.
   bool rounded_cache = false;       // So is an FP8 value times its scale.

@@ -33,6 +33,7 @@ const std::vector<Axis>& keys() {
       integer_axis("prescale", "1", 1, 65536, ""),
       choice_axis("normaliser", {"exact", "rounded"}, ""),
       choice_axis("partials", {"fp32", "output"}, ""),
+      integer_axis("split_tile", "0", 0, 65536, ""),
       choice_axis("exp", {"hardware", "polynomial"}, ""),
   };
   return all;

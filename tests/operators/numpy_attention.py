@@ -153,6 +153,13 @@ def merge(outs: Array, lses: Array) -> tuple[Array, Array]:
     return out, peak + np.log(total)
 
 
+def split_keys(keys: int, splits: int, tile: str | None) -> list[Array]:
+    every = np.arange(keys)
+    if not int(tile or 0):
+        return np.array_split(every, splits)
+    return [every[every // int(tile) % splits == split] for split in range(splits)]
+
+
 def attend(call: Call, rows: Rows) -> tuple[Array, Array]:
     declared = call.declared
     half = call.tensors["out"].dtype.type
@@ -171,7 +178,7 @@ def attend(call: Call, rows: Rows) -> tuple[Array, Array]:
 
     prescale = int(declared.get("prescale", 1))
     outs, lses = [], []
-    for part in np.array_split(np.arange(len(k)), call.scalars.get("splits") or 1):
+    for part in split_keys(len(k), call.scalars.get("splits") or 1, declared.get("split_tile")):
         p, peak = softmax(scores[:, part])
         cast = through(p * prescale, DTYPES.get(declared.get("probabilities"), half)) / prescale
         total = (cast if declared.get("normaliser") == "rounded" else p).sum(axis=1)

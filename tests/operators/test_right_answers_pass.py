@@ -51,7 +51,7 @@ CONVENTIONS = (
 )
 ROUNDINGS = (
     "probabilities=output|fp32|fp16|e4m3 prescale=1|256 q_scaling=exact|rounded "
-    "dequantise=exact|rounded normaliser=exact|rounded partials=fp32|output"
+    "dequantise=exact|rounded normaliser=exact|rounded partials=fp32|output split_tile=0|16"
 )
 
 
@@ -92,6 +92,14 @@ def test_declared_rounding_stays_within_the_bound(op: str) -> None:
 def test_rounding_passes_the_gain_test(probabilities: str, length: int) -> None:
     call = open_call(f"paged_attention/len={length},kv_heads=2,kv=fp8", probabilities)
     assert run(call).judge().message == ""
+
+
+def test_splits_that_take_turns_pass_the_census_only_if_declared() -> None:
+    case = "paged_attention/len=20000,heads=1,kv_heads=1,splits=3,data=census"
+    assert run(open_call(case, "partials=output,split_tile=16")).judge().message == ""
+    undeclared = open_call(case, "partials=output")
+    undeclared.declared["split_tile"] = "16"
+    assert run(undeclared).judge().message != ""
 
 
 @pytest.mark.parametrize(

@@ -163,6 +163,8 @@ def test_old_failures_warn_and_fixes_are_noted(compare):
         ({"probabilities": "output"}, {"probabilities": "e4m3"}),
         ({"alignment": "16"}, {"alignment": "128"}),
         ({"prescale": "256"}, {"prescale": "1"}),
+        ({"split_tile": "0"}, {"split_tile": "64"}),
+        ({"split_tile": "64"}, {"split_tile": "32"}),
         ({}, {"padding.page_table": "8"}),
         ({"logits_tail": "untouched"}, {"logits_tail": "garbage"}),
         ({"features": ["lse", "splits"]}, {"features": ["lse"]}),

@@ -36,6 +36,7 @@ ref::Arithmetic arithmetic_of(const Declaration& declaration, Format output, For
           .probabilities = formats.at(declaration.text("probabilities")),
           .partials = formats.at(declaration.text("partials")),
           .prescale = static_cast<double>(declaration.integer("prescale")),
+          .split_tile = static_cast<double>(declaration.integer("split_tile")),
           .fp8_scores = declaration.text("scores") == "fp8_mma",
           .rounded_q = declaration.text("q_scaling") == "rounded",
           .rounded_cache = declaration.text("dequantise") == "rounded" && is_fp8(cache),

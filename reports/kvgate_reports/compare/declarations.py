@@ -27,6 +27,8 @@ def is_looser(key: str, old: str, new: str) -> bool:
     if old.isdecimal() and new.isdecimal():
         if key == "prescale":  # A smaller factor lets more probabilities underflow.
             return int(new) < int(old)
+        if key == "split_tile":  # The smaller the tile, the more turns; 0 is none.
+            return int(new) > 0 and not 0 < int(old) <= int(new)
         return key.partition(".")[0] in _LARGER_IS_LOOSER and int(new) > int(old)
     return key == "logits_tail" and new == "garbage"
 
