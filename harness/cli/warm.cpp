@@ -38,17 +38,21 @@ class WarmCommand : public Invocation {
     options.examiner.guard = GuardMode::canary;
     options.examiner.repeat = false;
     Index ran = 0;
+    Index declined = 0;
     bool found = false;
     run_checks(jobs, options, [&](const std::vector<Record>& records) {
       const auto& record = records.front();
       ran += record.verdict == Verdict::pass ? 1 : 0;
+      declined += record.verdict == Verdict::unsupported ? 1 : 0;
       found = found || record.finding;
       fmt::print("{:7.1f} s  {}  {}\n", record.seconds, record.case_id,
                  printable(record.finding ? record.finding->message : record.reason));
       std::fflush(stdout);
     });
     fmt::print("{} of {} compile keys are warm\n", ran, jobs.size());
-    return found ? exit_finding : ran == std::ssize(jobs) ? exit_passed : exit_not_run;
+    if (declined > 0) fmt::print("{} were not compiled: the kernel declined the case\n", declined);
+    if (found) return exit_finding;
+    return ran > 0 && ran + declined == std::ssize(jobs) ? exit_passed : exit_not_run;
   }
 
  private:

@@ -61,6 +61,17 @@ def test_warm_runs_one_case_of_each_key(run_kvgate, jit, tmp_path):
     assert dims.count("8") == dims.count("16") > 0
 
 
+def test_warm_passes_over_a_case_that_is_declined_late(run_kvgate, kernel_file):
+    declines = JIT.replace(
+        "    with open", '    kvgate.require(q.shape[-1] == 8, "no")\n    with open'
+    )
+    flags = ["--kernel", kernel_file(declines + "COMPILE_SECONDS = 0"), "--device", "cpu"]
+    done = run_kvgate("warm", *CASES, *flags)
+    assert done.status == 0, done.stderr
+    assert "1 of 2 compile keys are warm\n1 were not compiled" in done.stdout
+    assert run_kvgate("warm", CASES[1], *flags).status == 3
+
+
 def test_an_unknown_axis_is_bad_input(check):
     done = check('@cpu(compiles_on="dims")\ndef mine(): pass')
     assert done.status == 2
