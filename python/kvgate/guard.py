@@ -1,6 +1,7 @@
 """The guarding allocator: PyTorch's CUDA tensors are poisoned and end at unmapped memory."""
 
 import ctypes
+from contextlib import nullcontext
 
 from kvgate import abi, paths
 
@@ -30,6 +31,10 @@ def install(*, canaries: bool = False) -> None:
         str(path), "kvgate_guard_allocate", "kvgate_guard_free"
     )
     torch.cuda.memory.change_current_allocator(allocator)
+    # Under a pluggable allocator PyTorch refuses to make a pool. Here no tensor needs one, since
+    # each has a mapping of its own.
+    torch.cuda.MemPool = lambda *_arguments, **_options: None
+    torch.cuda.use_mem_pool = lambda *_arguments, **_options: nullcontext()
     _library = ctypes.CDLL(str(path))
     _library.kvgate_guard_settle.restype = ctypes.c_char_p
     if canaries:

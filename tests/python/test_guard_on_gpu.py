@@ -36,6 +36,10 @@ def test_a_graph_keeps_its_scratch():
     graph.replay()
     assert (y == 6).all()
 
+def test_a_memory_pool_may_be_asked_for():
+    with torch.cuda.use_mem_pool(torch.cuda.MemPool()):
+        assert torch.empty(100, device="cuda").isnan().all()
+
 def test_a_write_before_the_start():
     x = torch.ones(8, device="cuda")
     move[(1,)](x, x, 0, -1)
@@ -65,7 +69,7 @@ def test_a_projects_own_tests_run_under_guard_pages(tmp_path, environment):
         capture_output=True,
         text=True,
     ).stdout
-    assert "2 failed, 3 passed" in output, output
+    assert "2 failed, 4 passed" in output, output
     assert "out-of-bounds write: a tensor (32 bytes)" in output
     assert "illegal memory access" in output
 
