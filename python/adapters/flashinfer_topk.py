@@ -17,6 +17,11 @@ def obstacle(method: str, call: kvgate.Call) -> str | None:
     logits = call.tensors["logits"]
     if method != "default" and "page_lookup" in call.features:
         return "only method=default looks up pages"
+    page_size = int(call.scalars.get("page_size", 1))
+    if page_size & (page_size - 1):
+        return "the page size must be a power of two"
+    if method == "default" and call.workspace.device >= torch.cuda.device_count():
+        return "it keeps its scratch for each real GPU, and cannot tell logical devices apart"
     if method in CLUSTERS:
         return "rows must be a multiple of 16 bytes apart" if logits.strides[0] % 4 else None
     return None if logits.strides[0] == logits.shape[1] else "rows must be contiguous"

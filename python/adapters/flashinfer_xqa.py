@@ -21,7 +21,8 @@ MOST_TRIED_BLOCKS = 8192
 FP8_KERNEL: dict[str, str | int] = {
     "arithmetic": "fp8_tensor_core",
     "prescale": 448,
-    "partials": "output",
+    "split_tile": 64,
+    "normaliser": "exact",
 }
 
 
@@ -82,7 +83,12 @@ def multiprocessors(call: kvgate.Call, splits: int) -> int:
     "paged_attention",
     name="flashinfer_xqa",
     features="splits graph fp16 multi_token kv_e4m3 q_fp8 window sinks hnd_cache strided_cache",
-    declaration={"workspace": "zeroed_once", "partials": "output", "normaliser": "rounded"},
+    declaration={
+        "workspace": "zeroed_once",
+        "partials": "output",
+        "normaliser": "rounded",
+        "split_tile": 32,
+    },
     compiles_on="tokens heads kv_heads dim page kv q window",
     version=flashinfer.__version__,
 )

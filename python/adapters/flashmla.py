@@ -25,6 +25,12 @@ class Scheduled:
     def __init__(self) -> None:
         self.parts: dict[tuple[int, ...], int] = {}
 
+    def setup(self, odd_strides: str = "run") -> None:
+        """`odd_strides=skip` declines a q on which the sparse kernel of 9241ae3 faults."""
+        if odd_strides not in ("run", "skip"):
+            raise kvgate.Refusal("odd_strides", f"expected run or skip, got {odd_strides!r}")
+        self.runs_odd_strides = odd_strides == "run"
+
     def needs(self, q: kvgate.Tensor) -> kvgate.Needs:
         device = torch.cuda.get_device_properties()
         kvgate.require(device.major == 9, "it is tested on Hopper only")
@@ -100,6 +106,8 @@ class Sparse(Scheduled):
         kvgate.require(kv_cache.dtype == "uint8", "the cache must have 656- or 584-byte tokens")
         kvgate.require(q.shape[2] in (64, 128), "it takes 64 or 128 heads")
         kvgate.require(indices.shape[2] % 64 == 0, "a query's slots must be a multiple of 64")
+        even = all(stride % 8 == 0 for stride in q.strides[:-1])
+        kvgate.require(even or self.runs_odd_strides, "a size-1 axis of q has an odd stride")
         return self.needs(q)
 
     def plan(self, q: kvgate.Tensor, indices: kvgate.Tensor, workspace: Tensor) -> None:
