@@ -12,6 +12,12 @@
 
 namespace kvgate::harness {
 
+std::vector<double> Timer::sample(Stream stream, const Task& launch, int count) {
+  std::vector<double> times(count);
+  for (auto& time : times) time = measure(stream, launch);
+  return times;
+}
+
 DeviceName DeviceName::parse(const std::string& text) {
   if (text == "cpu") return {KVGATE_CPU};
   if (text == "cuda") return {KVGATE_CUDA};

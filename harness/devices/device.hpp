@@ -47,6 +47,8 @@ class Timer {
   virtual std::string name() const = 0;
   // Empties the caches, then gives the microseconds of the work that `launch` puts on the stream.
   virtual double measure(Stream stream, const Task& launch) = 0;
+  // Several such times, which may cost less than taking each alone.
+  virtual std::vector<double> sample(Stream stream, const Task& launch, int count);
 };
 
 // Functions throw DeviceFault if the device is lost, and CannotRun if it is short of something.

@@ -1,6 +1,7 @@
 #include "harness/faults/hunt.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <map>
 #include <mutex>
 
@@ -18,6 +19,7 @@ const std::string usual_suite = "usual";
 const std::string usual_check = "allclose";
 // A planted hang gives up after 5 s, so that none holds a device for long.
 constexpr double hang_seconds = 3;
+constexpr const char* queues_variable = "CUDA_DEVICE_MAX_CONNECTIONS";
 constexpr Index usual_workers = 6;
 
 using Entries = std::vector<SuiteEntry>;
@@ -89,6 +91,9 @@ class Hunter {
     auto worker = options_.worker;
     worker.environment = {{"OMP_NUM_THREADS", std::to_string(ceil_div(usable_cores(), workers))},
                           {"OMP_WAIT_POLICY", "passive"}};
+    // With one hardware queue, a CUDA process starts and ends in a third of the time. It could hide
+    // a race between streams, but it cannot make one.
+    if (std::getenv(queues_variable) == nullptr) worker.environment[queues_variable] = "1";
     if (std::ranges::count(quarry.fault.kinds, "hang") > 0)
       worker.limits.kernel_seconds = hang_seconds;
     return worker;

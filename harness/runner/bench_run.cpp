@@ -13,7 +13,8 @@
 namespace kvgate::harness {
 namespace {
 
-constexpr Index samples_a_turn = 3;
+// A GPU takes a millisecond to turn from one process to another.
+constexpr Index samples_a_turn = 7;
 
 // Round N is the Nth worker of every kernel.
 struct Rounds {

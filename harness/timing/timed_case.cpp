@@ -53,20 +53,20 @@ void TimedCase::warm_up() {
   sample(warm_up_runs);
 }
 
-double TimedCase::measure(const Part& part, const Task& work) {
+std::vector<double> TimedCase::measure(const Part& part, const Task& work, int count) {
   const OnClock running(Clock::kernel);
   kernel_.rig().device.set_current(part.device);
-  return timer_of_(part.device).measure(part.launch.stream(), work);
+  // The time limit is for each call.
+  const auto call = [&] { start_clock(Clock::kernel), work(); };
+  return timer_of_(part.device).sample(part.launch.stream(), call, count);
 }
 
 std::vector<double> TimedCase::sample(int count) {
   std::vector<double> samples(count);
-  for (auto& sample : samples) {
-    for (auto& part : parts_) {
-      // A kernel may keep only its latest plan.
-      if (parts_.size() > 1) part.launch.plan(), part.launch.wait();
-      sample += measure(part, part.work);
-    }
+  for (auto& part : parts_) {
+    // A kernel may keep only its latest plan.
+    if (parts_.size() > 1) part.launch.plan(), part.launch.wait();
+    std::ranges::transform(samples, measure(part, part.work, count), samples.begin(), std::plus());
   }
   return samples;
 }
@@ -123,12 +123,10 @@ double TimedCase::measure_transfer() {
       if (buffers[index].role != Role::output || bytes == 0) continue;
       const auto target = rig.arena.allocate({.name = "gathered", .bytes = bytes, .fill = 0});
       const auto* const source = part.launch.allocation(index).data();
-      std::vector<double> samples(warm_up_runs);
-      for (auto& sample : samples) {
-        sample = measure(
-            part, [&] { rig.device.copy(part.launch.stream(), target->data(), source, bytes); });
-      }
-      total += median(samples);
+      const auto copy = [&] {
+        rig.device.copy(part.launch.stream(), target->data(), source, bytes);
+      };
+      total += median(measure(part, copy, warm_up_runs));
     }
   }
   return total;
@@ -140,12 +138,8 @@ Floor TimedCase::measure_floor() {
   const auto& part = parts_.front();
   const auto memory = rig.arena.allocate(
       {.name = "floor", .bytes = bytes, .device = part.device, .fill = 0x3c5ab7e1});
-  std::vector<double> samples(floor_samples);
-  for (auto& sample : samples) {
-    sample = measure(part,
-                     [&] { rig.device.read_through(part.launch.stream(), memory->data(), bytes); });
-  }
-  Floor floor{median(samples)};
+  const auto read = [&] { rig.device.read_through(part.launch.stream(), memory->data(), bytes); };
+  Floor floor{median(measure(part, read, floor_samples))};
   if (timing_.flops > least_intensity * timing_.bytes) {
     static const auto rate = rig.device.matrix_rate();
     // Tensor cores multiply 8-bit numbers at twice the rate.

@@ -48,7 +48,7 @@ class TimedCase {
   };
 
   static Problem answer(Part& part);
-  double measure(const Part& part, const Task& work);
+  std::vector<double> measure(const Part& part, const Task& work, int count);
   double measure_transfer();
 
   Kernel& kernel_;

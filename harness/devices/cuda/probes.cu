@@ -1,6 +1,7 @@
 #include <cuda_bf16.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "harness/core/hash.hpp"
 #include "harness/devices/cuda/probes.hpp"
@@ -14,7 +15,7 @@ constexpr int loads_in_flight = 8;
 
 __device__ unsigned sink;
 
-__global__ void __launch_bounds__(threads) read_kernel(const uint4* data, Index count) {
+__device__ void read_all(const uint4* data, Index count) {
   const Index first = Index{blockIdx.x} * threads * loads_in_flight + threadIdx.x;
   uint4 loaded[loads_in_flight];
 #pragma unroll
@@ -24,6 +25,22 @@ __global__ void __launch_bounds__(threads) read_kernel(const uint4* data, Index 
   unsigned sum = 0;
   for (const auto& value : loaded) sum += value.x ^ value.y ^ value.z ^ value.w;
   if (sum == 0x9e3779b9) sink = sum;  // Keeps the loads alive.
+}
+
+__global__ void __launch_bounds__(threads) read_kernel(const uint4* data, Index count) {
+  read_all(data, count);
+}
+
+__global__ void __launch_bounds__(threads) kvgate_evict(const uint4* data, Index count) {
+  read_all(data, count);
+}
+
+void launch_read(decltype(read_kernel) kernel, cudaStream_t stream, const std::byte* data,
+                 Index bytes) {
+  const Index count = bytes / 16;
+  const Index blocks = std::max<Index>(1, ceil_div(count, threads * loads_in_flight));
+  kernel<<<blocks, threads, 0, stream>>>(reinterpret_cast<const uint4*>(data), count);
+  check(cudaGetLastError(), "read_through");
 }
 
 __global__ void fill_kernel(std::byte* data, Index bytes, std::uint32_t word) {
@@ -75,10 +92,15 @@ int attribute(cudaDeviceAttr which) {
 }  // namespace
 
 void read_through(cudaStream_t stream, const std::byte* data, Index bytes) {
-  const Index count = bytes / 16;
-  const Index blocks = std::max<Index>(1, ceil_div(count, threads * loads_in_flight));
-  read_kernel<<<blocks, threads, 0, stream>>>(reinterpret_cast<const uint4*>(data), count);
-  check(cudaGetLastError(), "read_through");
+  launch_read(read_kernel, stream, data, bytes);
+}
+
+void evict_with(cudaStream_t stream, const std::byte* data, Index bytes) {
+  launch_read(kvgate_evict, stream, data, bytes);
+}
+
+bool is_eviction(const char* kernel_name) {
+  return kernel_name != nullptr && std::strstr(kernel_name, "kvgate_evict") != nullptr;
 }
 
 void fill(cudaStream_t stream, std::byte* data, Index bytes, std::uint32_t word) {

@@ -12,6 +12,9 @@ namespace kvgate::harness::cuda {
 
 // Reads contiguous bytes, 16-byte aligned, and nothing else.
 void read_through(cudaStream_t stream, const std::byte* data, Index bytes);
+// The same read, by a kernel whose name a profiler can tell from any other's.
+void evict_with(cudaStream_t stream, const std::byte* data, Index bytes);
+bool is_eviction(const char* kernel_name);
 // Fills memory, at any alignment, with copies of the word.
 void fill(cudaStream_t stream, std::byte* data, Index bytes, std::uint32_t word);
 // Fills every multiprocessor's shared memory with the word.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <mutex>
+#include <ranges>
 #include <vector>
 
 #include "harness/core/error.hpp"
@@ -25,7 +26,7 @@ class Evictor {
 
   void evict(cudaStream_t stream) const {
     check(cudaCtxResetPersistingL2Cache(), "cudaCtxResetPersistingL2Cache");
-    read_through(stream, filler_.get(), bytes_);
+    evict_with(stream, filler_.get(), bytes_);
   }
 
  private:
@@ -70,6 +71,7 @@ class Activity {
   struct Interval {
     std::uint64_t start;
     std::uint64_t end;
+    bool eviction = false;
   };
 
   static Activity& instance() {
@@ -110,6 +112,8 @@ class Activity {
     for (CUpti_Activity* record = nullptr; self.next_(buffer, used, &record) == CUPTI_SUCCESS;) {
       if (record->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) {
         self.add<CUpti_ActivityKernel9>(record);
+        self.intervals_.back().eviction =
+            is_eviction(reinterpret_cast<const CUpti_ActivityKernel9*>(record)->name);
       }
       if (record->kind == CUPTI_ACTIVITY_KIND_MEMCPY) self.add<CUpti_ActivityMemcpy5>(record);
       if (record->kind == CUPTI_ACTIVITY_KIND_MEMSET) self.add<CUpti_ActivityMemset4>(record);
@@ -140,16 +144,31 @@ class CuptiTimer : public Timer {
   std::string name() const override { return "cupti"; }
 
   double measure(Stream stream, const Task& launch) override {
-    auto& activity = Activity::instance();
-    activity.drain();
-    evictor_.evict(static_cast<cudaStream_t>(stream));
-    launch();
-    const auto intervals = activity.drain();
-    if (intervals.size() < 2) throw CannotRun("CUPTI saw no work of the kernel on the GPU");
-    // The first is the eviction.
-    const auto last = std::ranges::max_element(intervals.begin() + 1, intervals.end(), {},
-                                               &Activity::Interval::end);
-    return static_cast<double>(last->end - intervals[1].start) / 1e3;
+    return sample(stream, launch, 1).front();
+  }
+
+  // Fetching the records takes longer than most kernels, so it is done once.
+  std::vector<double> sample(Stream stream, const Task& launch, int count) override {
+    for (int i = 0; i < count; ++i) {
+      check(cudaDeviceSynchronize(), "cudaDeviceSynchronize");
+      evictor_.evict(static_cast<cudaStream_t>(stream));
+      launch();
+    }
+    const auto intervals = Activity::instance().drain();
+    // A sample is what ran between its eviction and the next. What ran before them all is old.
+    std::vector<double> times(count);
+    auto end = intervals.end();
+    for (auto& time : std::views::reverse(times)) {
+      auto first = end;
+      while (first != intervals.begin() && !std::prev(first)->eviction) --first;
+      if (first == intervals.begin() || first == end) {
+        throw CannotRun("CUPTI saw no work of the kernel on the GPU");
+      }
+      const auto last = std::ranges::max_element(first, end, {}, &Activity::Interval::end);
+      time = static_cast<double>(last->end - first->start) / 1e3;
+      end = std::prev(first);
+    }
+    return times;
   }
 
  private:
