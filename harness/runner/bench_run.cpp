@@ -191,8 +191,10 @@ class Bench {
     for (Index taken = 0; taken < options_.samples; taken += samples_a_turn) {
       each(round, round + taken / samples_a_turn, [&](std::size_t i, Worker& worker) {
         const auto count = static_cast<int>(std::min(samples_a_turn, options_.samples - taken));
-        std::ranges::copy(worker.sample(count),
-                          std::back_inserter(records_[i].timing->samples.back()));
+        // The first run after another process's meets cold caches that eviction does not empty.
+        const auto times = worker.sample(count + 1);
+        auto& samples = records_[i].timing->samples.back();
+        samples.insert(samples.end(), times.begin() + 1, times.end());
         return Notes();
       });
     }
