@@ -44,11 +44,7 @@ void run_split(Trial& trial, const Placement& placement) {
 
   const auto after = whole.problem.with_own_outputs();
   split.join(after, parts);
-  const auto declaration = joined_declaration(whole.conventions.declaration, placement);
-  trial.uphold(trial.c()
-                   .op()
-                   .expect(whole.problem, declaration, Trial::max_reference_flops)
-                   ->judge(whole.problem, after));
+  trial.uphold(judge_joined(trial.c().op(), whole, placement, after));
 }
 
 // Every layer has the page table of device 0. An engine copies it for a kernel that refuses it, or

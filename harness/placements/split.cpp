@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "harness/checks/trial.hpp"
 #include "harness/placements/slices.hpp"
+#include "references/attention.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -20,6 +22,16 @@ Split whole_on(const Problem& whole, int first_device, int devices) {
   for (int device = first_device; device < devices; ++device)
     split.shards.push_back({device, whole});
   return split;
+}
+
+// The census bound grows with the runs of neighbouring keys whose sums are rounded. Each device has
+// its own splits, and each of its runs is rounded in a split and again in the device's output.
+Index rounded_runs(const Problem& whole, const Placement& placement) {
+  const bool interleaved = placement.kind == Placement::Kind::interleaved;
+  const Index runs = interleaved ? whole.tensor("page_table").shape[1] : placement.devices;
+  const Index splits =
+      whole.uses("splits") ? placement.devices * whole.integer("splits") : ref::most_splits;
+  return splits + 2 * runs;
 }
 
 }  // namespace
@@ -72,8 +84,17 @@ Prepared accept_shard(Kernel& kernel, const Prepared& whole, const Shard& shard)
   return prepared;
 }
 
-Declaration joined_declaration(const Declaration& declaration, const Placement& placement) {
-  return placement.merges() ? declaration.with("partials=output") : declaration;
+Judgement judge_joined(const Operator& op, const Prepared& whole, const Placement& placement,
+                       Problem after) {
+  auto declaration = whole.conventions.declaration;
+  if (placement.merges()) {
+    // No output is coarser than BF16.
+    if (declaration.text("partials") != "bf16") declaration = declaration.with("partials=output");
+    after.scalars["splits"] = rounded_runs(whole.problem, placement);
+    after.features.insert("splits");
+  }
+  return op.expect(whole.problem, declaration, Trial::max_reference_flops)
+      ->judge(whole.problem, after);
 }
 
 }  // namespace kvgate::harness

@@ -32,7 +32,8 @@ Split split_problem(const Prepared& whole, const Placement& placement);
 // Throws NotSupported unless the kernel takes the shard, on the terms on which it took the whole.
 Prepared accept_shard(Kernel& kernel, const Prepared& whole, const Shard& shard);
 
-// The declaration that the joined answer is held to.
-Declaration joined_declaration(const Declaration& declaration, const Placement& placement);
+// Judges a joined answer, allowing for the parts that were rounded before they were merged.
+Judgement judge_joined(const Operator& op, const Prepared& whole, const Placement& placement,
+                       Problem after);
 
 }  // namespace kvgate::harness

@@ -105,10 +105,7 @@ Notes TimedCase::verify() {
     trial.notes().facts.insert(
         {{"host_merge_us", joining.microseconds()}, {"transfer_us", measure_transfer()}});
   }
-  const auto declaration = joined_declaration(whole.conventions.declaration, placement_);
-  trial.uphold(case_.op()
-                   .expect(whole.problem, declaration, Trial::max_reference_flops)
-                   ->judge(whole.problem, after));
+  trial.uphold(judge_joined(case_.op(), whole, placement_, after));
   return trial.notes();
 }
 

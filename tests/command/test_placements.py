@@ -24,6 +24,19 @@ def test_every_placement_passes_and_is_in_the_gate(kvgate, operator):
     assert {case["axes"]["placement"] for case in gate} == placements | {"single"}
 
 
+def test_the_census_allows_for_what_each_device_rounds(kvgate):
+    cases = [
+        f"mla_decode/len=406,tokens=2,page={page},splits=1,data=census,placement={kind},seed={seed}"
+        for kind in ("interleaved-2", "interleaved-8", "context-2", "context-8")
+        for page in (4, 64)
+        for seed in (320, 1, 2)
+    ]
+    run = kvgate("check", *cases)
+    assert run.status == 0, run.stdout
+    dropping = kvgate("check", *cases, "--kernel", "faults:dropped_key")
+    assert {record["verdict"] for record in dropping.records} == {"fail"}
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_placement_notices_a_wrong_answer(kvgate, kind):
     run = kvgate("check", placed("paged_attention", f"{kind}-4"), "--kernel", "faults:scale_off")
