@@ -136,18 +136,23 @@ class Latent(Planned):
         metadata = flashinfer.mla.MLAPlanMetadata.csr(
             torch.arange(batch + 1, dtype=torch.int32) * tokens, offsets, pages, lengths
         )
-        wrapper.plan(
-            metadata=metadata,
-            num_heads=heads,
-            head_dim_ckv=512,
-            head_dim_kpe=64,
-            page_size=page_size,
-            causal=True,
-            sm_scale=scale,
-            q_data_type=dtype,
-            kv_data_type=dtype,
-            lse_mode="base2",
-        )
+        try:
+            wrapper.plan(
+                metadata=metadata,
+                num_heads=heads,
+                head_dim_ckv=512,
+                head_dim_kpe=64,
+                page_size=page_size,
+                causal=True,
+                sm_scale=scale,
+                q_data_type=dtype,
+                kv_data_type=dtype,
+                lse_mode="base2",
+            )
+        except ValueError as error:
+            # It refuses lengths at which one of its causal tiles would leave out a key.
+            kvgate.require("Unsupported" not in type(error).__name__, str(error).partition(":")[0])
+            raise
         self.keep(workspace, wrapper)
 
     def run(self, q: Tensor, kv_cache: Tensor, out: Tensor, lse: Tensor, workspace: Tensor) -> None:
