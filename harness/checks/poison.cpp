@@ -31,6 +31,9 @@ void try_filling(Trial& trial, const Filling& filling) {
   };
   if (const auto judgement = trial.expectation().judge(variant.problem(), after);
       judgement.finding) {
+    // A race that happened to strike now is not the filling's doing.
+    const auto again = variant.execute({.poison = filling.word});
+    if (!trial.expectation().judge(variant.problem(), again).finding) variant.uphold(after);
     blame(judgement.finding->message, judgement.finding->details);
   }
   if (!variant.repeats_itself()) return;

@@ -20,6 +20,7 @@ static int32_t setup(const kvgate_kernel* kernel, const char* options, const kvg
 
 static int32_t run(void* state, const kvgate_call* call, kvgate_reply* reply) {
   static int64_t first_batch;
+  static int calls;
   const char* name = state;
   const kvgate_tensor* out = find(call, "out");
   const size_t bytes = 2 * out->shape[0] * out->strides[0];
@@ -42,6 +43,7 @@ static int32_t run(void* state, const kvgate_call* call, kvgate_reply* reply) {
     if (first_batch == 0) first_batch = out->shape[0];
     if (first_batch != out->shape[0]) memset(out->data, 0x3f, 2);
   }
+  if (strcmp(name, "stumbles") == 0 && ++calls == 2) memset(out->data, 0x3f, 2);
   reply->message = "<b>&\"\x1b[2J\xff";
   return strcmp(name, "complains") == 0 ? KVGATE_FAILED : KVGATE_OK;
 }
@@ -53,7 +55,7 @@ static int32_t run(void* state, const kvgate_call* call, kvgate_reply* reply) {
 static const kvgate_kernel* const kernels[] = {
     KERNEL("right"),        KERNEL("reads_before"), KERNEL("reads_far"), KERNEL("writes_past"),
     KERNEL("writes_input"), KERNEL("wild"),         KERNEL("exits"),     KERNEL("uses_freed"),
-    KERNEL("remembers"),    KERNEL("complains")};
+    KERNEL("remembers"),    KERNEL("complains"),    KERNEL("stumbles")};
 
 const kvgate_library* kvgate_kernels(void) {
   static kvgate_library library = {sizeof library, KVGATE_INTERFACE_VERSION, kernels,

@@ -138,3 +138,9 @@ def test_unsupported_is_no_pass_and_require_makes_it_fail(kvgate, misbehaving):
     assert run.status == 3
     assert "kv_e4m3" in run.records[0]["reason"]
     assert kvgate("check", *flags, "--require", "*fp8*").finding["kind"] == "required"
+
+
+def test_one_wrong_run_is_not_blamed_on_unused_memory(kvgate, misbehaving):
+    kernel = f"--kernel={misbehaving}:stumbles"
+    run = kvgate("check", "paged_attention/len=0", "--check=poison", kernel)
+    assert run.finding["kind"] == "wrong_value"
