@@ -39,11 +39,8 @@ class Accumulator {
     for_each_column([&](Column& column, int n, int j) {
       const int index = fragment_column() + j;
       const Query query(params, role.kv_head, role.member * C::kQueries + n * 8 + index);
-      const int after = segment.length - segment.tokens.count + query.token + 1;
       column.scale = scale * __shfl_sync(kAllLanes, queries.factor[n], 4 * index);
-      column.first_key = args.window != 0 && after > args.window ? after - args.window : 0;
-      const int end = query.token < segment.tokens.count ? min(after, segment.end) : 0;
-      column.keys = max(end - column.first_key, 0);
+      column.keys = query.token < segment.tokens.count ? segment.visible(args, query.token) : KeyRange{};
     });
   }
 
@@ -82,8 +79,7 @@ class Accumulator {
   // One of this lane's queries.
   struct Column {
     float scale;
-    int first_key;  // It sees `keys` keys from here on.
-    unsigned keys;
+    KeyRange keys;
     float maximum = -FLT_MAX;  // Finite, so that a masked score less this is not NaN.
     float sum = 0.0f;          // Over this lane's keys only.
   };
@@ -145,7 +141,7 @@ class Accumulator {
       for_each_score(scores, [&](float& score, Column&, int) { score = cap_ * tanhf(score); });
     }
     for_each_score(scores, [&](float& score, Column& column, int key) {
-      if (static_cast<unsigned>(first_key + key - column.first_key) >= column.keys)
+      if (!column.keys.has(first_key + key))
         score = -INFINITY;
     });
   }

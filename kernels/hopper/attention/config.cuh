@@ -21,8 +21,8 @@ __device__ inline float fast_exp2(float x) {
   return x;
 }
 
-template <kvgate_dtype kCacheType, int kHeadDim, int kWarpQueries>
-struct Config {
+template <kvgate_dtype kCacheType, int kHeadDim>
+struct Formats {
   static constexpr kvgate_dtype kCache = kCacheType;
   static constexpr int kElementBytes = element_bytes(kCache);
   static constexpr bool kFp8 = kElementBytes == 1;
@@ -31,19 +31,24 @@ struct Config {
   static constexpr float kPrescale = kCache == KVGATE_BF16 ? 1 : kHalfPrescale;
 
   static constexpr int kDim = kHeadDim;
+  static constexpr int kDimSteps = kDim / 16;
+};
+
+template <kvgate_dtype kCacheType, int kHeadDim, int kWarpQueries>
+struct Config : Formats<kCacheType, kHeadDim> {
   static constexpr int kQueries = kWarpQueries;
-  static constexpr int kRowBytes = kDim * kElementBytes;
+  static constexpr int kRowBytes = kHeadDim * element_bytes(kCacheType);
   static constexpr int kKeys = tile_keys(kRowBytes);
 
-  // Counts of 16x8x16 matrix instructions along each axis.
-  static constexpr int kDimSteps = kDim / 16;
+  // Counts of 16x8x16 matrix instructions along the keys and the queries.
   static constexpr int kKeySteps = kKeys / 16;
   static constexpr int kQuerySteps = kQueries / 8;
 
   // Only warps of 16 queries form teams, and only these have the registers for a second tile.
-  static constexpr bool kPairsTiles = kQueries == 16 && kKeys == 16 && kDim <= 128;
+  static constexpr bool kPairsTiles = kQueries == 16 && kKeys == 16 && kHeadDim <= 128;
 
   using Tile = RowTile<kKeys, kRowBytes>;
+  static constexpr int kStages = attention::kStages;
   static constexpr int kStageBytes = 2 * Tile::kBytes;
   static constexpr int kRingBytes = ring_bytes(kRowBytes);
 };
@@ -68,6 +73,24 @@ struct Role {
   int kv_head;
 };
 
+struct HeadScales {
+  float score;  // From a product of true Q and stored K.
+  float value;
+};
+
+template <class C>
+__device__ HeadScales scales_of(const AttentionArgs& args, int kv_head) {
+  if constexpr (!C::kFp8) return {args.scale, 1.0f};
+  return {args.scale * args.q_scale.of(kv_head) * args.k.scale.of(kv_head), args.v.scale.of(kv_head)};
+}
+
+struct KeyRange {
+  __device__ bool has(int key) const { return static_cast<unsigned>(key - first) < count; }
+
+  int first;
+  unsigned count;
+};
+
 // A piece of the schedule, in keys.
 struct Segment {
   __device__ Segment(const Params& params, const Piece& piece)
@@ -77,6 +100,13 @@ struct Segment {
         begin(first_visible_key(params.args, length, tokens.count) +
               piece.first_tile * params.grain),
         end(min(begin + (piece.end_tile - piece.first_tile) * params.grain, length)) {}
+
+  // The keys that a query token sees, as far as this piece goes.
+  __device__ KeyRange visible(const AttentionArgs& args, int token) const {
+    const int after = length - tokens.count + token + 1;
+    const int first = args.window != 0 && after > args.window ? after - args.window : 0;
+    return {first, static_cast<unsigned>(max(min(after, end) - first, 0))};
+  }
 
   int request;
   TokenRange tokens;

@@ -4,6 +4,7 @@
 #include "hopper/attention/accumulator.cuh"
 #include "hopper/attention/finish.cuh"
 #include "hopper/attention/loader.cuh"
+#include "hopper/attention/wide_kernel.cuh"
 #include "hopper/common/launch.hpp"
 
 namespace kvgate::kernels::hopper::attention {
@@ -27,13 +28,11 @@ __device__ void attend(const Params& params, const Role& role, const Segment& se
 
   // Start every load before waiting for any.
   Loader<C> loader(params, segment, role.kv_head, first + role.member * C::kKeys, stride);
-  Queries<C> queries(params, role, segment);
-  const float q_scale = C::kFp8 ? args.q_scale.of(role.kv_head) : 1.0f;
-  const float k_scale = C::kFp8 ? args.k.scale.of(role.kv_head) : 1.0f;
-  const float v_scale = C::kFp8 ? args.v.scale.of(role.kv_head) : 1.0f;
+  Queries<C> queries(params, segment, role.kv_head, role.member * C::kQueries);
+  const HeadScales scales = scales_of<C>(args, role.kv_head);
   loader.fill(ring);
   queries.convert(args.q.dtype);
-  Accumulator<C> accumulator(params, role, segment, queries, args.scale * q_scale * k_scale);
+  Accumulator<C> accumulator(params, role, segment, queries, scales.score);
 
   // Every team runs the last round, even with no keys in it: compute-sanitizer reports races that
   // are none once a block's warps have passed different numbers of named barriers.
@@ -54,7 +53,7 @@ __device__ void attend(const Params& params, const Role& role, const Segment& se
 
   // The result takes the ring's place.
   sync_team(params.layout, role);
-  accumulator.store(warp_memory<C>(role.warp).result, v_scale);
+  accumulator.store(warp_memory<C>(role.warp).result, scales.value);
 }
 
 template <class C>
@@ -92,6 +91,11 @@ template <kvgate_dtype kCache>
 void launch_for_cache(const Params& params, cudaStream_t stream) {
   const BlockLayout& layout = params.layout;
   const int dim = params.args.qk_dim;
+  if (layout.wide) {
+    return dim == 64    ? launch_wide<WideConfig<kCache, 64>>(params, stream)
+           : dim == 128 ? launch_wide<WideConfig<kCache, 128>>(params, stream)
+                        : launch_wide<WideConfig<kCache, 256>>(params, stream);
+  }
   const auto kernel = dim == 64    ? kernel_for_dim<kCache, 64>(layout)
                       : dim == 128 ? kernel_for_dim<kCache, 128>(layout)
                                    : kernel_for_dim<kCache, 256>(layout);

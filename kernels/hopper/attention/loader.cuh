@@ -9,27 +9,28 @@ template <class C>
 class Loader {
  public:
   // The tiles begin at `first`, `first + stride` and so on. Starts to read their table entries.
+  // If they are parts of larger tiles, `lead` keys into them, each of those is filled to its end.
   __device__ Loader(const Params& params, const Segment& segment, int kv_head, int first,
-                    int stride)
+                    int stride, int lead = 0)
       : args_(params.args),
         page_size_(params.page_size),
-
         entries_(args_.table.row(segment.request)),
         kv_head_(kv_head),
         next_(first),
         stride_(stride),
+ lead_(lead),
         end_(segment.end) {
 #pragma unroll
-    for (int i = 0; i < kStages; ++i) ahead_[i] = look_up(first + i * stride);
+    for (int i = 0; i < C::kStages; ++i) ahead_[i] = look_up(first + i * stride);
   }
 
   // Queues the first tiles, leaving one stage free.
   __device__ void fill(uint32_t ring) {
 #pragma unroll 1
-    for (int stage = 0; stage < kStages - 1; ++stage) {
+    for (int stage = 0; stage < C::kStages - 1; ++stage) {
       copy(ring + stage * C::kStageBytes, ahead_[0]);
 #pragma unroll
-      for (int i = 0; i < kStages - 1; ++i) ahead_[i] = ahead_[i + 1];
+      for (int i = 0; i < C::kStages - 1; ++i) ahead_[i] = ahead_[i + 1];
     }
   }
 
@@ -62,7 +63,7 @@ class Loader {
 
   // Past the last tile this commits an empty group, which keeps the count of groups regular.
   __device__ void copy(uint32_t stage, const Place& place) {
-    if (const int keys = end_ - next_; keys > 0) {
+    if (const int keys = end_ - next_; keys + lead_ > 0) {
       C::Tile::gather(stage, row(args_.k, place.k_page, place.token), keys);
       C::Tile::gather(stage + C::Tile::kBytes, row(args_.v, place.v_page, place.token), keys);
     }
@@ -72,13 +73,13 @@ class Loader {
 
   const AttentionArgs& args_;
   const Divisor& page_size_;
-
   const int32_t* entries_;
   int kv_head_;
   int next_;
   int stride_;
+  int lead_;
   int end_;
-  Place ahead_[kStages];
+  Place ahead_[C::kStages];
 };
 
 }  // namespace kvgate::kernels::hopper::attention

@@ -4,6 +4,7 @@
 
 #include "hopper/attention/config.cuh"
 #include "hopper/common/convert.cuh"
+#include "hopper/common/half_range.cuh"
 #include "hopper/common/mma.cuh"
 
 namespace kvgate::kernels::hopper::attention {
@@ -70,11 +71,11 @@ __device__ int value_dim(int row) {
 template <class C>
 struct Queries {
   // Only starts the loads, so that the caller can queue K and V before convert() waits for them.
-  __device__ Queries(const Params& params, const Role& role, const Segment& segment) {
+  __device__ Queries(const Params& params, const Segment& segment, int kv_head, int first) {
     const HeadRows& q = params.args.q;
 #pragma unroll
     for (int n = 0; n < C::kQuerySteps; ++n) {
-      const Query query(params, role.kv_head, role.member * C::kQueries + n * 8 + fragment_row());
+      const Query query(params, kv_head, first + n * 8 + fragment_row());
       const int64_t row = q.offset(segment.request, segment.tokens.first + query.token, query.head);
 #pragma unroll
       for (uint2& step : operand[n]) step = {};
@@ -124,30 +125,17 @@ struct Queries {
     }
   }
 
-  // Scales a BF16 row by the power of two that puts its largest value just under FP16's. Values
-  // down to 2^-31 of that one then convert exactly. Returns the factor that undoes the scaling.
+  // Returns the factor that undoes the scaling.
   __device__ static float rescale_to_half(Row& row) {
-    constexpr uint32_t kExponents = 0x7f807f80;
-    uint32_t largest = 0;
+    HalfRange own;
 #pragma unroll
-    for (const uint2& step : row) {
-      largest = __vimax3_u16x2(largest, step.x & kExponents, step.y & kExponents);
-    }
-    largest = max(largest >> 16, largest & 0xffff) >> 7;
-    largest = max(largest, __shfl_xor_sync(kAllLanes, largest, 1));
-    largest = max(largest, __shfl_xor_sync(kAllLanes, largest, 2));
-
-    constexpr int kBias = 127;
-    constexpr int kTopExponent = 14;
-    const int shift = min(kTopExponent + kBias - static_cast<int>(largest), 64);
-    const float up = __int_as_float((kBias + shift) << 23);
-    const auto scaled = [up](uint32_t pair) {
-      return pack_pair<__half>(__uint_as_float(pair << 16) * up,
-                               __uint_as_float(pair & 0xffff0000) * up);
-    };
+    for (const uint2& step : row) own.cover(step.x, step.y);
+    uint32_t exponent = own.exponent();
+    exponent = max(exponent, __shfl_xor_sync(kAllLanes, exponent, 1));
+    const HalfRange range(max(exponent, __shfl_xor_sync(kAllLanes, exponent, 2)));
 #pragma unroll
-    for (uint2& step : row) step = {scaled(step.x), scaled(step.y)};
-    return __int_as_float((kBias - shift) << 23);
+    for (uint2& step : row) step = {range.fit(step.x), range.fit(step.y)};
+    return range.undo();
   }
 };
 

@@ -73,13 +73,22 @@ struct OutputPlace {
   int spacing;  // From one four to the next.
 };
 
+template <int kQuads>
+__device__ Partial<kQuads> with_sink(const AttentionArgs& args, int head, Partial<kQuads> result) {
+  if (args.sinks == nullptr) return result;
+  const Partial<kQuads> sink{{}, args.sinks[head] * kLog2e};
+  return blend_in_batches<2>(2, [&](int part) { return part == 0 ? result : sink; });
+}
+
+__device__ inline void write_lse(const AttentionArgs& args, int request, int token, int head, float lse) {
+  if (args.lse.data == nullptr) return;
+  static_cast<float*>(args.lse.data)[args.lse.offset(request, token, head)] = lse * kLn2;
+}
+
 // Writes these dims of the output, and with dim 0 the LSE.
 template <int kQuads>
 __device__ void write_output(const AttentionArgs& args, OutputPlace at, Partial<kQuads> result) {
-  if (args.sinks != nullptr) {
-    const Partial<kQuads> sink{{}, args.sinks[at.head] * kLog2e};
-    result = blend_in_batches<2>(2, [&](int part) { return part == 0 ? result : sink; });
-  }
+  result = with_sink(args, at.head, result);
   auto* row =
       static_cast<uint16_t*>(args.out.data) + args.out.offset(at.request, at.token, at.head);
 #pragma unroll
@@ -90,10 +99,7 @@ __device__ void write_output(const AttentionArgs& args, OutputPlace at, Partial<
             ? uint2{pack_pair<__half>(v.x, v.y), pack_pair<__half>(v.z, v.w)}
             : uint2{pack_pair<__nv_bfloat16>(v.x, v.y), pack_pair<__nv_bfloat16>(v.z, v.w)};
   }
-  if (at.column == 0 && args.lse.data != nullptr) {
-    static_cast<float*>(args.lse.data)[args.lse.offset(at.request, at.token, at.head)] =
-        result.lse * kLn2;
-  }
+  if (at.column == 0) write_lse(args, at.request, at.token, at.head, result.lse);
 }
 
 }  // namespace kvgate::kernels::hopper::attention

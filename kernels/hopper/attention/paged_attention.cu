@@ -25,13 +25,17 @@ struct Requests {
 
 // Where the merge kernel sends its results.
 struct MergedOutput {
-  __device__ void write(const Merged& merged) const {
-    const TokenRange tokens = args.queries(merged.row);
-    const int token = merged.query / args.heads;
+  template <int kQuads>
+  __device__ void write(const Merged<kQuads>& merged) const {
+    const MergePlace& at = merged.at;
+    const TokenRange tokens = args.queries(at.row);
+    const int token = at.query / args.heads;
     if (token >= tokens.count) return;
-    write_output(args,
-                 {merged.row, tokens.first + token, merged.query % args.heads, merged.column, 0},
-                 Partial<1>{{merged.values}, merged.lse});
+    Partial<kQuads> result{.lse = merged.lse};
+#pragma unroll
+    for (int quad = 0; quad < kQuads; ++quad) result.quads[quad] = merged.values[quad];
+    write_output(args, {at.row, tokens.first + token, at.query % args.heads, at.column, at.spacing},
+                 result);
   }
 
   AttentionArgs args;

@@ -12,6 +12,9 @@
 namespace kvgate::kernels::hopper::attention {
 namespace {
 
+#ifndef WIDE_FROM
+#define WIDE_FROM 16
+#endif
 constexpr int kLanes = 32;
 
 // Unless splits are forced, a block is dealt keys in runs of this size: a shorter run is read in
@@ -57,6 +60,11 @@ BlockLayout choose_layout(const AttentionArgs& args) {
   const int queries = args.q_tokens * args.group();
   BlockLayout layout;
   layout.blocks = streaming_sm_count();
+  if (queries > WIDE_FROM) {
+    layout.wide = true;
+    layout.blocks *= kWideBlocksPerSm;
+    return layout;
+  }
   layout.warp_queries = queries <= 8 ? 8 : 16;
   layout.log_team_warps = log2_up(divide_up(queries, layout.warp_queries));
   layout.log_turns = log2_up(block_warps(args)) - layout.log_team_warps;
@@ -96,6 +104,7 @@ int key_bytes(const AttentionArgs& args, const BlockLayout& layout) {
 }
 
 int grain_keys(const AttentionArgs& args, const BlockLayout& layout) {
+  if (layout.wide) return wide_tile_keys(args.qk_dim);
   const int tile = tile_keys(row_bytes(args));
   return args.splits > 0 ? tile : std::max(kGrainBytes / key_bytes(args, layout), tile);
 }
@@ -103,7 +112,8 @@ int grain_keys(const AttentionArgs& args, const BlockLayout& layout) {
 WorkShape work_shape(const AttentionArgs& args, const BlockLayout& layout) {
   const int64_t most_keys = most_visible_keys(args);
   const int grain = grain_keys(args, layout);
-  const int workers = std::max(layout.blocks * layout.heads() / args.kv_heads, 1);
+  const int columns = layout.wide ? args.kv_heads * divide_up(args.q_tokens * args.group(), kWideQueries) : args.kv_heads / layout.heads();
+  const int workers = std::max(layout.blocks / columns, 1);
   const int64_t most_bytes = most_keys * key_bytes(args, layout);
 
   // Half of the blocks draw nearly all the bandwidth, so then only long runs repay a split.
@@ -118,8 +128,7 @@ WorkShape work_shape(const AttentionArgs& args, const BlockLayout& layout) {
           .queries = args.q_tokens * args.heads,
           .width = args.v_dim,
           .resident_workers = workers,
-          .piece_cost = cost,
-          .split_cost = 2 * cost,
+          .costs = {.tile = layout.wide ? 0.8f : 1.0f, .bus = grain * 2.0f * row_bytes(args) * args.kv_heads / 3.1e6f, .piece = layout.wide ? 3.0f : cost, .split = 2.5f, .slot = args.q_tokens * args.heads * args.v_dim * 1.5e-6f},
           .forced_splits = unsplit ? 1 : args.splits};
 }
 
@@ -127,6 +136,7 @@ WorkShape work_shape(const AttentionArgs& args, const BlockLayout& layout) {
 // It may take more for the rare request that is long enough to be dealt to most of the workers.
 bool merges_in_place(const AttentionArgs& args, const BlockLayout& layout,
                      const Schedule& schedule) {
+  if (layout.wide) return false;
   const auto trips = [&](int64_t slots) {
     return outputs_per_thread(args, layout) * divide_up(slots, kMergeBatch);
   };

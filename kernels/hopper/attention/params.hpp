@@ -4,6 +4,7 @@
 #include <cuda_runtime.h>
 
 #include "common/attention.hpp"
+#include "hopper/attention/shape.hpp"
 #include "hopper/common/divisor.hpp"
 #include "hopper/common/schedule.hpp"
 
@@ -15,6 +16,7 @@ struct BlockLayout {
   int log_turns = 0;
   int log_team_warps = 0;
   int warp_queries = 8;
+  bool wide = false;
   int blocks = 0;  // That the GPU runs at once.
 
   KVGATE_PORTABLE int heads() const { return 1 << log_heads; }
@@ -42,6 +44,11 @@ Params make_params(const AttentionArgs& args, void* workspace);
 
 // The counters follow the schedule in the workspace.
 std::size_t arrivals_bytes(const AttentionArgs& args);
+
+// How many blocks of the wide kernel share out a KV head's queries.
+inline int wide_blocks(const AttentionArgs& args) {
+  return static_cast<int>(divide_up(int64_t{args.q_tokens} * args.group(), kWideQueries));
+}
 
 // No query of a request sees a key before this one.
 KVGATE_PORTABLE int first_visible_key(const AttentionArgs& args, int length, int q_tokens) {

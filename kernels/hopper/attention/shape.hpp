@@ -21,6 +21,11 @@ constexpr int element_bytes(kvgate_dtype type) {
 // Keys in a tile. K and V together come to 8 KiB, unless 16 or 32 keys make that impossible.
 constexpr int tile_keys(int row_bytes) { return row_bytes <= 128 ? 32 : 16; }
 
+// The wide kernel's blocks take this many queries, through tiles of 32 KiB in a 16-bit type.
+inline constexpr int kWideQueries = 64;
+inline constexpr int kWideBlocksPerSm = 2;
+constexpr int wide_tile_keys(int dim) { return 8192 / dim; }
+
 // Shared memory for one warp's ring of K and V tiles.
 constexpr int ring_bytes(int row_bytes) { return kStages * 2 * tile_keys(row_bytes) * row_bytes; }
 

@@ -20,12 +20,18 @@ __device__ inline float* partial_lse(const Schedule& schedule, int slot, int que
   return schedule.partial_lse + int64_t{query} * schedule.slots + slot;
 }
 
-// Four neighbouring values of a merged output.
-struct Merged {
+// Some columns of a query's output, in fours that lie `spacing` apart.
+struct MergePlace {
   int row;
   int query;
   int column;
-  float4 values;
+  int spacing;
+};
+
+template <int kQuads>
+struct Merged {
+  MergePlace at;
+  float4 values[kQuads];
   float lse;  // In base 2; -inf if no key was seen.
 };
 
@@ -34,7 +40,6 @@ namespace merge_detail {
 inline constexpr int kThreads = 128;
 inline constexpr int kBlocksPerSm = 4;
 inline constexpr int kMostWays = 16;
-inline constexpr int kBatch = 8;
 
 // 2^x in one instruction. What it flushes to zero is 2^-126 of the largest weight.
 __device__ inline float weight_of(float x) {
@@ -42,82 +47,112 @@ __device__ inline float weight_of(float x) {
   return x;
 }
 
-// A sum of partial results, each weighted by 2^(its lse - top).
+// Four values from L2, or zeros. There is no branch, so that several are in flight at once.
+__device__ inline float4 load_if(bool condition, const float* from) {
+  float4 v{};
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.cg.v4.f32 {%0, %1, %2, %3}, [%4]; }"
+      : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w)
+      : "l"(from), "r"(int{condition})
+      : "memory");
+  return v;
+}
+
+// A sum of partial results, each weighted by 2^(its lse - top), in kQuads times four columns.
+template <int kQuads>
 struct Blend {
   __device__ void raise_top(float to) {
     const float factor = weight_of(top - to);
-    sum = {sum.x * factor, sum.y * factor, sum.z * factor, sum.w * factor};
+#pragma unroll
+    for (float4& v : sums) v = {v.x * factor, v.y * factor, v.z * factor, v.w * factor};
     weight *= factor;
     top = to;
   }
-  __device__ void add(float4 values, float lse) {
-    const float factor = weight_of(lse - top);
-    sum = {fmaf(values.x, factor, sum.x), fmaf(values.y, factor, sum.y),
-           fmaf(values.z, factor, sum.z), fmaf(values.w, factor, sum.w)};
-    weight += factor;
-  }
-  // Those of a batch for which used(i) is false have no weight.
-  template <class Used>
-  __device__ void add_batch(const float4 (&values)[kBatch], const float (&lse)[kBatch], Used used) {
+  // A result whose lse is -inf has no weight, if its values are finite.
+  template <int kCount>
+  __device__ void add(const float4 (&values)[kCount][kQuads], const float (&lse)[kCount]) {
     float highest = top;
 #pragma unroll
     for (const float candidate : lse) highest = fmaxf(highest, candidate);
     raise_top(highest);
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) add(values[i], used(i) ? lse[i] : -INFINITY);
+    for (int i = 0; i < kCount; ++i) {
+      const float w = weight_of(lse[i] - top);
+#pragma unroll
+      for (int quad = 0; quad < kQuads; ++quad) {
+        const float4 v = values[i][quad];
+        float4& sum = sums[quad];
+        sum = {fmaf(v.x, w, sum.x), fmaf(v.y, w, sum.y), fmaf(v.z, w, sum.z), fmaf(v.w, w, sum.w)};
+      }
+      weight += w;
+    }
   }
   __device__ void join_lane(int distance) {
     const auto other = [&](float value) { return __shfl_xor_sync(kAllLanes, value, distance); };
     raise_top(fmaxf(top, other(top)));
-    sum = {sum.x + other(sum.x), sum.y + other(sum.y), sum.z + other(sum.z), sum.w + other(sum.w)};
+#pragma unroll
+    for (float4& v : sums) v = {v.x + other(v.x), v.y + other(v.y), v.z + other(v.z), v.w + other(v.w)};
     weight += other(weight);
   }
 
-  __device__ void normalise_into(Merged& merged) const {
+  __device__ Merged<kQuads> normalised(MergePlace at) const {
     const float norm = weight == 0.0f ? 0.0f : __fdividef(1.0f, weight);
-    merged.values = {sum.x * norm, sum.y * norm, sum.z * norm, sum.w * norm};
-    merged.lse = top + __log2f(weight);
+    Merged<kQuads> merged{at, {}, top + __log2f(weight)};
+#pragma unroll
+    for (int quad = 0; quad < kQuads; ++quad) {
+      const float4 v = sums[quad];
+      merged.values[quad] = {v.x * norm, v.y * norm, v.z * norm, v.w * norm};
+    }
+    return merged;
   }
 
-  float4 sum = {};
+  float4 sums[kQuads] = {};
   float weight = 0.0f;
   float top = -FLT_MAX;
 };
 
-// Blends slots `way`, `way + ways`, ... of a row. Latency is the cost, so loads go in batches.
-__device__ inline Blend blend_slots(const Schedule& schedule, SplitRow split, const Merged& at,
-                                    int way, int ways) {
+// Latency is the cost, so a thread loads this many slots at once.
+template <int kQuads>
+inline constexpr int kSlotsAtOnce = kQuads == 1 ? 8 : 4;
+
+// Blends slots `way`, `way + ways`, ... of a row.
+template <int kQuads>
+__device__ Blend<kQuads> blend_slots(const Schedule& schedule, SplitRow split, MergePlace at,
+                                     int way, int ways) {
+  constexpr int kCount = kSlotsAtOnce<kQuads>;
   const float* outs = partial_out(schedule, split.first_slot, at.query) + at.column;
   const float* lses = partial_lse(schedule, split.first_slot, at.query);
   const uint32_t slot_values = schedule.shape.queries * schedule.shape.width;
-  Blend blend;
+  Blend<kQuads> blend;
 #pragma unroll 1
-  for (int first = way; first < split.slots; first += kBatch * ways) {
-    float4 values[kBatch];
-    float lse[kBatch];
+  for (int first = way; first < split.slots; first += kCount * ways) {
+    float4 values[kCount][kQuads];
+    float lse[kCount];
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      // Past the row's slots, the last is read again with no weight.
-      const uint32_t slot = min(first + i * ways, split.slots - 1);
-      values[i] = __ldcg(reinterpret_cast<const float4*>(outs + uint64_t{slot} * slot_values));
-      lse[i] = __ldcg(lses + slot);
+    for (int i = 0; i < kCount; ++i) {
+      const uint32_t slot = first + i * ways;
+      const bool exists = slot < static_cast<uint32_t>(split.slots);
+      const float* from = outs + uint64_t{slot} * slot_values;
+#pragma unroll
+      for (int quad = 0; quad < kQuads; ++quad)
+        values[i][quad] = load_if(exists, from + quad * at.spacing);
+      lse[i] = exists ? __ldcg(lses + slot) : -INFINITY;
     }
-    blend.add_batch(values, lse, [&](int i) { return first + i * ways < split.slots; });
+    blend.add(values, lse);
   }
   return blend;
 }
 
-// By `block_threads` threads of every block, of which this is number `thread`. All of them call
-// wait() once, after which every partial result must be there.
-template <class Output, class Wait>
-__device__ void merge_rows(const Schedule& schedule, MergeSummary summary, const Output& output,
-                           int thread, int block_threads, Wait wait) {
-  // A thread owns four columns. While threads are to spare, several share out those columns' slots.
-  const int threads = static_cast<int>(gridDim.x) * block_threads;
-  const unsigned quads = schedule.shape.width / 4;
-  const int items = summary.split_rows * schedule.shape.queries * static_cast<int>(quads);
+// A thread owns kQuads times four columns. While threads are to spare, several share out those
+// columns' slots.
+template <int kQuads, class Output, class Wait>
+__device__ void merge_items(const Schedule& schedule, MergeSummary summary, const Output& output,
+                            int thread, int threads, Wait wait) {
+  const unsigned parts = schedule.shape.width / 4 / kQuads;
+  const int items = summary.split_rows * schedule.shape.queries * static_cast<int>(parts);
   int ways = 1;
-  while (ways < kMostWays && ways * kBatch < summary.most_slots && items <= threads / (ways * 2)) {
+  while (ways < kMostWays && ways * kSlotsAtOnce<kQuads> < summary.most_slots &&
+         items <= threads / (ways * 2)) {
     ways *= 2;
   }
   const int lanes = kWarpSize / ways;
@@ -126,27 +161,47 @@ __device__ void merge_rows(const Schedule& schedule, MergeSummary summary, const
   // Neighbouring warps are in different blocks, so that a small merge still uses every SM.
   int first = static_cast<int>(thread / kWarpSize * gridDim.x + blockIdx.x) * lanes;
   SplitRow split{};
-  Merged merged{};
+  MergePlace place{.spacing = static_cast<int>(4 * parts)};
   const auto locate = [&] {
     if (first >= items) return;
     const unsigned item = min(first + lane_index() % lanes, items - 1);
-    split = schedule.split_rows[item / quads / schedule.shape.queries];
-    merged.query = static_cast<int>(item / quads % schedule.shape.queries);
-    merged.column = static_cast<int>(item % quads * 4);
+    const unsigned query = item >> (__ffs(static_cast<int>(parts)) - 1);
+    split = schedule.split_rows[query / schedule.shape.queries];
+    place.query = static_cast<int>(query % schedule.shape.queries);
+    place.column = static_cast<int>((item & (parts - 1)) * 4);
   };
   locate();
   wait();
 
 #pragma unroll 1
-  for (; first < items; first += threads / ways, locate()) {
+  while (first < items) {
+    const SplitRow mine = split;
+    MergePlace at = place;
+    at.row = mine.row;
+    const bool writes = way == 0 && first + lane_index() < items;
+    first += threads / ways;
+    locate();
+
     // Blend this thread's slots, then those of the other ways.
-    Blend blend = blend_slots(schedule, split, merged, way, ways);
+    Blend blend = blend_slots<kQuads>(schedule, mine, at, way, ways);
 #pragma unroll 1
     for (int distance = lanes; distance < kWarpSize; distance *= 2) blend.join_lane(distance);
+    if (writes) output.write(blend.normalised(at));
+  }
+}
 
-    merged.row = split.row;
-    blend.normalise_into(merged);
-    if (way == 0 && first + lane_index() < items) output.write(merged);
+// By `block_threads` threads of every block, of which this is number `thread`. All of them call
+// wait() once, after which every partial result must be there.
+template <class Output, class Wait>
+__device__ void merge_rows(const Schedule& schedule, MergeSummary summary, const Output& output,
+                           int thread, int block_threads, Wait wait) {
+  // Four columns a thread are quickest if that takes one trip to L2.
+  const int threads = static_cast<int>(gridDim.x) * block_threads;
+  const int quads = summary.split_rows * schedule.shape.queries * (schedule.shape.width / 4);
+  if (quads * divide_up(summary.most_slots, kSlotsAtOnce<1>) <= threads) {
+    merge_items<1>(schedule, summary, output, thread, threads, wait);
+  } else {
+    merge_items<4>(schedule, summary, output, thread, threads, wait);
   }
 }
 
@@ -226,7 +281,7 @@ struct SharedPartials {
 template <int kThreads, class Output>
 __device__ void merge_in_cluster(const Schedule& schedule, SharedPartials own, const Output& output,
                                  int thread) {
-  using merge_detail::kBatch;
+  constexpr int kMostBlocks = 8;
   const Piece piece = schedule.pieces[blockIdx.x];
   sync_cluster_shared();
   if (piece.row == kNone || piece.slot == kNone) return;
@@ -235,25 +290,25 @@ __device__ void merge_in_cluster(const Schedule& schedule, SharedPartials own, c
 #pragma unroll 1
   for (unsigned item = (piece.slot - piece.first_slot) * kThreads + thread; item < items;
        item += piece.slots * kThreads) {
-    Merged merged{piece.row, static_cast<int>(item / quads), static_cast<int>(item % quads * 4)};
-    float4 values[kBatch];
-    float lse[kBatch];
+    const MergePlace at{piece.row, static_cast<int>(item / quads), static_cast<int>(item % quads * 4)};
+    float4 values[kMostBlocks][1];
+    float lse[kMostBlocks];
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
+    for (int i = 0; i < kMostBlocks; ++i) {
       const int rank = min(i, piece.slots - 1);
-      values[i] = *static_cast<const float4*>(
-          __cluster_map_shared_rank(own.out + merged.query * own.stride + merged.column, rank));
-      lse[i] = *static_cast<const float*>(__cluster_map_shared_rank(own.lse + merged.query, rank));
+      values[i][0] = *static_cast<const float4*>(
+          __cluster_map_shared_rank(own.out + at.query * own.stride + at.column, rank));
+      const float own_lse = *static_cast<const float*>(__cluster_map_shared_rank(own.lse + at.query, rank));
+      lse[i] = i < piece.slots ? own_lse : -INFINITY;
     }
-    merge_detail::Blend blend;
-    blend.add_batch(values, lse, [&](int i) { return i < piece.slots; });
-    blend.normalise_into(merged);
-    output.write(merged);
+    merge_detail::Blend<1> blend;
+    blend.add(values, lse);
+    output.write(blend.normalised(at));
   }
 }
 
 // Follows the kernel that runs the pieces, which should call allow_dependent_launch() early, though
-// not before the schedule is complete. Output has `__device__ void write(const Merged&) const`.
+// not before the schedule is complete. Output has a `write` for each Merged.
 template <class Output>
 void launch_merge(const Schedule& schedule, const Output& output, cudaStream_t stream) {
   using namespace merge_detail;

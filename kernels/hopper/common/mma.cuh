@@ -8,6 +8,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "hopper/common/shared_memory.cuh"
+
 namespace kvgate::kernels::hopper {
 
 // Four 8x8 matrices of 16-bit elements. Lane l gives the address of row l % 8 of matrix l / 8.
@@ -32,6 +34,22 @@ __device__ inline uint4 load_matrices_transposed(uint32_t row_address) {
 __device__ inline uint32_t transpose_matrix(uint32_t matrix) {
   asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(matrix));
   return matrix;
+}
+
+// Among four neighbouring lanes, word i of lane j becomes word j of lane i. This turns 16
+// contiguous bytes per lane into matrix fragments, and back.
+__device__ inline uint4 transpose_quad(uint4 words) {
+  const auto trade = [](uint32_t& low, uint32_t& high, int distance) {
+    const bool upper = (lane_index() & distance) != 0;
+    const uint32_t received = __shfl_xor_sync(kAllLanes, upper ? low : high, distance);
+    low = upper ? received : low;
+    high = upper ? high : received;
+  };
+  trade(words.x, words.y, 1);
+  trade(words.z, words.w, 1);
+  trade(words.x, words.z, 2);
+  trade(words.y, words.w, 2);
+  return words;
 }
 
 // sum (16x8, FP32) += a (16x16) * b (16x8), where Element is __half or __nv_bfloat16.

@@ -1,5 +1,5 @@
-// Fills a schedule on the device, from the rows' lengths. Either every row is cut into the same
-// number of pieces, or all rows are laid end to end and each worker is dealt an equal stretch.
+// Fills a schedule on the device, from the rows' lengths. Either every row is cut into pieces
+// of one size, or all rows are laid end to end and each worker is dealt an equal stretch.
 #pragma once
 
 #include <cstdint>
@@ -28,46 +28,56 @@ __device__ inline void request_merge(const Schedule& schedule, SplitRow split) {
   atomicMax(&schedule.summary->most_slots, split.slots);
 }
 
-// Pieces go round the workers in order.
-__device__ inline void cut_uniformly(const Schedule& schedule, int row, RowExtent extent) {
-  // Unless the count is forced, take the fewest pieces that are no longer than need be.
+// What the planner knows of all rows together, in tiles.
+struct Totals {
+  int64_t tiles = 0;
+  int longest = 0;
+};
+
+// Each row has room for `splits` pieces, which go round the workers in order.
+__device__ inline void cut_uniformly(const Schedule& schedule, int row, RowExtent extent,
+                                     int splits, int longest) {
+  // Unless the count is forced, take the fewest pieces that are no longer than the longest row's.
   const int tiles = max(extent.tiles(), 1);
   const int count = schedule.shape.forced_splits > 0
-                        ? min(schedule.splits, tiles)
-                        : static_cast<int>(divide_up(tiles, divide_up(tiles, schedule.splits)));
+                        ? min(splits, tiles)
+                        : static_cast<int>(divide_up(tiles, divide_up(max(longest, 1), splits)));
   const auto edge = [&](int64_t part) {
     return extent.first_tile + static_cast<int>(part * extent.tiles() / count);
   };
-  for (int part = 0; part < schedule.splits; ++part) {
-    const int index = row * schedule.splits + part;
+  for (int part = 0; part < splits; ++part) {
+    const int index = row * splits + part;
     const int next = index + schedule.workers;
     schedule.pieces[index] = {.row = part < count ? row : kNone,
                               .first_tile = edge(part),
                               .end_tile = edge(part + 1),
                               .length = extent.length,
                               .slot = count > 1 ? index : kNone,
-                              .next = next < schedule.shape.rows * schedule.splits ? next : kNone,
-                              .first_slot = row * schedule.splits,
+                              .next = next < schedule.shape.rows * splits ? next : kNone,
+                              .first_slot = row * splits,
                               .slots = count};
   }
-  request_merge(schedule, {row, row * schedule.splits, count});
+  request_merge(schedule, {row, row * splits, count});
 }
 
-// A row's stretch of the line: the cost of starting it, then its tiles.
+// A row's stretch of the line is the cost of starting it, in tiles, and then its tiles.
+__device__ inline int start_tiles(const Schedule& schedule) {
+  return max(__float2int_rn(schedule.shape.costs.piece / schedule.shape.costs.tile), 1);
+}
 __device__ inline int64_t cost_of(const Schedule& schedule, RowExtent extent) {
-  return schedule.shape.piece_cost + max(extent.tiles(), 1);
+  return start_tiles(schedule) + max(extent.tiles(), 1);
 }
 
 // Worker w owns the line from w * quota, and this row begins at `start`.
 __device__ inline void deal(const Schedule& schedule, int row, RowExtent extent, int64_t start,
                             int64_t quota) {
-  const int64_t tiles_start = start + schedule.shape.piece_cost;
+  const int64_t tiles_start = start + start_tiles(schedule);
   const int64_t end = start + cost_of(schedule, extent);
   const int first = static_cast<int>(tiles_start / quota);
   const int last = static_cast<int>((end - 1) / quota);
   const bool follows_a_row = start > first * quota;
   const bool leads_a_row =
-      row + 1 < schedule.shape.rows && (end + schedule.shape.piece_cost) / quota == last;
+      row + 1 < schedule.shape.rows && (end + start_tiles(schedule)) / quota == last;
   const auto edge = [&](int worker) {
     const int64_t tile =
         min(max(worker * quota - tiles_start, int64_t{0}), int64_t{extent.tiles()});
@@ -88,13 +98,48 @@ __device__ inline void deal(const Schedule& schedule, int row, RowExtent extent,
   request_merge(schedule, {row, row + first, last - first + 1});
 }
 
-// Uniform cuts split fewer rows, so they win unless their slowest worker is clearly slower.
-__device__ inline bool dealing_pays(const Schedule& schedule, int longest, int64_t quota) {
+// The time of a cut, from that of its slowest worker and from its partial results.
+__device__ inline float estimate(const Costs& costs, Totals totals, float slowest, float slots,
+                                 float most_slots) {
+  // Near the point at which memory becomes the limit, both limits are felt.
+  const auto square = [](float x) { return x * x; };
+  const float bus = static_cast<float>(totals.tiles) * costs.bus;
+  const float reading = sqrtf(sqrtf(square(square(slowest)) + square(square(bus))));
+  return reading + (most_slots > 1 ? costs.split + slots * costs.slot + most_slots * costs.depth : 0);
+}
+
+__device__ inline float uniform_time(const Schedule& schedule, Totals totals, int splits) {
   const WorkShape& shape = schedule.shape;
-  const int64_t rounds = divide_up(shape.rows * schedule.splits, schedule.workers);
-  const int64_t uniform = rounds * (divide_up(longest, schedule.splits) + shape.piece_cost);
-  return schedule.may_deal &&
-         quota + shape.piece_cost + (schedule.splits > 1 ? 0 : shape.split_cost) < uniform;
+  const auto rounds = static_cast<float>(divide_up(shape.rows * splits, schedule.workers));
+  const auto limit = static_cast<float>(divide_up(max(totals.longest, 1), splits));
+  // After its first piece, which may be the longest, a worker's luck evens out.
+  const float mean = static_cast<float>(totals.tiles) / static_cast<float>(shape.rows);
+  const float later = (rounds - 1) * (0.5f * (limit + mean) * shape.costs.tile + shape.costs.piece);
+  return estimate(shape.costs, totals, limit * shape.costs.tile + later,
+                  static_cast<float>(totals.tiles) / limit, static_cast<float>(splits));
+}
+
+__device__ inline float dealt_time(const Schedule& schedule, Totals totals, int64_t quota) {
+  const Costs& costs = schedule.shape.costs;
+  const int slots = schedule.workers + min(schedule.workers, schedule.shape.rows);
+  return costs.deal + estimate(costs, totals, static_cast<float>(quota) * costs.tile,
+                               static_cast<float>(slots),
+                               static_cast<float>(divide_up(totals.longest, quota) + 1));
+}
+
+// By every thread. The quickest uniform cut; of equals, that with the fewest pieces.
+__device__ inline int best_splits(const Schedule& schedule, Totals totals) {
+  if (schedule.shape.forced_splits > 0) return schedule.splits;
+  __shared__ unsigned long long best;
+  if (threadIdx.x == 0) best = ~0ULL;
+  __syncthreads();
+  for (int splits = static_cast<int>(threadIdx.x) + 1; splits <= schedule.splits;
+       splits += kThreads) {
+    const unsigned long long time = __float_as_uint(uniform_time(schedule, totals, splits));
+    atomicMin(&best, time << 32 | splits);
+  }
+  __syncthreads();
+  return static_cast<int>(best);
 }
 
 template <class Rows>
@@ -136,13 +181,16 @@ __global__ void __launch_bounds__(kThreads) plan_kernel(Schedule schedule, Rows 
 
   // Cut them.
   const int64_t quota = divide_up(total, schedule.workers);
-  const bool dealing = dealing_pays(schedule, longest, quota);
+  const Totals totals{total - int64_t{schedule.shape.rows} * start_tiles(schedule), longest};
+  const int splits = best_splits(schedule, totals);
+  const bool dealing = schedule.may_deal &&
+                       dealt_time(schedule, totals, quota) < uniform_time(schedule, totals, splits);
   for (int row = first_row; row < end_row; ++row) {
     const RowExtent extent = rows.extent(row);
     if (dealing) {
       deal(schedule, row, extent, start, quota);
     } else {
-      cut_uniformly(schedule, row, extent);
+      cut_uniformly(schedule, row, extent, splits, longest);
     }
     start += cost_of(schedule, extent);
   }

@@ -17,17 +17,17 @@ __device__ inline const char* pointer_of_lane(const char* pointer, int lane) {
 }
 
 // Rows are cut into panels of at most 128 bytes and swizzled, so that neither the copies nor
-// ldmatrix meet a bank conflict.
-template <int kRows, int kRowBytes>
+// ldmatrix meet a bank conflict. With taller panels, the rows are a warp's part of a larger tile.
+template <int kRows, int kRowBytes, int kPanelRows = kRows>
 struct RowTile {
-  static constexpr int kBytes = kRows * kRowBytes;
+  static constexpr int kBytes = kPanelRows * kRowBytes;
   static constexpr int kPanelBytes = kRowBytes < 128 ? kRowBytes : 128;
   static constexpr int kPanelChunks = kPanelBytes / kChunkBytes;
   static constexpr int kRowsPerCopy = kWarpSize / kPanelChunks;
 
   __device__ static uint32_t offset(uint32_t row, uint32_t chunk) {
     const uint32_t swizzle = row * kPanelBytes / 128 % kPanelChunks;
-    return (chunk / kPanelChunks * kRows + row) * kPanelBytes +
+    return (chunk / kPanelChunks * kPanelRows + row) * kPanelBytes +
            ((chunk % kPanelChunks) ^ swizzle) * kChunkBytes;
   }
 
@@ -41,7 +41,7 @@ struct RowTile {
       const uint32_t to = tile + offset(row, chunk);
 #pragma unroll
       for (int byte = 0; byte < kRowBytes; byte += kPanelBytes) {
-        stream_async(to + byte * kRows, from + byte, row < valid_rows);
+        stream_async(to + byte * kPanelRows, from + byte, row < valid_rows);
       }
     }
   }
@@ -73,7 +73,7 @@ struct RowTile {
   // offset() some multiple of 16 rows and 2 chunks further on, in a form that folds to constants.
   __device__ static uint32_t moved(uint32_t origin, int row, int chunk) {
     return (origin ^ (chunk % kPanelChunks * kChunkBytes)) +
-           (chunk / kPanelChunks * kRows + row) * kPanelBytes;
+           (chunk / kPanelChunks * kPanelRows + row) * kPanelBytes;
   }
 };
 

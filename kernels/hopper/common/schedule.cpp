@@ -36,6 +36,10 @@ Schedule::Schedule(const WorkShape& shape, void* workspace)
     workers = shape.resident_workers;
     slots = piece_count = workers + shape.rows;
   }
+  if (shape.all_merge && may_split()) {
+    workers = shape.resident_workers;
+    piece_count = std::max(piece_count, workers);
+  }
   const std::size_t results = static_cast<std::size_t>(slots) * shape.queries;
   pieces = carve<Piece>(workspace, workspace_bytes, piece_count);
   summary = carve<MergeSummary>(workspace, workspace_bytes, 1);

@@ -34,17 +34,28 @@ struct alignas(16) MergeSummary {
   int most_slots;  // Of any one row.
 };
 
+// A model of a kernel's time, in microseconds, by which the planner chooses among its cuts.
+struct Costs {
+  float tile = 1;   // A worker's time for a tile, while memory has bandwidth to spare.
+  float bus = 0;    // A tile's share of the time of all workers together, when it has none.
+  float piece = 1;  // To start and end a piece.
+  float split = 0;  // Once, if any row is split.
+  float slot = 0;   // For each partial result.
+  float depth = 0;  // For each partial result of the row that has most.
+  float deal = 0;   // Once, if tiles are dealt.
+};
+
 // What is known without reading device memory.
 struct WorkShape {
   int rows = 0;
   std::int64_t most_tiles = 0;  // Of any one row.
   int queries = 0;              // Per row.
-  int width = 0;                // Values per query in the output: a multiple of 64.
+  int width = 0;                // Values per query in the output: a power of two, from 64.
   int resident_workers = 0;     // How many the GPU runs at once.
-  int piece_cost = 1;           // Starting and ending a piece takes as long as this many tiles.
-  int split_cost = 1;           // And so do writing and merging partial results, per worker.
+  Costs costs;
   int forced_splits = 0;        // 0 is automatic. No row gets more pieces than it has tiles.
   bool persistent = true;       // Otherwise each piece has a worker of its own.
+  bool all_merge = false;  // Workers that have no piece still have a part in the merge.
 };
 
 // Sizes and places within a workspace, which depend on the shape alone and so suit a graph.
@@ -56,7 +67,7 @@ struct Schedule {
   bool may_split() const { return slots > 0; }
 
   WorkShape shape;
-  int splits;     // Pieces per row, unless the planner deals tiles evenly.
+  int splits;     // The most pieces per row, unless the planner deals tiles evenly.
   bool may_deal;  // Whether it may.
   int workers;    // To launch.
   int slots;

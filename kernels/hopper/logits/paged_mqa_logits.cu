@@ -35,8 +35,7 @@ Schedule make_schedule(const LogitsArgs& args, void* workspace) {
   return {{.rows = args.batch,
            .most_tiles = divide_up(args.max_len, kTileKeys),
            .resident_workers = streaming_sm_count(),
-           .piece_cost = kPieceCost,
-           .split_cost = 0},
+           .costs = {.piece = kPieceCost}},
           workspace};
 }
 

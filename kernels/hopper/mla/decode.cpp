@@ -75,19 +75,24 @@ int merging_cluster(const AttentionArgs& args) {
   return most_tiles(args) <= int64_t{tiles} * blocks ? blocks : 1;
 }
 
+Costs costs_of(const AttentionArgs& args) {
+  const bool wide = block_queries(args) == kWideQueries;
+  return {.tile = 1.4f, .bus = 0.023f * (args.k.dtype == args.q.dtype ? 1 : 0.5f), .piece = wide ? 3.0f : 1.5f,
+   .split = wide ? 5.0f : 3.0f, .slot = 0.0008f * row_queries(args)};
+}
+
 Schedule make_schedule(const Decode& decode) {
   const AttentionArgs& args = decode.args;
-  const bool wide = block_queries(args) == kWideQueries;
   const int cluster = merging_cluster(args);
   return {{.rows = rows(args),
            .most_tiles = most_tiles(args),
            .queries = row_queries(args),
            .width = mla_latent_dim,
            .resident_workers = sm_count() / team_size(args),
-           .piece_cost = wide ? 2 : 1,
-           .split_cost = wide ? 8 : 2,
+           .costs = costs_of(args),
            .forced_splits = cluster > 1 ? cluster : args.splits,
-           .persistent = decode.persistent},
+           .persistent = decode.persistent,
+ .all_merge = decode.persistent && cluster == 1},
           decode.workspace};
 }
 

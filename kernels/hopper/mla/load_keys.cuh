@@ -66,7 +66,10 @@ struct ChunkLoader {
   }
 };
 
-// A bulk copy for each key, whose bytes stay as they are. A missing key's row keeps what it held.
+// What a missing key of an FP8 cache is copied from.
+alignas(kChunkBytes) static __device__ const unsigned char kMissingKey[ScaledFp8::kKeyBytes] = {};
+
+// A bulk copy for each key, whose bytes stay as they are, or for each run that is in one piece.
 template <class Format>
 struct Fp8Loader {
   template <class Element, int kQueries>
@@ -76,15 +79,17 @@ struct Fp8Loader {
 
   template <class Pipeline>
   static __device__ void run(const Params& params, Pipeline& pipeline) {
+    const AttentionArgs& args = params.args;
+    const bool has_runs = !args.sparse && args.table.page_size % kGroupRows == 0 &&
+                          args.k.token_stride == Format::kKeyBytes;
     for_each_stage(params, pipeline, [&](uint32_t tile, Mbarrier& loaded, int64_t offset) {
-      const bool copies = lane_index() < kWarpKeys && offset >= 0;
-      const int keys = __popc(__ballot_sync(kAllLanes, copies));
-      if (lane_index() == 0) loaded.arrive_expecting(keys * Format::kKeyBytes);
+      const bool by_runs = has_runs && __all_sync(kAllLanes, offset >= 0);
+      if (lane_index() == 0) loaded.arrive_expecting(kWarpKeys * Format::kKeyBytes);
       __syncwarp();
-      if (copies) {
-        copy_bulk(tile + (warp_in_group() * kWarpKeys + lane_index()) * Format::kRowBytes,
-                  static_cast<const uint8_t*>(params.args.k.data) + offset, Format::kKeyBytes,
-                  loaded, cache_eviction(params));
+      if (lane_index() < kWarpKeys && (!by_runs || lane_index() % kGroupRows == 0)) {
+        copy_bulk(tile + Format::key_offset(warp_in_group() * kWarpKeys + lane_index()),
+                  offset >= 0 ? static_cast<const uint8_t*>(args.k.data) + offset : kMissingKey,
+                  (by_runs ? kGroupRows : 1) * Format::kKeyBytes, loaded, cache_eviction(params));
       }
       __syncwarp();
     });

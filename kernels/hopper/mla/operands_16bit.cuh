@@ -11,8 +11,8 @@ class Operands16 {
   using Fragment = float[kQueries / 2];
   static constexpr int kStages = 2;
   static constexpr int kStageBytes = kTileBytes;
-  static constexpr float kScoreFactor = 1.0f;
   static constexpr float kValueFactor = 1.0f;
+  static constexpr int kLogPrescale = 0;
 
   // The weights take the place of the RoPE block, which is then no longer needed.
   static constexpr int kWeightsAt = kWeightsOffset;
@@ -21,7 +21,8 @@ class Operands16 {
     return pack_pair<Element>(low, high);
   }
 
-  static __device__ void arrange(SharedQueries<kQueries, kBlocks>& /*queries*/) {}
+  static __device__ int key_of(int row) { return row; }
+  static __device__ float arrange(auto& /*queries*/, auto& /*scratch*/) { return 1.0f; }
 
   static __device__ void multiply(Fragment& scores, const SharedQueries<kQueries, kBlocks>& queries,
                                   uint32_t tile, auto /*issued*/) {

@@ -12,18 +12,6 @@ __device__ inline float fast_exp2(float x) {
   return x;
 }
 
-__device__ inline uint4 load_shared(uint32_t address) {
-  uint4 value;
-  asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
-               : "r"(address)
-               : "memory");
-  return value;
-}
-__device__ inline void store_shared(uint32_t address, uint16_t value) {
-  asm volatile("st.shared.b16 [%0], %1;" ::"r"(address), "h"(value) : "memory");
-}
-
 // The inverses of load_matrices and load_matrices_transposed.
 __device__ inline void store_matrices(uint32_t row_address, uint4 m) {
   asm volatile(
@@ -48,6 +36,12 @@ __device__ inline bool has_ended(const Mbarrier& barrier, uint32_t parity) {
       : "r"(barrier.address()), "r"(parity)
       : "memory");
   return ended != 0;
+}
+
+// Keeps what follows from `value` in the rare branch that needs it, and out of a loop's registers.
+__device__ inline int not_hoisted(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
 }
 
 // True in one lane of the warp.
@@ -76,22 +70,6 @@ __device__ inline void arrive_if(bool condition, Mbarrier& barrier) {
           barrier.address()),
       "r"(int{condition})
       : "memory");
-}
-
-// Among four neighbouring lanes, word i of lane j becomes word j of lane i. This turns 16
-// contiguous bytes per lane into matrix fragments, and back.
-__device__ inline uint4 transpose_quad(uint4 words) {
-  const auto trade = [](uint32_t& low, uint32_t& high, int distance) {
-    const bool upper = (lane_index() & distance) != 0;
-    const uint32_t received = __shfl_xor_sync(kAllLanes, upper ? low : high, distance);
-    low = upper ? received : low;
-    high = upper ? high : received;
-  };
-  trade(words.x, words.y, 1);
-  trade(words.z, words.w, 1);
-  trade(words.x, words.z, 2);
-  trade(words.y, words.w, 2);
-  return words;
 }
 
 }  // namespace kvgate::kernels::hopper::mla

@@ -47,18 +47,22 @@ class Query {
 // Where the merge writes. Held is Params, or a reference to them.
 template <class Held>
 struct MergedOutput {
-  __device__ void write(const Merged& merged) const {
+  template <int kQuads>
+  __device__ void write(const Merged<kQuads>& merged) const {
     const AttentionArgs& args = params.args;
-    const Query query(params, merged.row, merged.query);
+    const Query query(params, merged.at.row, merged.at.query);
     const float share = query.share_beside_sink(args, merged.lse);
     const auto pack = [&](float low, float high) {
       return args.out.dtype == KVGATE_F16 ? pack_pair<__half>(low * share, high * share)
                                           : pack_pair<__nv_bfloat16>(low * share, high * share);
     };
-    const float4 values = merged.values;
-    *reinterpret_cast<uint2*>(query.in<uint16_t>(args.out) + merged.column) = {
-        pack(values.x, values.y), pack(values.z, values.w)};
-    if (merged.column == 0) query.write_lse(args, merged.lse);
+    uint16_t* out = query.in<uint16_t>(args.out) + merged.at.column;
+#pragma unroll
+    for (int quad = 0; quad < kQuads; ++quad) {
+      const float4 v = merged.values[quad];
+      *reinterpret_cast<uint2*>(out + quad * merged.at.spacing) = {pack(v.x, v.y), pack(v.z, v.w)};
+    }
+    if (merged.at.column == 0) query.write_lse(args, merged.lse);
   }
 
   Held params;

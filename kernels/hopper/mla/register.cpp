@@ -4,6 +4,7 @@
 #include "common/device_guard.hpp"
 #include "common/read_attention.hpp"
 #include "hopper/mla/decode.hpp"
+#include "hopper/mla/params.hpp"
 #include "kvgate/kernel.hpp"
 
 namespace kvgate::kernels::hopper::mla {
@@ -22,7 +23,13 @@ class Kernel {
   Needs query(const Call& call) const {
     const Decode decode = read(call);
     const DeviceGuard guard(call.host(), decode.args.device);
-    return {workspace_bytes(decode), call.uses("kv_656") ? "dequantise=rounded" : ""};
+    Needs needs{workspace_bytes(decode)};
+    if (call.uses("kv_656")) {
+      needs.declaration = "dequantise=rounded";
+    } else if (decode.args.k.dtype == KVGATE_E4M3) {
+      needs.declaration = "probabilities=fp16,prescale=" + std::to_string(1 << kPlainFp8LogPrescale);
+    }
+    return needs;
   }
   void plan(const Call& call) const { queue(mla::plan, call); }
   void run(const Call& call) const { queue(mla::run, call); }

@@ -10,10 +10,10 @@ namespace kvgate::kernels::hopper::mla {
 template <int kQueries, int kHeld>
 struct SharedQueries {
   static constexpr int kStride = kHeld * kBlockBytes;
+  static constexpr int kLanes = kBlockColumns / kChunkColumns;
 
   // By the scorer. A query that does not exist is zero.
   __device__ void load(const Params& params, const Piece& piece) {
-    constexpr int kLanes = kBlockColumns / kChunkColumns;
     const int thread = static_cast<int>(threadIdx.x) % kWarpgroupSize;
 #pragma unroll 1
     for (int index = thread / kLanes; index < kQueries; index += kWarpgroupSize / kLanes) {
@@ -27,6 +27,17 @@ struct SharedQueries {
     }
     commit_async_copies();
     wait_async_copies<0>();
+  }
+
+  // The chunks that this thread's load() brought.
+  __device__ void for_each_own_chunk(auto visit) {
+    const int thread = static_cast<int>(threadIdx.x) % kWarpgroupSize;
+#pragma unroll 1
+    for (int index = thread / kLanes; index < kQueries; index += kWarpgroupSize / kLanes) {
+#pragma unroll
+      for (int block = kBlocks - kHeld; block < kBlocks; ++block)
+        visit(chunk(index, block, thread % kLanes));
+    }
   }
 
   // By the scorer, after its last write and before wgmma reads them.

@@ -14,11 +14,12 @@ class Transposed {
   using Operands = Loader::template Operands<Element, kQueries>;
   using Pool = float[kQueries][kGroupWarps];
   static constexpr int kStages = Operands::kStages;
+  static constexpr int kLogPrescale = Operands::kLogPrescale;
 
   // With 64 queries the tensor cores are busy. A tile then goes to the summers only when most of
   // the next one's products have been issued, so that theirs fall during its softmax.
   static constexpr bool kDelays = kQueries == kWideQueries;
-  static constexpr int kDelayBlocks = 7;
+  static constexpr int kDelaySteps = 28;
 
  public:
   static constexpr bool kMergesInCluster = kQueries == kFewestQueries;
@@ -38,6 +39,7 @@ class Transposed {
     // A query's keys are spread over the warps, which pool their results here.
     alignas(16) Pool highest;
     alignas(16) Pool sums;
+    uint32_t scratch[kGroupWarps];
     float lse[kQueries];     // For a merge in the cluster.
     bool rescales[kStages];  // Whether the stage has factors for rescaling.
   };
@@ -53,13 +55,13 @@ class Transposed {
   static __device__ void score(const Params& params, Shared& shared) {
     auto& pipeline = shared.pipeline;
     const float cache_scale = params.args.k.scale.of(0);
-    const float score_factor = cache_scale * params.args.scale * kLog2E * Operands::kScoreFactor;
+    const float to_exponent = cache_scale * params.args.scale * kLog2E;
     Position at;
     uint32_t piece_parity = 0;
     for_each_piece(params, [&](const Piece& piece) {
       if (piece.first_tile == piece.end_tile) return finish_empty_row(params, piece);
       shared.queries.load(params, piece);
-      Operands::arrange(shared.queries);
+      const float score_factor = to_exponent * Operands::arrange(shared.queries, shared.scratch);
       shared.queries.publish();
       RunningSoftmax softmax[kHeld];
       bool owes = false;
@@ -76,8 +78,8 @@ class Transposed {
 
         // Multiply the keys with the queries.
         Fragment scores;
-        Operands::multiply(scores, shared.queries, pipeline.tile(at), [&](int blocks) {
-          if constexpr (kDelays) arrive_if(owes && blocks == kDelayBlocks, previous);
+        Operands::multiply(scores, shared.queries, pipeline.tile(at), [&](int steps) {
+          if constexpr (kDelays) arrive_if(owes && steps == kDelaySteps, previous);
         });
         if (mask.hides_any()) hide(scores, mask);
 
@@ -135,12 +137,13 @@ class Transposed {
   static __device__ constexpr int place(int held, int r) { return held / 2 * 4 + r * 2 + held % 2; }
 
   static __device__ void hide(Fragment& scores, const Mask& mask) {
+    const int first = not_hoisted(query_of(0));
 #pragma unroll
     for (int held = 0; held < kHeld; ++held) {
-      const uint64_t seen = mask.seen_by(query_of(held));
+      const uint64_t seen = mask.seen_by(first + query_of(held) - query_of(0));
 #pragma unroll
       for (int r = 0; r < 2; ++r) {
-        if ((seen >> row_of(r) & 1) == 0) scores[place(held, r)] = -INFINITY;
+        if ((seen >> Operands::key_of(row_of(r)) & 1) == 0) scores[place(held, r)] = -INFINITY;
       }
     }
   }
@@ -156,13 +159,13 @@ class Transposed {
       excess[held % 2] = fmaxf(excess[held % 2], softmax[held].exponent(highs[held], factor));
     }
     const bool outgrown = named_barrier_any(kScorerBarrier, kWarpgroupSize,
-                                            fmaxf(excess[0], excess[1]) > RunningSoftmax::kSlack);
+                                            fmaxf(excess[0], excess[1]) > RunningSoftmax::kSlack + kLogPrescale);
     if (threadIdx.x % kWarpgroupSize == 0) shared.rescales[at.stage] = outgrown && !is_first;
     if (outgrown) {
       pool(highs, shared.highest, [](float a, float b) { return fmaxf(a, b); });
 #pragma unroll
       for (int held = 0; held < kHeld; ++held) {
-        const float rescale = softmax[held].admit(highs[held] * factor);
+        const float rescale = softmax[held].admit(fmaf(highs[held], factor, -kLogPrescale));
         if (row_of(0) == 0) shared.pipeline.rescale[at.stage][query_of(held)] = rescale;
       }
     }
@@ -219,15 +222,16 @@ class Transposed {
     for (int held = 0; held < kHeld; ++held) sums[held] = softmax[held].sum;
     pool(sums, shared.sums, [](float a, float b) { return a + b; });
     const int mine = static_cast<int>(threadIdx.x % kWarpgroupSize / 4);
+    constexpr float kUndo = 1.0f / (1 << kLogPrescale);
     RunningSoftmax whole;
 #pragma unroll
     for (int held = 0; held < kHeld; ++held) {
-      if (held == mine) whole = {softmax[held].top, sums[held]};
+      if (held == mine) whole = {softmax[held].top + kLogPrescale, sums[held] * kUndo};
     }
     if (mine < kHeld) {
       const int index = query_of(mine);
       float* own_lse = params.merging == Merging::in_cluster ? shared.lse + index : nullptr;
-      norms[index] = whole.finish(params, piece, index, own_lse) * value_factor;
+      norms[index] = whole.finish(params, piece, index, own_lse) * kUndo * value_factor;
     }
   }
 

@@ -1,0 +1,88 @@
+// The attention kernel for many queries on one KV head, which fill wgmma's 64 rows. A block is one
+// warpgroup, and the other block of its multiprocessor works whenever it waits.
+#pragma once
+
+#include "hopper/attention/wide_accumulator.cuh"
+#include "hopper/common/launch.hpp"
+
+namespace kvgate::kernels::hopper::attention {
+
+template <class C>
+__device__ void attend_wide(const Params& params, const Piece& piece) {
+  using Operand = C::Operand;
+  const AttentionArgs& args = params.args;
+  const Segment segment(params, piece);
+  if (segment.tokens.count == 0) return;
+  const int kv_head = static_cast<int>(blockIdx.x);
+  const int first = static_cast<int>(blockIdx.z) * kWideQueries + warp_index() * 8 * C::kQuerySteps;
+
+  // Start every load before waiting for any.
+  WideTiles<C> tiles(params, segment, kv_head);
+  Queries<C> queries(params, segment, kv_head, first);
+  const HeadScales scales = scales_of<C>(args, kv_head);
+  tiles.start();
+  queries.convert(args.q.dtype);
+  WideAccumulator<C> accumulator(params, segment, first, queries, scales.score);
+
+  tiles.take_keys();
+#pragma unroll 1
+  for (int key = segment.begin; key < segment.end; key += C::kTileKeys) {
+    // Multiply the queries with the keys.
+    typename WideAccumulator<C>::Scores scores;
+    tiles.publish_keys();
+    wgmma_begin();
+#pragma unroll
+    for (int step = 0; step < C::kDimSteps; ++step) {
+      const uint2 upper = queries.operand[0][step], lower = queries.operand[1][step];
+      wgmma<Operand>(scores, uint4{upper.x, lower.x, upper.y, lower.y}, tiles.keys(step), step > 0);
+    }
+    wgmma_commit();
+    tiles.take_values();
+    wgmma_wait();
+    pin(scores);
+
+    // Multiply their weights with the values.
+    typename WideAccumulator<C>::Weights weights;
+    accumulator.weigh(scores, key, weights);
+    tiles.publish_values();
+    pin(accumulator.sums);
+    wgmma_begin();
+#pragma unroll
+    for (int step = 0; step < C::kTileKeys / 16; ++step)
+      wgmma<Operand, Major::mn>(accumulator.sums, weights[step], tiles.values(step));
+    wgmma_commit();
+    if (key + C::kTileKeys < segment.end) tiles.take_keys();
+    wgmma_wait();
+    pin(accumulator.sums);
+  }
+  accumulator.store(params, segment, piece.slot, kv_head, first, scales.value);
+}
+
+template <class C>
+__global__ void __launch_bounds__(kWarpgroupSize, kWideBlocksPerSm)
+    wide_kernel(const __grid_constant__ Params params) {
+  const Piece* pieces = params.schedule.pieces;
+  Piece piece = pieces[blockIdx.y];
+  allow_dependent_launch();
+  prefetch_table(params.args.table.pages, params.table_entries);
+  while (true) {
+    if (piece.next != kNone) prefetch_to_l2(pieces + piece.next);
+    if (piece.row != kNone) attend_wide<C>(params, piece);
+    if (piece.next == kNone) return;
+    piece = pieces[piece.next];
+    __syncthreads();
+  }
+}
+
+template <class C>
+void launch_wide(const Params& params, cudaStream_t stream) {
+  const AttentionArgs& args = params.args;
+  launch(wide_kernel<C>,
+         {.grid = dim3(args.kv_heads, params.schedule.workers, wide_blocks(args)),
+          .threads = kWarpgroupSize,
+          .shared_bytes = C::kSharedBytes,
+          .stream = stream},
+         params);
+}
+
+}  // namespace kvgate::kernels::hopper::attention
