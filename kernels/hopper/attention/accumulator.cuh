@@ -47,14 +47,14 @@ class Accumulator {
   // Takes in keys `key` to `end`. Their tiles are at `stage`, and at the same place in the rings of
   // the following warps.
   __device__ void add_keys(uint32_t stage, int key, int end) {
-    // A tile is one long chain of dependent instructions, so a team interleaves two where it can.
-    if constexpr (C::kPairsTiles) {
 #pragma unroll 1
-      for (; key + C::kKeys < end; key += 2 * C::kKeys, stage += 2 * C::kRingBytes)
-        add_tiles<2>(stage, key);
+    for (; key < end; key += C::kKeys, stage += C::kRingBytes) {
+      Scores scores;
+      multiply_keys(scores, stage);
+      scale_and_mask(scores, key);
+      raise_maxima(scores);
+      add_values(scores, stage + C::Tile::kBytes);
     }
-#pragma unroll 1
-    for (; key < end; key += C::kKeys, stage += C::kRingBytes) add_tiles<1>(stage, key);
   }
 
   __device__ void store(WarpResult<C>& result, float v_scale) {
@@ -84,18 +84,7 @@ class Accumulator {
     float sum = 0.0f;          // Over this lane's keys only.
   };
 
-  // For kSteps times 16 keys.
-  template <int kSteps>
-  using Scores = float[kSteps][C::kQuerySteps][4];
-
-  template <int kTiles>
-  __device__ void add_tiles(uint32_t stage, int first_key) {
-    Scores<kTiles * C::kKeySteps> scores;
-    multiply_keys(scores, stage);
-    scale_and_mask(scores, first_key);
-    raise_maxima(scores);
-    add_values(scores, stage + C::Tile::kBytes);
-  }
+  using Scores = float[C::kKeySteps][C::kQuerySteps][4];
 
   template <class Visit>
   __device__ void for_each_column(Visit visit) {
@@ -104,24 +93,23 @@ class Accumulator {
   }
 
   // Calls visit(score, column, key less the first).
-  template <int kSteps, class Visit>
-  __device__ void for_each_score(Scores<kSteps>& scores, Visit visit) {
+  template <class Visit>
+  __device__ void for_each_score(Scores& scores, Visit visit) {
     for_each_column([&](Column& column, int n, int j) {
 #pragma unroll
-      for (int row = 0; row < 2 * kSteps; ++row) {
+      for (int row = 0; row < 2 * C::kKeySteps; ++row) {
         visit(scores[row / 2][n][row % 2 * 2 + j], column, 8 * row + fragment_row());
       }
     });
   }
 
   // Even and odd steps sum apart, which halves the chain of dependent instructions.
-  template <int kSteps>
-  __device__ void multiply_keys(Scores<kSteps>& scores, uint32_t tile) const {
+  __device__ void multiply_keys(Scores& scores, uint32_t tile) const {
 #pragma unroll
-    for (int m = 0; m < kSteps; ++m) {
+    for (int m = 0; m < C::kKeySteps; ++m) {
       float chains[2][C::kQuerySteps][4] = {};
       for_each_k_operand<C>(
-          tile + m / C::kKeySteps * C::kRingBytes, m % C::kKeySteps * 16, [&](int step, uint4 k) {
+          tile, m * 16, [&](int step, uint4 k) {
 #pragma unroll
             for (int n = 0; n < C::kQuerySteps; ++n) {
               mma_16x8x16<typename C::Operand>(chains[step % 2][n], k, queries_.operand[n][step]);
@@ -134,8 +122,7 @@ class Accumulator {
     }
   }
 
-  template <int kSteps>
-  __device__ void scale_and_mask(Scores<kSteps>& scores, int first_key) {
+  __device__ void scale_and_mask(Scores& scores, int first_key) {
     for_each_score(scores, [](float& score, Column& column, int) { score *= column.scale; });
     if (cap_ != 0.0f) {
       for_each_score(scores, [&](float& score, Column&, int) { score = cap_ * tanhf(score); });
@@ -147,8 +134,7 @@ class Accumulator {
   }
 
   // After the first few tiles a maximum seldom rises, and one vote is all that this costs.
-  template <int kSteps>
-  __device__ void raise_maxima(Scores<kSteps>& scores) {
+  __device__ void raise_maxima(Scores& scores) {
     bool rises = false;
     for_each_score(scores,
                    [&](float score, Column& column, int) { rises |= score > column.maximum; });
@@ -173,8 +159,7 @@ class Accumulator {
     });
   }
 
-  template <int kSteps>
-  __device__ void add_values(Scores<kSteps>& scores, uint32_t tile) {
+  __device__ void add_values(Scores& scores, uint32_t tile) {
     using Operand = typename C::Operand;
     for_each_score(scores, [](float& score, Column& column, int) {
       const float weight = fast_exp2(score - column.maximum);
@@ -182,7 +167,7 @@ class Accumulator {
       score = weight * C::kPrescale;
     });
 #pragma unroll
-    for (int m = 0; m < kSteps; ++m) {
+    for (int m = 0; m < C::kKeySteps; ++m) {
       uint2 weights[C::kQuerySteps];
 #pragma unroll
       for (int n = 0; n < C::kQuerySteps; ++n) {
@@ -190,7 +175,7 @@ class Accumulator {
         weights[n] = {transpose_matrix(pack_pair<Operand>(p[0], p[1])),
                       transpose_matrix(pack_pair<Operand>(p[2], p[3]))};
       }
-      for_each_v_operand<C>(tile + m / C::kKeySteps * C::kRingBytes, m % C::kKeySteps * 16,
+      for_each_v_operand<C>(tile, m * 16,
                             [&](int step, uint4 v) {
 #pragma unroll
                               for (int n = 0; n < C::kQuerySteps; ++n)

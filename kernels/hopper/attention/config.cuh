@@ -44,9 +44,6 @@ struct Config : Formats<kCacheType, kHeadDim> {
   static constexpr int kKeySteps = kKeys / 16;
   static constexpr int kQuerySteps = kQueries / 8;
 
-  // Only warps of 16 queries form teams, and only these have the registers for a second tile.
-  static constexpr bool kPairsTiles = kQueries == 16 && kKeys == 16 && kHeadDim <= 128;
-
   using Tile = RowTile<kKeys, kRowBytes>;
   static constexpr int kStages = attention::kStages;
   static constexpr int kStageBytes = 2 * Tile::kBytes;

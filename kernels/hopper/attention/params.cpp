@@ -1,40 +1,22 @@
-// Chooses how blocks are laid out, and how work is shared among them, from shapes alone.
+// Chooses how work is shared among blocks, and how it is merged, from shapes alone.
 #include "hopper/attention/params.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <string>
 
-#include "hopper/attention/shape.hpp"
 #include "hopper/common/device.hpp"
+#include "hopper/common/estimate.hpp"
 #include "kvgate/kernel.hpp"
 
 namespace kvgate::kernels::hopper::attention {
 namespace {
 
-#ifndef WIDE_FROM
-#define WIDE_FROM 16
-#endif
 constexpr int kLanes = 32;
+constexpr int kMostQueries = 2 * kWideQueries;
 
 // Unless splits are forced, a block is dealt keys in runs of this size: a shorter run is read in
 // less time than its merge takes.
 constexpr int kGrainBytes = 64 << 10;
-
-// A block reads this much in about ten times as long as it takes to start or to merge.
-constexpr int kLongRunBytes = 512 << 10;
-
-int row_bytes(const AttentionArgs& args) { return args.qk_dim * element_bytes(args.k.dtype); }
-
-int64_t most_visible_keys(const AttentionArgs& args) {
-  if (args.window == 0) return args.most_keys();
-  return std::min(args.most_keys(), int64_t{args.window} + args.q_tokens - 1);
-}
-
-int block_warps(const AttentionArgs& args) {
-  const unsigned fitting = kMaxSharedBytes / ring_bytes(row_bytes(args));
-  return std::min(static_cast<int>(std::bit_floor(fitting)), kMostWarps);
-}
 
 void require_supported(const AttentionArgs& args) {
   require_hopper();
@@ -45,103 +27,87 @@ void require_supported(const AttentionArgs& args) {
   if (args.alibi_slopes != nullptr || args.tree_mask != nullptr) {
     throw Unsupported("has neither ALiBi nor tree masks");
   }
-  const int most_queries = 16 * block_warps(args);
-  if (const int64_t queries = int64_t{args.q_tokens} * args.group(); queries > most_queries) {
+  if (const int64_t queries = int64_t{args.q_tokens} * args.group(); queries > kMostQueries) {
     throw Unsupported("needs query tokens times group size to be at most " +
-                      std::to_string(most_queries) + ", not " + std::to_string(queries));
+                      std::to_string(kMostQueries) + ", not " + std::to_string(queries));
   }
-}
-
-int log2_up(int64_t count) {
-  return std::bit_width(static_cast<uint64_t>(std::max<int64_t>(count, 1) - 1));
-}
-
-BlockLayout choose_layout(const AttentionArgs& args) {
-  const int queries = args.q_tokens * args.group();
-  BlockLayout layout;
-  layout.blocks = streaming_sm_count();
-  if (queries > WIDE_FROM) {
-    layout.wide = true;
-    layout.blocks *= kWideBlocksPerSm;
-    return layout;
-  }
-  layout.warp_queries = queries <= 8 ? 8 : 16;
-  layout.log_team_warps = log2_up(divide_up(queries, layout.warp_queries));
-  layout.log_turns = log2_up(block_warps(args)) - layout.log_team_warps;
-
-  // While the batch has work for twice the blocks, warps stop taking turns: they go to the next KV
-  // head or, failing that, to a block of their own.
-  for (; layout.log_turns > 0 &&
-         int64_t{args.batch} * args.kv_heads / layout.heads() >= 2 * layout.blocks;
-       --layout.log_turns) {
-    if (args.kv_heads % (2 * layout.heads()) == 0) {
-      ++layout.log_heads;
-    } else {
-      layout.blocks *= 2;
-    }
-  }
-
-  // Blocks that stream a long run of one KV head end closer together with fewer tiles in flight.
-  // Short rows, small pages and many queries need all the warps to hide their latencies.
-  const int64_t most_bytes =
-      most_visible_keys(args) * 2 * row_bytes(args) * args.batch * args.kv_heads;
-  if (layout.turns() == kMostWarps && most_bytes >= int64_t{kLongRunBytes} * layout.blocks &&
-      row_bytes(args) >= 128 && args.table.page_size >= 16 && layout.warp_queries == 8) {
-    --layout.log_turns;
-  }
-  return layout;
-}
-
-// The four-dim parts of a piece's output that fall to each thread of a block.
-int outputs_per_thread(const AttentionArgs& args, const BlockLayout& layout) {
-  const int quads = layout.heads() * args.q_tokens * args.group() * args.v_dim / 4;
-  return static_cast<int>(divide_up(quads, layout.warps() * kLanes));
-}
-
-// What a block reads for each key.
-int key_bytes(const AttentionArgs& args, const BlockLayout& layout) {
-  return 2 * row_bytes(args) * layout.heads();
 }
 
 int grain_keys(const AttentionArgs& args, const BlockLayout& layout) {
   if (layout.wide) return wide_tile_keys(args.qk_dim);
   const int tile = tile_keys(row_bytes(args));
-  return args.splits > 0 ? tile : std::max(kGrainBytes / key_bytes(args, layout), tile);
+  const int key_bytes = 2 * row_bytes(args) * layout.heads();
+  return args.splits > 0 ? tile : std::max(kGrainBytes / key_bytes, tile);
 }
 
-WorkShape work_shape(const AttentionArgs& args, const BlockLayout& layout) {
-  const int64_t most_keys = most_visible_keys(args);
-  const int grain = grain_keys(args, layout);
-  const int columns = layout.wide ? args.kv_heads * divide_up(args.q_tokens * args.group(), kWideQueries) : args.kv_heads / layout.heads();
-  const int workers = std::max(layout.blocks / columns, 1);
-  const int64_t most_bytes = most_keys * key_bytes(args, layout);
-
-  // Half of the blocks draw nearly all the bandwidth, so then only long runs repay a split.
-  const bool half_full = args.batch <= workers && 2 * args.batch >= workers;
-  const bool unsplit =
-      args.splits == 0 && most_bytes <= (half_full ? kLongRunBytes : 2 * kGrainBytes);
-
-  // Starting a piece takes about as long as reading a grain, and so do four outputs a thread.
-  const int cost = 1 + outputs_per_thread(args, layout) / 4;
-  return {.rows = args.batch,
-          .most_tiles = divide_up(most_keys, grain),
-          .queries = args.q_tokens * args.heads,
-          .width = args.v_dim,
-          .resident_workers = workers,
-          .costs = {.tile = layout.wide ? 0.8f : 1.0f, .bus = grain * 2.0f * row_bytes(args) * args.kv_heads / 3.1e6f, .piece = layout.wide ? 3.0f : cost, .split = 2.5f, .slot = args.q_tokens * args.heads * args.v_dim * 1.5e-6f},
-          .forced_splits = unsplit ? 1 : args.splits};
+int resident_workers(const AttentionArgs& args, const BlockLayout& layout) {
+  const int blocks = layout.wide ? args.kv_heads * wide_blocks(args) : args.kv_heads / layout.heads();
+  return std::max(layout.blocks / std::max(blocks, 1), 1);
 }
 
-// One block merges a request sooner than a second kernel can, if that takes it few trips to L2.
-// It may take more for the rare request that is long enough to be dealt to most of the workers.
-bool merges_in_place(const AttentionArgs& args, const BlockLayout& layout,
-                     const Schedule& schedule) {
-  if (layout.wide) return false;
-  const auto trips = [&](int64_t slots) {
-    return outputs_per_thread(args, layout) * divide_up(slots, kMergeBatch);
-  };
-  const int64_t most_slots = std::min<int64_t>(schedule.workers, schedule.shape.most_tiles);
-  return trips(schedule.splits) <= 2 && (!schedule.may_deal || trips(most_slots) <= 8);
+// The costs below were fitted to times on an H100; docs/hopper-attention.md says how.
+float bus_cost(const AttentionArgs& args, const BlockLayout& layout) {
+  return static_cast<float>(grain_keys(args, layout) * 2 * row_bytes(args)) * static_cast<float>(args.kv_heads) / kBusBytesPerUs;
+}
+
+Costs wide_costs(const AttentionArgs& args, const BlockLayout& layout) {
+  // When a multiprocessor has two blocks, each takes nearly twice as long.
+  const float tile = (element_bytes(args.k.dtype) == 1 ? 1.0f : 0.93f) * (args.qk_dim == 64 ? 1.25f : 1);
+  const float crowded = 1.8f * tile / static_cast<float>(resident_workers(args, layout));
+  return {.tile = tile,
+          .bus = std::max(bus_cost(args, layout), crowded),
+          .piece = 3.4f,
+          .split = 1.45f,
+          .slot = 0.8e-6f * static_cast<float>(args.q_tokens * args.heads * args.v_dim),
+          .depth = 0.014f};
+}
+
+// With `in_place`, the last block of a request merges it. Otherwise a second kernel does.
+Costs narrow_costs(const AttentionArgs& args, const BlockLayout& layout, bool in_place) {
+  const int keys = tile_keys(row_bytes(args));
+  const bool crowded = layout.warps() * layout.blocks >= kMostWarps * streaming_sm_count();
+  const float products = static_cast<float>(keys * args.qk_dim) / 2048 * (crowded ? 1.5f : 1) *
+                         (layout.warp_queries == 16 ? 1.53f : 1) *
+                         (element_bytes(args.k.dtype) == 1 ? 0.77f : 1);
+  const float tiles = static_cast<float>(grain_keys(args, layout)) / static_cast<float>(layout.turns() * keys);
+
+  // Each thread's share of the output, in fours.
+  const auto outputs = static_cast<float>(divide_up(layout.heads() * args.q_tokens * args.group() * args.v_dim / 4, layout.warps() * kLanes));
+  return {.tile = tiles * (0.235f + 0.3f * products),
+          .bus = bus_cost(args, layout),
+          .piece = 1 + 0.25f * outputs,
+          .split = in_place ? 0.8f + 0.3f * outputs : 1.6f,
+          .depth = in_place ? 0.035f * outputs : 0.007f};
+}
+
+struct Sharing {
+  WorkShape shape;
+  bool in_place = false;
+};
+
+// The lengths are not known here, so a choice must suit a full batch and one long request alike.
+Sharing choose_sharing(const AttentionArgs& args, const BlockLayout& layout) {
+  WorkShape shape{.rows = args.batch,
+                  .most_tiles = divide_up(most_visible_keys(args), grain_keys(args, layout)),
+                  .queries = args.q_tokens * args.heads,
+                  .width = args.v_dim,
+                  .resident_workers = resident_workers(args, layout),
+                  .costs = layout.wide ? wide_costs(args, layout) : narrow_costs(args, layout, false),
+                  .forced_splits = args.splits};
+  const Forecast full = forecast(shape, Filling::full), lone = forecast(shape, Filling::lone);
+  if (!layout.wide) {
+    constexpr float kLoneAllowance = 1.15f;
+    WorkShape in_place = shape;
+    in_place.costs = narrow_costs(args, layout, true);
+    if (forecast(in_place, Filling::full).best <= full.best &&
+        forecast(in_place, Filling::lone).best <= kLoneAllowance * lone.best) {
+      return {in_place, true};
+    }
+  }
+
+  // Spare the second launch if it would have nothing to do.
+  if (args.splits == 0 && full.whole <= full.best && lone.whole <= lone.best) shape.forced_splits = 1;
+  return {shape};
 }
 
 }  // namespace
@@ -153,9 +119,10 @@ std::size_t arrivals_bytes(const AttentionArgs& args) {
 Params make_params(const AttentionArgs& args, void* workspace) {
   require_supported(args);
   const BlockLayout layout = choose_layout(args);
-  const Schedule schedule(work_shape(args, layout), workspace);
+  const Sharing sharing = choose_sharing(args, layout);
+  const Schedule schedule(sharing.shape, workspace);
   unsigned* arrivals = nullptr;
-  if (workspace != nullptr && merges_in_place(args, layout, schedule)) {
+  if (workspace != nullptr && sharing.in_place) {
     arrivals =
         reinterpret_cast<unsigned*>(static_cast<char*>(workspace) + schedule.workspace_bytes);
   }

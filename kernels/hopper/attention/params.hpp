@@ -16,7 +16,7 @@ struct BlockLayout {
   int log_turns = 0;
   int log_team_warps = 0;
   int warp_queries = 8;
-  bool wide = false;
+  bool wide = false;  // Then only `blocks` counts.
   int blocks = 0;  // That the GPU runs at once.
 
   KVGATE_PORTABLE int heads() const { return 1 << log_heads; }
@@ -24,6 +24,15 @@ struct BlockLayout {
   KVGATE_PORTABLE int team_warps() const { return 1 << log_team_warps; }
   KVGATE_PORTABLE int warps() const { return 1 << (log_heads + log_turns + log_team_warps); }
 };
+
+BlockLayout choose_layout(const AttentionArgs& args);
+
+inline int row_bytes(const AttentionArgs& args) { return args.qk_dim * element_bytes(args.k.dtype); }
+
+inline int64_t most_visible_keys(const AttentionArgs& args) {
+  if (args.window == 0) return args.most_keys();
+  return smaller(args.most_keys(), int64_t{args.window} + args.q_tokens - 1);
+}
 
 // The schedule's rows are requests, and its workers are rows of the grid: block x has the x-th run
 // of KV heads. A partial result numbers its queries by token, then by head.

@@ -7,6 +7,7 @@ namespace kvgate::kernels::hopper::attention {
 
 inline constexpr int kStages = 3;
 inline constexpr int kMostWarps = 8;
+inline constexpr int kMostTeamDim = 128;
 
 // A thread loads this many partial results at once.
 inline constexpr int kMergeBatch = 16;

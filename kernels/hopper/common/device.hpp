@@ -8,6 +8,9 @@ namespace kvgate::kernels::hopper {
 // The most dynamic shared memory that one block can have.
 inline constexpr int kMaxSharedBytes = 227 * 1024;
 
+// What an H100's memory gives a kernel that reads shuffled pages.
+inline constexpr float kBusBytesPerUs = 2.97e6f;
+
 // Throws std::runtime_error, saying what was being done, unless `status` is success.
 void check_cuda(cudaError_t status, const char* doing);
 

@@ -4,6 +4,7 @@
 #include <cfloat>
 #include <cstdint>
 
+#include "common/portable.hpp"
 #include "hopper/common/barrier.cuh"
 #include "hopper/common/device.hpp"
 #include "hopper/common/launch.hpp"

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "common/portable.hpp"
+#include "hopper/common/estimate.hpp"
 #include "hopper/common/launch.hpp"
 #include "hopper/common/schedule.hpp"
 
@@ -28,12 +29,6 @@ __device__ inline void request_merge(const Schedule& schedule, SplitRow split) {
   atomicMax(&schedule.summary->most_slots, split.slots);
 }
 
-// What the planner knows of all rows together, in tiles.
-struct Totals {
-  int64_t tiles = 0;
-  int longest = 0;
-};
-
 // Each row has room for `splits` pieces, which go round the workers in order.
 __device__ inline void cut_uniformly(const Schedule& schedule, int row, RowExtent extent,
                                      int splits, int longest) {
@@ -41,7 +36,7 @@ __device__ inline void cut_uniformly(const Schedule& schedule, int row, RowExten
   const int tiles = max(extent.tiles(), 1);
   const int count = schedule.shape.forced_splits > 0
                         ? min(splits, tiles)
-                        : static_cast<int>(divide_up(tiles, divide_up(max(longest, 1), splits)));
+                        : static_cast<int>(divide_up(tiles, divide_up(longest, splits)));
   const auto edge = [&](int64_t part) {
     return extent.first_tile + static_cast<int>(part * extent.tiles() / count);
   };
@@ -62,7 +57,7 @@ __device__ inline void cut_uniformly(const Schedule& schedule, int row, RowExten
 
 // A row's stretch of the line is the cost of starting it, in tiles, and then its tiles.
 __device__ inline int start_tiles(const Schedule& schedule) {
-  return max(__float2int_rn(schedule.shape.costs.piece / schedule.shape.costs.tile), 1);
+  return Estimate::start_tiles(schedule.shape.costs);
 }
 __device__ inline int64_t cost_of(const Schedule& schedule, RowExtent extent) {
   return start_tiles(schedule) + max(extent.tiles(), 1);
@@ -98,44 +93,31 @@ __device__ inline void deal(const Schedule& schedule, int row, RowExtent extent,
   request_merge(schedule, {row, row + first, last - first + 1});
 }
 
-// The time of a cut, from that of its slowest worker and from its partial results.
-__device__ inline float estimate(const Costs& costs, Totals totals, float slowest, float slots,
-                                 float most_slots) {
-  // Near the point at which memory becomes the limit, both limits are felt.
-  const auto square = [](float x) { return x * x; };
-  const float bus = static_cast<float>(totals.tiles) * costs.bus;
-  const float reading = sqrtf(sqrtf(square(square(slowest)) + square(square(bus))));
-  return reading + (most_slots > 1 ? costs.split + slots * costs.slot + most_slots * costs.depth : 0);
-}
-
-__device__ inline float uniform_time(const Schedule& schedule, Totals totals, int splits) {
-  const WorkShape& shape = schedule.shape;
-  const auto rounds = static_cast<float>(divide_up(shape.rows * splits, schedule.workers));
-  const auto limit = static_cast<float>(divide_up(max(totals.longest, 1), splits));
-  // After its first piece, which may be the longest, a worker's luck evens out.
-  const float mean = static_cast<float>(totals.tiles) / static_cast<float>(shape.rows);
-  const float later = (rounds - 1) * (0.5f * (limit + mean) * shape.costs.tile + shape.costs.piece);
-  return estimate(shape.costs, totals, limit * shape.costs.tile + later,
-                  static_cast<float>(totals.tiles) / limit, static_cast<float>(splits));
-}
-
-__device__ inline float dealt_time(const Schedule& schedule, Totals totals, int64_t quota) {
-  const Costs& costs = schedule.shape.costs;
-  const int slots = schedule.workers + min(schedule.workers, schedule.shape.rows);
-  return costs.deal + estimate(costs, totals, static_cast<float>(quota) * costs.tile,
-                               static_cast<float>(slots),
-                               static_cast<float>(divide_up(totals.longest, quota) + 1));
+// By every thread. The most tiles that a worker gets if whole rows go round the workers in order.
+template <class Rows>
+__device__ int64_t heaviest_load(const Schedule& schedule, const Rows& rows) {
+  __shared__ unsigned long long heaviest;
+  if (threadIdx.x == 0) heaviest = 0;
+  __syncthreads();
+  for (int worker = static_cast<int>(threadIdx.x); worker < schedule.workers; worker += kThreads) {
+    unsigned long long load = 0;
+    for (int row = worker; row < schedule.shape.rows; row += schedule.workers)
+      load += max(rows.extent(row).tiles(), 1);
+    atomicMax(&heaviest, load);
+  }
+  __syncthreads();
+  return static_cast<int64_t>(heaviest);
 }
 
 // By every thread. The quickest uniform cut; of equals, that with the fewest pieces.
-__device__ inline int best_splits(const Schedule& schedule, Totals totals) {
+__device__ inline int best_splits(const Schedule& schedule, const Estimate& estimate) {
   if (schedule.shape.forced_splits > 0) return schedule.splits;
   __shared__ unsigned long long best;
   if (threadIdx.x == 0) best = ~0ULL;
   __syncthreads();
   for (int splits = static_cast<int>(threadIdx.x) + 1; splits <= schedule.splits;
        splits += kThreads) {
-    const unsigned long long time = __float_as_uint(uniform_time(schedule, totals, splits));
+    const unsigned long long time = __float_as_uint(estimate.uniform(splits));
     atomicMin(&best, time << 32 | splits);
   }
   __syncthreads();
@@ -172,7 +154,7 @@ __global__ void __launch_bounds__(kThreads) plan_kernel(Schedule schedule, Rows 
   // Place them on the line of all rows.
   int64_t start = 0;
   int64_t total = 0;
-  int longest = 0;
+  int longest = 1;
   for (int other = 0; other < min(kThreads, schedule.shape.rows); ++other) {
     if (other == thread) start = total;
     total += costs[other];
@@ -180,15 +162,14 @@ __global__ void __launch_bounds__(kThreads) plan_kernel(Schedule schedule, Rows 
   }
 
   // Cut them.
-  const int64_t quota = divide_up(total, schedule.workers);
-  const Totals totals{total - int64_t{schedule.shape.rows} * start_tiles(schedule), longest};
-  const int splits = best_splits(schedule, totals);
-  const bool dealing = schedule.may_deal &&
-                       dealt_time(schedule, totals, quota) < uniform_time(schedule, totals, splits);
+  const int64_t tiles = total - int64_t{schedule.shape.rows} * start_tiles(schedule);
+  const Estimate estimate(schedule.shape, schedule.workers, {tiles, longest, heaviest_load(schedule, rows)});
+  const int splits = best_splits(schedule, estimate);
+  const bool dealing = schedule.may_deal && estimate.dealt() < estimate.uniform(splits);
   for (int row = first_row; row < end_row; ++row) {
     const RowExtent extent = rows.extent(row);
     if (dealing) {
-      deal(schedule, row, extent, start, quota);
+      deal(schedule, row, extent, start, estimate.quota());
     } else {
       cut_uniformly(schedule, row, extent, splits, longest);
     }

@@ -42,7 +42,6 @@ struct Costs {
   float split = 0;  // Once, if any row is split.
   float slot = 0;   // For each partial result.
   float depth = 0;  // For each partial result of the row that has most.
-  float deal = 0;   // Once, if tiles are dealt.
 };
 
 // What is known without reading device memory.

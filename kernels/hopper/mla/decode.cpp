@@ -1,8 +1,11 @@
 #include "hopper/mla/decode.hpp"
 
+#include <array>
+#include <cmath>
 #include <cstdint>
 
 #include "hopper/common/device.hpp"
+#include "hopper/common/estimate.hpp"
 #include "hopper/common/tensor_map.hpp"
 #include "hopper/mla/params.hpp"
 #include "kvgate/kernel.hpp"
@@ -17,23 +20,6 @@ int row_queries(const AttentionArgs& args) {
 int rows(const AttentionArgs& args) { return args.batch * (args.sparse ? args.q_tokens : 1); }
 
 int64_t most_tiles(const AttentionArgs& args) { return divide_up(args.most_keys(), kTileKeys); }
-
-int block_queries(const AttentionArgs& args) {
-  const int queries = row_queries(args);
-  if (queries <= kFewestQueries) return kFewestQueries;
-  if (queries <= kWideQueries / 2) return kWideQueries / 2;
-
-  // With two FP8 tiles a block or fewer, the partial results outweigh the cache. Smaller blocks
-  // then win, because they split each row half as often.
-  const int64_t team = divide_up(queries, kWideQueries);
-  const bool is_small = args.k.dtype != args.q.dtype && 2 * team <= sm_count() &&
-                        rows(args) * most_tiles(args) * team <= int64_t{2} * sm_count();
-  return is_small ? kWideQueries / 2 : kWideQueries;
-}
-
-int team_size(const AttentionArgs& args) {
-  return static_cast<int>(divide_up(row_queries(args), block_queries(args)));
-}
 
 void require(bool condition, const char* reason) {
   if (!condition) throw Unsupported(reason);
@@ -75,25 +61,65 @@ int merging_cluster(const AttentionArgs& args) {
   return most_tiles(args) <= int64_t{tiles} * blocks ? blocks : 1;
 }
 
-Costs costs_of(const AttentionArgs& args) {
-  const bool wide = block_queries(args) == kWideQueries;
-  return {.tile = 1.4f, .bus = 0.023f * (args.k.dtype == args.q.dtype ? 1 : 0.5f), .piece = wide ? 3.0f : 1.5f,
-   .split = wide ? 5.0f : 3.0f, .slot = 0.0008f * row_queries(args)};
+// Times on an H100, in microseconds, by the queries of a block. docs/hopper-mla.md says how they were
+// fitted.
+struct BlockTimes {
+  int queries;
+  float fixed;  // Of a launch.
+  float tile_16bit, tile_fp8, tile_656;
+  float piece;
+  float split;
+};
+constexpr std::array kBlockTimes{BlockTimes{kFewestQueries, 5.7f, 1.14f, 1.14f, 1.8f, 1.0f, 1.9f},
+                                 BlockTimes{kWideQueries / 2, 7.2f, 1.31f, 1.31f, 2.0f, 3.2f, 1.55f},
+                                 BlockTimes{kWideQueries, 7.9f, 1.29f, 1.7f, 2.4f, 6.7f, 4.4f}};
+
+Costs costs_of(const AttentionArgs& args, const BlockTimes& times, int team) {
+  const bool packed = args.format == CacheFormat::mla_656;
+  const bool wide_keys = args.k.dtype == args.q.dtype;
+  const float key_bytes = packed ? 656 : wide_keys ? 1152 : 576;
+
+  // Each further block of a team reads the tile again, mostly from L2.
+  return {.tile = packed ? times.tile_656 : wide_keys ? times.tile_16bit : times.tile_fp8,
+          .bus = kTileKeys * key_bytes / kBusBytesPerUs * (1 + 0.03f * static_cast<float>(team - 1)),
+          .piece = times.piece,
+          .split = times.split,
+          .slot = 0.0003f * static_cast<float>(row_queries(args)),
+          .depth = 0.016f};
 }
 
-Schedule make_schedule(const Decode& decode) {
+struct Layout {
+  int block_queries = 0;
+  int team = 0;
+  WorkShape shape;
+};
+
+// Smaller blocks start and end sooner, and fill the GPU with fewer splits. But each reads every key.
+Layout choose_layout(const Decode& decode) {
   const AttentionArgs& args = decode.args;
   const int cluster = merging_cluster(args);
-  return {{.rows = rows(args),
-           .most_tiles = most_tiles(args),
-           .queries = row_queries(args),
-           .width = mla_latent_dim,
-           .resident_workers = sm_count() / team_size(args),
-           .costs = costs_of(args),
-           .forced_splits = cluster > 1 ? cluster : args.splits,
-           .persistent = decode.persistent,
- .all_merge = decode.persistent && cluster == 1},
-          decode.workspace};
+  const int multiprocessors = sm_count();
+  Layout best;
+  float best_time = INFINITY;
+  for (const BlockTimes& times : kBlockTimes) {
+    const auto team = static_cast<int>(divide_up(row_queries(args), times.queries));
+    if (team > multiprocessors) continue;
+    const WorkShape shape{.rows = rows(args),
+                          .most_tiles = most_tiles(args),
+                          .queries = row_queries(args),
+                          .width = mla_latent_dim,
+                          .resident_workers = multiprocessors / team,
+                          .costs = costs_of(args, times, team),
+                          .forced_splits = cluster > 1 ? cluster : args.splits,
+                          .persistent = decode.persistent,
+                          .all_merge = decode.persistent && cluster == 1};
+    if (const float time = times.fixed + forecast(shape, Filling::full).best; time < best_time) {
+      best = {times.queries, team, shape};
+      best_time = time;
+    }
+    if (team == 1) break;
+  }
+  return best;
 }
 
 Merging merging(const Decode& decode, const Schedule& schedule) {
@@ -118,26 +144,26 @@ CUtensorMap make_cache_map(const AttentionArgs& args) {
 
 std::size_t workspace_bytes(const Decode& decode) {
   require_supported(decode.args);
-  return make_schedule(decode).workspace_bytes;
+  return Schedule(choose_layout(decode).shape, nullptr).workspace_bytes;
 }
 
 void plan(const Decode& decode) {
   require_supported(decode.args);
-  launch_plan(decode.args, make_schedule(decode), decode.stream);
+  launch_plan(decode.args, {choose_layout(decode).shape, decode.workspace}, decode.stream);
 }
 
 void run(const Decode& decode) {
   const AttentionArgs& args = decode.args;
   require_supported(args);
-  const Schedule schedule = make_schedule(decode);
+  const auto [block_queries, team, shape] = choose_layout(decode);
+  const Schedule schedule(shape, decode.workspace);
   if (schedule.workers == 0) return;
-  const int team = team_size(args);
   const int sharers =
-      loads_groups(args) && team % 2 == 0 && block_queries(args) == kWideQueries ? 2 : 1;
+      loads_groups(args) && team % 2 == 0 && block_queries == kWideQueries ? 2 : 1;
   const Params params{.cache_map = loads_groups(args) ? make_cache_map(args) : CUtensorMap{},
                       .args = args,
                       .schedule = schedule,
-                      .block_queries = block_queries(args),
+                      .block_queries = block_queries,
                       .team = team,
                       .sharers = sharers,
                       .merging = merging(decode, schedule),

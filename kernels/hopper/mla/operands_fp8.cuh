@@ -19,7 +19,13 @@ class OperandsFp8 {
 
  public:
   using Fragment = float[kQueries / 2];
-  static constexpr int kStages = kQueries == kWideQueries ? 3 : 4;
+#ifndef ST
+#define ST 4
+#endif
+#ifndef KB
+#define KB 2
+#endif
+  static constexpr int kStages = kQueries == kWideQueries ? 3 : ST;
   static constexpr float kValueFactor = Format::kShortfall;
   static constexpr int kLogPrescale = Format::kScaled ? 0 : kPlainFp8LogPrescale;
 
@@ -65,7 +71,7 @@ class OperandsFp8 {
   // Each batch of steps is widened while the one before it is multiplied. Calls issued(steps so far).
   static __device__ void multiply(Fragment& scores, const Queries& queries, uint32_t tile,
                                   auto issued) {
-    constexpr int kBatch = 2;
+    constexpr int kBatch = KB;
     constexpr int kFp8Steps = kFp8Blocks * kSteps;
     const uint32_t row = tile + Format::row_offset(warp_in_group() * 16 + lane_index() % 16) +
                          lane_index() / 16 * kChunkBytes;

@@ -1,0 +1,54 @@
+// Chooses the kernel, and how its blocks are laid out, from shapes alone.
+#include <algorithm>
+#include <bit>
+
+#include "hopper/attention/params.hpp"
+#include "hopper/common/device.hpp"
+
+namespace kvgate::kernels::hopper::attention {
+namespace {
+
+// A block reads this much in about ten times as long as it takes to start or to merge.
+constexpr int kLongRunBytes = 512 << 10;
+
+}  // namespace
+
+BlockLayout choose_layout(const AttentionArgs& args) {
+  // Two warps widen a small FP8 tile twice in less time than the wide kernel takes to store it.
+  const int queries = args.q_tokens * args.group();
+  const bool teams = element_bytes(args.k.dtype) == 1 && args.qk_dim <= kMostTeamDim;
+  if (queries > (teams ? 32 : 16)) {
+    return {.wide = true, .blocks = streaming_sm_count() * kWideBlocksPerSm};
+  }
+
+  const unsigned fitting = kMaxSharedBytes / ring_bytes(row_bytes(args));
+  BlockLayout layout;
+  layout.blocks = streaming_sm_count();
+  layout.warp_queries = queries <= 8 ? 8 : 16;
+  layout.log_team_warps = queries <= 16 ? 0 : 1;
+  layout.log_turns = std::countr_zero(std::bit_floor(std::min<unsigned>(fitting, kMostWarps))) - layout.log_team_warps;
+
+  // While the batch has work for twice the blocks, warps stop taking turns: they go to the next KV
+  // head or, failing that, to a block of their own.
+  for (; layout.log_turns > 0 &&
+         int64_t{args.batch} * args.kv_heads / layout.heads() >= 2 * layout.blocks;
+       --layout.log_turns) {
+    if (args.kv_heads % (2 * layout.heads()) == 0) {
+      ++layout.log_heads;
+    } else {
+      layout.blocks *= 2;
+    }
+  }
+
+  // Blocks that stream a long run of one KV head end closer together with fewer tiles in flight.
+  // Short rows, small pages and many queries need all the warps to hide their latencies.
+  const int64_t most_bytes =
+      most_visible_keys(args) * 2 * row_bytes(args) * args.batch * args.kv_heads;
+  if (layout.turns() == kMostWarps && most_bytes >= int64_t{kLongRunBytes} * layout.blocks &&
+      row_bytes(args) >= 128 && args.table.page_size >= 16 && layout.warp_queries == 8) {
+    --layout.log_turns;
+  }
+  return layout;
+}
+
+}  // namespace kvgate::kernels::hopper::attention
