@@ -21,9 +21,14 @@ __device__ uint32_t pack_pair(float low, float high) {
   return pair;
 }
 
-__device__ inline uint32_t multiply_bf16_pairs(uint32_t a, uint32_t b) {
+template <class Element>
+__device__ uint32_t multiply_pairs(uint32_t a, uint32_t b) {
   uint32_t product;
-  asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(product) : "r"(a), "r"(b));
+  if constexpr (std::is_same_v<Element, __half>) {
+    asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(product) : "r"(a), "r"(b));
+  } else {
+    asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(product) : "r"(a), "r"(b));
+  }
   return product;
 }
 

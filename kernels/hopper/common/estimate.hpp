@@ -24,7 +24,7 @@ class Estimate {
 
   // Dealt rows are laid end to end, each behind this many tiles that stand for starting it.
   KVGATE_PORTABLE static int start_tiles(const Costs& costs) {
-    return larger(static_cast<int>(rintf(costs.piece / costs.tile)), 1);
+    return static_cast<int>(fmaxf(rintf(costs.piece / costs.tile), 1));
   }
   // Each worker's stretch of that line.
   KVGATE_PORTABLE std::int64_t quota() const {
@@ -36,13 +36,13 @@ class Estimate {
            merging(real(workers_ + smaller(workers_, rows_)), divide_up(totals_.longest, quota()) + 1);
   }
 
-  // With pieces no longer than those of the longest row, cut in `splits`. Unless that is 1, there
-  // must be a worker for each.
+  // With pieces no longer than those of the longest row, cut in `splits`.
   KVGATE_PORTABLE float uniform(int splits) const {
-    const std::int64_t rounds = divide_up(rows_, workers_);
-    if (rounds == 1) {
+    const std::int64_t rounds = divide_up(std::int64_t{rows_} * splits, workers_);
+    if (rounds == 1 || splits > 1) {
       const float limit = real(divide_up(totals_.longest, splits));
-      return reading(limit * costs_.tile, 1) + merging(real(totals_.tiles) / limit, splits);
+      return reading(real(rounds) * (limit * costs_.tile + costs_.piece) - costs_.piece, 1) +
+             merging(real(totals_.tiles) / limit, splits);
     }
 
     // The last round may leave too few workers to keep memory busy.

@@ -21,10 +21,10 @@ class HalfRange {
   __device__ uint32_t exponent() const { return max(largest_ >> 16, largest_ & 0xffff) >> 7; }
 
   __device__ uint32_t fit(uint32_t pair) const {
-    const float up = __int_as_float((kBias + shift()) << 23);
-    return pack_pair<__half>(__uint_as_float(pair << 16) * up,
-                             __uint_as_float(pair & 0xffff0000) * up);
+    return pack_pair<__half>(__uint_as_float(pair << 16) * up(),
+                             __uint_as_float(pair & 0xffff0000) * up());
   }
+  __device__ float up() const { return __int_as_float((kBias + shift()) << 23); }
   __device__ float undo() const { return __int_as_float((kBias - shift()) << 23); }
 
  private:

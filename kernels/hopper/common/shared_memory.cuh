@@ -28,6 +28,11 @@ __device__ inline uint4 load_shared(uint32_t address) {
                : "memory");
   return value;
 }
+__device__ inline float load_shared_float(uint32_t address) {
+  float value;
+  asm volatile("ld.shared.f32 %0, [%1];" : "=f"(value) : "r"(address) : "memory");
+  return value;
+}
 __device__ inline void store_shared(uint32_t address, uint16_t value) {
   asm volatile("st.shared.b16 [%0], %1;" ::"r"(address), "h"(value) : "memory");
 }

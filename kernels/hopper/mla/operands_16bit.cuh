@@ -24,7 +24,7 @@ class Operands16 {
   static __device__ int key_of(int row) { return row; }
   static __device__ float arrange(auto& /*queries*/, auto& /*scratch*/) { return 1.0f; }
 
-  static __device__ void multiply(Fragment& scores, const SharedQueries<kQueries, kBlocks>& queries,
+  static __device__ float2 multiply(Fragment& scores, const SharedQueries<kQueries, kBlocks>& queries,
                                   uint32_t tile, auto /*issued*/) {
     const Descriptor keys(tile, kGroupBytes);
     wgmma_begin();
@@ -37,6 +37,7 @@ class Operands16 {
     wgmma_commit();
     wgmma_wait();
     pin(scores);
+    return {1.0f, 1.0f};
   }
 
   static __device__ void add_tile(Fragment (&sums)[kSummerBlocks], uint32_t tile, int summer) {

@@ -13,9 +13,9 @@ namespace kvgate::kernels::hopper::mla {
 
 template <class Element, class Format, int kQueries>
 class OperandsFp8 {
-  using Operand = Format::Operand;
+  using Value = Format::Value;
   using Queries = SharedQueries<kQueries, kBlocks>;
-  static constexpr bool kConvertsQueries = !std::is_same_v<Element, Operand>;
+  static constexpr bool kConvertsQueries = !std::is_same_v<Element, __half>;
 
  public:
   using Fragment = float[kQueries / 2];
@@ -30,14 +30,13 @@ class OperandsFp8 {
   static constexpr int kLogPrescale = Format::kScaled ? 0 : kPlainFp8LogPrescale;
 
   // A stage holds the keys, the summers' table of scales if there are any, and the weights.
-  static constexpr int kScalesAt = Format::kTileBytes;
-  static constexpr int kWeightsAt = divide_up(kScalesAt + 8 * kTileKeys, kBlockBytes) * kBlockBytes;
+  static constexpr int kWeightsAt = divide_up(Format::kTileBytes + 8 * kTileKeys, kBlockBytes) * kBlockBytes;
   static constexpr int kWeightsStride = kBlockBytes;
   static constexpr int kStageBytes = kWeightsAt + kQueries / kGroupRows * kWeightsStride;
 
   static __device__ int key_of(int row) { return Format::key_of(row); }
   static __device__ uint32_t pack_weights(float low, float high) {
-    return pack_pair<Operand>(low, high);
+    return pack_pair<Value>(low, high);
   }
 
   // ldmatrix gives a lane four neighbouring FP8 columns of a step, where wgmma expects two from
@@ -64,30 +63,37 @@ class OperandsFp8 {
         queries.chunk(index, block, thread % kSteps * 2) = convert(a.x, a.z, b.x, b.z);
         queries.chunk(index, block, thread % kSteps * 2 + 1) = convert(a.y, a.w, b.y, b.w);
       }
+      if constexpr (Format::kScaled) {
+        const uint32_t up = pack_pair<__nv_bfloat16>(range.up(), range.up());
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+          uint4& rope = queries.chunk(index, kLatentBlocks, thread % kSteps * 2 + half);
+          rope = times<__nv_bfloat16>(rope, up, up);
+        }
+      }
     }
-    return kConvertsQueries ? range.undo() : Format::kShortfall;
+    return kConvertsQueries ? range.undo() : 1.0f;
   }
 
   // Each batch of steps is widened while the one before it is multiplied. Calls issued(steps so far).
-  static __device__ void multiply(Fragment& scores, const Queries& queries, uint32_t tile,
+  // Returns a factor for the products of each of this thread's keys.
+  static __device__ float2 multiply(Fragment& scores, const Queries& queries, uint32_t tile,
                                   auto issued) {
     constexpr int kBatch = KB;
     constexpr int kFp8Steps = kFp8Blocks * kSteps;
     const uint32_t row = tile + Format::row_offset(warp_in_group() * 16 + lane_index() % 16) +
                          lane_index() / 16 * kChunkBytes;
     uint4 codes[] = {load_matrices(row), load_matrices(row + 2 * kChunkBytes)};
-    const KeyScales scales(tile);
+    const KeyScales<Format> scales(tile);
     const auto keys_of = [&](int step) {
       if constexpr (Format::kScaled) {
         if (step >= kFp8Steps) {
-          const uint32_t factor = twice(1.0f / Format::kShortfall);
-          return times(load_matrices(row + kRopeAt + (step - kFp8Steps) * kColumnStepBytes), factor,
-                       factor);
+          return times<__nv_bfloat16>(load_matrices(row + Format::kRopeAt + (step - kFp8Steps) * kColumnStepBytes), scales.rope[0], scales.rope[1]);
         }
       }
       uint4& held = codes[step / 2 % 2];
-      const uint2 upper = Format::widen(step % 2 == 0 ? held.x : held.z);
-      const uint2 lower = Format::widen(step % 2 == 0 ? held.y : held.w);
+      const uint2 upper = widen_e4m3<__half>(step % 2 == 0 ? held.x : held.z);
+      const uint2 lower = widen_e4m3<__half>(step % 2 == 0 ? held.y : held.w);
       if (step % 2 == 1 && step + 3 < kFp8Steps)
         held = load_matrices(row + (step + 3) * kChunkBytes);
       return scales.apply({upper.x, lower.x, upper.y, lower.y}, step);
@@ -101,15 +107,20 @@ class OperandsFp8 {
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
         const int step = first + i;
-        wgmma<Operand>(scores, keys[i], queries.operand(step / kSteps, step % kSteps), step > 0);
+        const Descriptor operand = queries.operand(step / kSteps, step % kSteps);
+        if (step < kFp8Steps) {
+          wgmma<__half>(scores, keys[i], operand, step > 0);
+        } else {
+          wgmma<__nv_bfloat16>(scores, keys[i], operand);
+        }
       }
       wgmma_commit();
       issued(first + kBatch);
       wgmma_wait<1>();
     }
-    scales.publish(tile);
     wgmma_wait();
     pin(scores);
+    return scales.undo;
   }
 
   // A warp takes 64 neighbouring columns, which share a scale, and 16 of them for each block of
@@ -130,17 +141,17 @@ class OperandsFp8 {
 #pragma unroll
     for (int batch = 0; batch < kBatches; ++batch) {
       const int half = batch / kSummerBlocks, block = batch % kSummerBlocks;
-      if (Format::kScaled && block == 0) {
-        factors = load_shared(scale_entry(tile, first_column / kScaleColumns,
+      if constexpr (Format::kScaled) {
+        if (block == 0) factors = load_shared(Format::table_entry(tile, first_column / Format::kScaleColumns,
                                           half * kWarpSize + lane_index() % 4 * 2));
       }
       const uint4 now = codes;
       if (batch + 1 < kBatches) codes = load(batch + 1);
       const auto values = [](uint32_t first, uint32_t second, uint32_t first_factors,
                              uint32_t second_factors) {
-        const uint2 early = Format::widen_across(first), late = Format::widen_across(second);
+        const uint2 early = Format::widen_values(first), late = Format::widen_values(second);
         uint4 wide{early.x, late.x, early.y, late.y};
-        if constexpr (Format::kScaled) wide = times(wide, first_factors, second_factors);
+        if constexpr (Format::kScaled) wide = times<Value>(wide, first_factors, second_factors);
         return uint4{wide.x, wide.z, wide.y, wide.w};
       };
       const Descriptor step = weights + 2 * half * kColumnStepBytes;
@@ -151,10 +162,10 @@ class OperandsFp8 {
   }
 
   // Stores this thread's two sums of one query and block, among the summer's columns.
-  template <class Value>
-  static __device__ void store(Value* out, int block, float upper, float lower) {
+  template <class Output>
+  static __device__ void store(Output* out, int block, float upper, float lower) {
     out += warp_in_group() * kBlockColumns + block * 16 + lane_index() / 4 * 2;
-    if constexpr (std::is_same_v<Value, float>) {
+    if constexpr (std::is_same_v<Output, float>) {
       *reinterpret_cast<float2*>(out) = {upper, lower};
     } else {
       *reinterpret_cast<uint32_t*>(out) = pack_pair<Element>(upper, lower);
@@ -163,8 +174,6 @@ class OperandsFp8 {
 
  private:
   static constexpr int kFp8Blocks = Format::kScaled ? kLatentBlocks : kBlocks;
-  static constexpr int kScaleColumns = 128;
-  static constexpr int kRopeAt = mla_latent_dim + kChunkBytes;
 
   // Each thread looks at the chunks that it loaded. The barrier also shows that all have landed.
   static __device__ HalfRange common_range(Queries& queries, uint32_t (&scratch)[kGroupWarps]) {
@@ -186,59 +195,10 @@ class OperandsFp8 {
   // One step at a time, which is all that a summer has registers for.
   static __device__ void issue(Fragment& sum, uint4 a, Descriptor b) {
     wgmma_begin();
-    wgmma<Operand>(sum, a, b);
+    wgmma<Value>(sum, a, b);
     wgmma_commit();
     wgmma_wait<1>();
   }
-
-  static __device__ uint32_t twice(float value) { return pack_pair<__nv_bfloat16>(value, value); }
-  static __device__ uint4 times(uint4 pairs, uint32_t even, uint32_t odd) {
-    return {multiply_bf16_pairs(pairs.x, even), multiply_bf16_pairs(pairs.y, odd),
-            multiply_bf16_pairs(pairs.z, even), multiply_bf16_pairs(pairs.w, odd)};
-  }
-
-  // The table holds BF16 scales in the order that gives a summer's lane its own in one load.
-  static __device__ uint32_t scale_entry(uint32_t tile, int scale, int row) {
-    return tile + kScalesAt + 2 * (scale * kTileKeys + row % 8 / 2 * 16 + row / 8 * 2 + row % 2);
-  }
-
-  // The scales of a scorer thread's two keys.
-  class KeyScales {
-   public:
-    __device__ explicit KeyScales(uint32_t tile) {
-      if constexpr (Format::kScaled) {
-#pragma unroll
-        for (int r = 0; r < 2; ++r) {
-          const uint4 bits = load_shared(tile + Format::row_offset(row(r)) + mla_latent_dim);
-          const uint32_t words[] = {bits.x, bits.y, bits.z, bits.w};
-#pragma unroll
-          for (int i = 0; i < 4; ++i)
-            factors_[r][i] = twice(__uint_as_float(words[i]) * Format::kScaleBoost);
-        }
-      }
-    }
-    __device__ uint4 apply(uint4 fragment, int step) const {
-      if constexpr (!Format::kScaled) return fragment;
-      const int i = step * 16 / kScaleColumns;
-      return times(fragment, factors_[0][i], factors_[1][i]);
-    }
-    __device__ void publish(uint32_t tile) const {
-      if constexpr (Format::kScaled) {
-        const int i = lane_index() % 4;
-#pragma unroll
-        for (int r = 0; r < 2; ++r) {
-          const auto& all = factors_[r];
-          const uint32_t factor = i == 0 ? all[0] : i == 1 ? all[1] : i == 2 ? all[2] : all[3];
-          store_shared(scale_entry(tile, i, row(r)), static_cast<uint16_t>(factor));
-        }
-      }
-    }
-
-   private:
-    static __device__ int row(int r) { return warp_in_group() * 16 + r * 8 + lane_index() / 4; }
-
-    uint32_t factors_[2][4];
-  };
 };
 
 }  // namespace kvgate::kernels::hopper::mla

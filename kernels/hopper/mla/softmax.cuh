@@ -34,6 +34,8 @@ class TileMask {
     return listed_ != ~uint64_t{0};
   }
 
+  __device__ bool is_one_for_all() const { return sparse() || params_.args.q_tokens == 1; }
+
   // A bit per row of the tile, for the block's query of this index.
   __device__ uint64_t seen_by(int index) const {
     if (sparse()) return listed_;
@@ -63,7 +65,7 @@ class TileMask {
 struct RunningSoftmax {
   // The top only moves when a weight would pass 2^kSlack, so that most tiles need no rescaling, and
   // no thread needs to learn another's highest score.
-  static constexpr float kSlack = 8.0f;
+  static constexpr int kSlack = 8;
   __device__ float exponent(float product, float score_factor) const {
     return fmaf(product, score_factor, -top);
   }
@@ -77,10 +79,8 @@ struct RunningSoftmax {
     return rescale;
   }
 
-  __device__ float weigh(float product, float score_factor) {
-    const float weight = fast_exp2(exponent(product, score_factor));
-    sum += weight;
-    return weight;
+  __device__ float weight(float product, float score_factor) const {
+    return fast_exp2(exponent(product, score_factor));
   }
 
   // By one thread, once `sum` is that of all. Writes the LSE (that of a split row to `own_lse`, if

@@ -78,14 +78,15 @@ class Transposed {
 
         // Multiply the keys with the queries.
         Fragment scores;
-        Operands::multiply(scores, shared.queries, pipeline.tile(at), [&](int steps) {
+        const float2 key_factors = Operands::multiply(scores, shared.queries, pipeline.tile(at), [&](int steps) {
           if constexpr (kDelays) arrive_if(owes && steps == kDelaySteps, previous);
         });
         if (mask.hides_any()) hide(scores, mask);
 
         // Turn the products into weights, and hand them to the summers.
-        weigh(scores, softmax, score_factor, shared, at, tile == piece.first_tile);
-        store_weights(scores, pipeline.tile(at));
+        Weights weights;
+        weigh(scores, {key_factors.x * score_factor, key_factors.y * score_factor}, softmax, weights, shared, at, tile == piece.first_tile);
+        store_weights(weights, pipeline.tile(at));
         fence_async_proxy();
         owes = kDelays && tile + 1 < piece.end_tile;
         if (!owes) pipeline.scored[at.stage].arrive();
@@ -126,6 +127,7 @@ class Transposed {
  private:
   using Position = RingPosition<kStages>;
   using Fragment = float[kQueries / 2];
+  using Weights = uint32_t[kQueries / 4];
   using Mask = TileMask<Loader::kLoading>;
 
   // A thread holds two rows of each of these many queries.
@@ -137,43 +139,65 @@ class Transposed {
   static __device__ constexpr int place(int held, int r) { return held / 2 * 4 + r * 2 + held % 2; }
 
   static __device__ void hide(Fragment& scores, const Mask& mask) {
-    const int first = not_hoisted(query_of(0));
-#pragma unroll
-    for (int held = 0; held < kHeld; ++held) {
-      const uint64_t seen = mask.seen_by(first + query_of(held) - query_of(0));
+    const auto hide_from = [&](int held, uint64_t seen) {
 #pragma unroll
       for (int r = 0; r < 2; ++r) {
         if ((seen >> Operands::key_of(row_of(r)) & 1) == 0) scores[place(held, r)] = -INFINITY;
       }
+    };
+    if (mask.is_one_for_all()) {
+      const uint64_t seen = mask.seen_by(0);
+#pragma unroll
+      for (int held = 0; held < kHeld; ++held) hide_from(held, seen);
+    } else {
+      const int first = not_hoisted(query_of(0));
+#pragma unroll
+      for (int held = 0; held < kHeld; ++held)
+        hide_from(held, mask.seen_by(first + query_of(held) - query_of(0)));
     }
   }
 
-  // Its first barrier also shows that every warp is done with the keys.
-  static __device__ void weigh(Fragment& scores, RunningSoftmax (&softmax)[kHeld], float factor,
-                               Shared& shared, Position at, bool is_first) {
-    float highs[kHeld];
-    float excess[] = {-INFINITY, -INFINITY};
+  // The weights are made on the guess that no query's top must move, and again if one must. The
+  // first barrier also shows that every warp is done with the keys.
+  static __device__ void weigh(const Fragment& scores, float2 factors, RunningSoftmax (&softmax)[kHeld],
+                               Weights& weights, Shared& shared, Position at, bool is_first) {
+    float totals[kHeld];
+    const auto make_weights = [&] {
 #pragma unroll
-    for (int held = 0; held < kHeld; ++held) {
-      highs[held] = fmaxf(scores[place(held, 0)], scores[place(held, 1)]);
-      excess[held % 2] = fmaxf(excess[held % 2], softmax[held].exponent(highs[held], factor));
-    }
+      for (int held = 0; held < kHeld; held += 2) {
+        const auto weight = [&](int query, int r) {
+          return softmax[query].weight(scores[place(query, r)], r == 0 ? factors.x : factors.y);
+        };
+        const float2 upper{weight(held, 0), weight(held + 1, 0)};
+        const float2 lower{weight(held, 1), weight(held + 1, 1)};
+        weights[held] = Operands::pack_weights(upper.x, upper.y);
+        weights[held + 1] = Operands::pack_weights(lower.x, lower.y);
+        totals[held] = upper.x + lower.x;
+        totals[held + 1] = upper.y + lower.y;
+      }
+    };
+    make_weights();
+    float largest = 0.0f;
+#pragma unroll
+    for (const float total : totals) largest = fmaxf(largest, total);
     const bool outgrown = named_barrier_any(kScorerBarrier, kWarpgroupSize,
-                                            fmaxf(excess[0], excess[1]) > RunningSoftmax::kSlack + kLogPrescale);
+                                            largest > (1 << (RunningSoftmax::kSlack + kLogPrescale)));
     if (threadIdx.x % kWarpgroupSize == 0) shared.rescales[at.stage] = outgrown && !is_first;
     if (outgrown) {
+      float highs[kHeld];
+#pragma unroll
+      for (int held = 0; held < kHeld; ++held)
+        highs[held] = fmaxf(scores[place(held, 0)] * factors.x, scores[place(held, 1)] * factors.y);
       pool(highs, shared.highest, [](float a, float b) { return fmaxf(a, b); });
 #pragma unroll
       for (int held = 0; held < kHeld; ++held) {
-        const float rescale = softmax[held].admit(fmaf(highs[held], factor, -kLogPrescale));
+        const float rescale = softmax[held].admit(highs[held] - kLogPrescale);
         if (row_of(0) == 0) shared.pipeline.rescale[at.stage][query_of(held)] = rescale;
       }
+      make_weights();
     }
 #pragma unroll
-    for (int i = 0; i < 2 * kHeld; ++i) {
-      float& score = scores[place(i / 2, i % 2)];
-      score = softmax[i / 2].weigh(score, factor);
-    }
+    for (int held = 0; held < kHeld; ++held) softmax[held].sum += totals[held];
   }
 
   // Combines the values of all threads that hold the same query.
@@ -198,18 +222,16 @@ class Transposed {
   }
 
   // A row per query, of 64 keys.
-  static __device__ void store_weights(const Fragment& weights, uint32_t tile) {
+  static __device__ void store_weights(const Weights& weights, uint32_t tile) {
     const int lane = lane_index();
 #pragma unroll
     for (int first = 0; first < kQueries; first += 16) {
-      const auto pair = [&](int i) {
-        return Operands::pack_weights(weights[first / 2 + i], weights[first / 2 + i + 1]);
-      };
+      const uint32_t* pairs = weights + first / 4;
       const uint32_t offset =
           chunk_offset(first + lane / 16 * 8 + lane % 8, warp_in_group() * 2 + lane / 8 % 2,
                        Operands::kWeightsStride);
       store_matrices_transposed(tile + Operands::kWeightsAt + offset,
-                                {pair(0), pair(2), pair(4), pair(6)});
+                                {pairs[0], pairs[1], pairs[2], pairs[3]});
     }
   }
 

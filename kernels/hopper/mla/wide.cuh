@@ -214,7 +214,10 @@ class Wide {
       if (first_column() == 0) rescales[query_of(r)] = rescale[r];
     }
 #pragma unroll
-    for (int i = 0; i < kTileKeys / 2; ++i) scores[i] = softmax[i / 2 % 2].weigh(scores[i], factor);
+    for (int i = 0; i < kTileKeys / 2; ++i) {
+ scores[i] = softmax[i / 2 % 2].weight(scores[i], factor);
+ softmax[i / 2 % 2].sum += scores[i];
+}
   }
 
   // Once every warp is done with the RoPE block: a row per query, of 64 keys.
