@@ -83,8 +83,10 @@ __global__ void __launch_bounds__(kMostWarps* kWarpSize, 1)
 
 template <kvgate_dtype kCache, int kDim>
 auto kernel_for_dim(const BlockLayout& layout) {
-  return layout.warp_queries == 8 ? attention_kernel<Config<kCache, kDim, 8>>
-                                  : attention_kernel<Config<kCache, kDim, 16>>;
+  if constexpr (has_double_warps(kCache, kDim)) {
+    if (layout.warp_queries == 16) return attention_kernel<Config<kCache, kDim, 16>>;
+  }
+  return attention_kernel<Config<kCache, kDim, 8>>;
 }
 
 template <kvgate_dtype kCache>

@@ -11,13 +11,24 @@ namespace {
 // A block reads this much in about ten times as long as it takes to start or to merge.
 constexpr int kLongRunBytes = 512 << 10;
 
+// Up to this size, an FP8 cache is read in little more than the time to start and end.
+constexpr int kSmallCacheBytes = 32 << 20;
+
+// Small rows give the wide kernel too little to read for each of its steps. And two warps widen an
+// FP8 tile twice in less time than it takes to store it once.
+int most_narrow_queries(const AttentionArgs& args, int64_t most_bytes) {
+  if (!has_double_warps(args.k.dtype, args.qk_dim)) return 8;
+  const bool teams = element_bytes(args.k.dtype) == 1 && args.qk_dim <= 128 && most_bytes > kSmallCacheBytes;
+  return teams ? 32 : 16;
+}
+
 }  // namespace
 
 BlockLayout choose_layout(const AttentionArgs& args) {
-  // Two warps widen a small FP8 tile twice in less time than the wide kernel takes to store it.
   const int queries = args.q_tokens * args.group();
-  const bool teams = element_bytes(args.k.dtype) == 1 && args.qk_dim <= kMostTeamDim;
-  if (queries > (teams ? 32 : 16)) {
+  const int64_t most_bytes =
+      most_visible_keys(args) * 2 * row_bytes(args) * args.batch * args.kv_heads;
+  if (queries > most_narrow_queries(args, most_bytes)) {
     return {.wide = true, .blocks = streaming_sm_count() * kWideBlocksPerSm};
   }
 
@@ -42,8 +53,6 @@ BlockLayout choose_layout(const AttentionArgs& args) {
 
   // Blocks that stream a long run of one KV head end closer together with fewer tiles in flight.
   // Short rows, small pages and many queries need all the warps to hide their latencies.
-  const int64_t most_bytes =
-      most_visible_keys(args) * 2 * row_bytes(args) * args.batch * args.kv_heads;
   if (layout.turns() == kMostWarps && most_bytes >= int64_t{kLongRunBytes} * layout.blocks &&
       row_bytes(args) >= 128 && args.table.page_size >= 16 && layout.warp_queries == 8) {
     --layout.log_turns;

@@ -37,7 +37,7 @@ int grain_keys(const AttentionArgs& args, const BlockLayout& layout) {
   if (layout.wide) return wide_tile_keys(args.qk_dim);
   const int tile = tile_keys(row_bytes(args));
   const int key_bytes = 2 * row_bytes(args) * layout.heads();
-  return args.splits > 0 ? tile : std::max(kGrainBytes / key_bytes, tile);
+  return args.splits > 0 ? tile : std::max(kGrainBytes / key_bytes * 8 / layout.warp_queries, tile);
 }
 
 int resident_workers(const AttentionArgs& args, const BlockLayout& layout) {
@@ -57,8 +57,8 @@ Costs wide_costs(const AttentionArgs& args, const BlockLayout& layout) {
   return {.tile = tile,
           .bus = std::max(bus_cost(args, layout), crowded),
           .piece = 3.4f,
-          .split = 1.45f,
-          .slot = 0.8e-6f * static_cast<float>(args.q_tokens * args.heads * args.v_dim),
+          .split = 1.5f,
+          .slot = 1.2e-6f * static_cast<float>(args.q_tokens * args.heads * args.v_dim),
           .depth = 0.014f};
 }
 
@@ -76,7 +76,7 @@ Costs narrow_costs(const AttentionArgs& args, const BlockLayout& layout, bool in
   return {.tile = tiles * (0.235f + 0.3f * products),
           .bus = bus_cost(args, layout),
           .piece = 1 + 0.25f * outputs,
-          .split = in_place ? 0.8f + 0.3f * outputs : 1.6f,
+          .split = in_place ? 1.0f + 0.3f * outputs : 1.8f,
           .depth = in_place ? 0.035f * outputs : 0.007f};
 }
 

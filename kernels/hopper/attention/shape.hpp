@@ -7,7 +7,6 @@ namespace kvgate::kernels::hopper::attention {
 
 inline constexpr int kStages = 3;
 inline constexpr int kMostWarps = 8;
-inline constexpr int kMostTeamDim = 128;
 
 // A thread loads this many partial results at once.
 inline constexpr int kMergeBatch = 16;
@@ -21,6 +20,9 @@ constexpr int element_bytes(kvgate_dtype type) {
 
 // Keys in a tile. K and V together come to 8 KiB, unless 16 or 32 keys make that impossible.
 constexpr int tile_keys(int row_bytes) { return row_bytes <= 128 ? 32 : 16; }
+
+// Whether the narrow kernel is built for 16 queries a warp, as well as for 8.
+constexpr bool has_double_warps(kvgate_dtype cache, int dim) { return element_bytes(cache) == 1 || dim == 64; }
 
 // The wide kernel's blocks take this many queries, through tiles of 32 KiB in a 16-bit type.
 inline constexpr int kWideQueries = 64;

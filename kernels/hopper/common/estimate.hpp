@@ -32,7 +32,9 @@ class Estimate {
   }
 
   KVGATE_PORTABLE float dealt() const {
-    return reading(real(quota()) * costs_.tile, 1) +
+    // Workers that change rows in mid-run do so at the same time, and leave memory idle.
+    constexpr float kStalls = 1.03f;
+    return reading(real(quota()) * costs_.tile, 1) * kStalls +
            merging(real(workers_ + smaller(workers_, rows_)), divide_up(totals_.longest, quota()) + 1);
   }
 

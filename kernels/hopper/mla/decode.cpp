@@ -70,9 +70,9 @@ struct BlockTimes {
   float piece;
   float split;
 };
-constexpr std::array kBlockTimes{BlockTimes{kFewestQueries, 5.7f, 1.14f, 1.14f, 1.8f, 1.0f, 1.9f},
-                                 BlockTimes{kWideQueries / 2, 7.2f, 1.31f, 1.31f, 2.0f, 3.2f, 1.55f},
-                                 BlockTimes{kWideQueries, 7.9f, 1.29f, 1.7f, 2.4f, 6.7f, 4.4f}};
+constexpr std::array kBlockTimes{BlockTimes{kFewestQueries, 5.7f, 1.14f, 1.0f, 1.45f, 1.0f, 1.9f},
+                                 BlockTimes{kWideQueries / 2, 7.2f, 1.31f, 1.2f, 1.65f, 3.2f, 1.55f},
+                                 BlockTimes{kWideQueries, 7.9f, 1.29f, 1.55f, 2.1f, 6.7f, 4.4f}};
 
 Costs costs_of(const AttentionArgs& args, const BlockTimes& times, int team) {
   const bool packed = args.format == CacheFormat::mla_656;

@@ -19,13 +19,7 @@ class OperandsFp8 {
 
  public:
   using Fragment = float[kQueries / 2];
-#ifndef ST
-#define ST 4
-#endif
-#ifndef KB
-#define KB 2
-#endif
-  static constexpr int kStages = kQueries == kWideQueries ? 3 : ST;
+  static constexpr int kStages = 3;  // A fourth makes blocks end further apart, and so later.
   static constexpr float kValueFactor = Format::kShortfall;
   static constexpr int kLogPrescale = Format::kScaled ? 0 : kPlainFp8LogPrescale;
 
@@ -79,7 +73,7 @@ class OperandsFp8 {
   // Returns a factor for the products of each of this thread's keys.
   static __device__ float2 multiply(Fragment& scores, const Queries& queries, uint32_t tile,
                                   auto issued) {
-    constexpr int kBatch = KB;
+    constexpr int kBatch = 2;
     constexpr int kFp8Steps = kFp8Blocks * kSteps;
     const uint32_t row = tile + Format::row_offset(warp_in_group() * 16 + lane_index() % 16) +
                          lane_index() / 16 * kChunkBytes;
