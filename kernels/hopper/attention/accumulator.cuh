@@ -40,7 +40,8 @@ class Accumulator {
       const int index = fragment_column() + j;
       const Query query(params, role.kv_head, role.member * C::kQueries + n * 8 + index);
       column.scale = scale * __shfl_sync(kAllLanes, queries.factor[n], 4 * index);
-      column.keys = query.token < segment.tokens.count ? segment.visible(args, query.token) : KeyRange{};
+      column.keys =
+          query.token < segment.tokens.count ? segment.visible(args, query.token) : KeyRange{};
     });
   }
 
@@ -108,13 +109,12 @@ class Accumulator {
 #pragma unroll
     for (int m = 0; m < C::kKeySteps; ++m) {
       float chains[2][C::kQuerySteps][4] = {};
-      for_each_k_operand<C>(
-          tile, m * 16, [&](int step, uint4 k) {
+      for_each_k_operand<C>(tile, m * 16, [&](int step, uint4 k) {
 #pragma unroll
-            for (int n = 0; n < C::kQuerySteps; ++n) {
-              mma_16x8x16<typename C::Operand>(chains[step % 2][n], k, queries_.operand[n][step]);
-            }
-          });
+        for (int n = 0; n < C::kQuerySteps; ++n) {
+          mma_16x8x16<typename C::Operand>(chains[step % 2][n], k, queries_.operand[n][step]);
+        }
+      });
 #pragma unroll
       for (int i = 0; i < 4 * C::kQuerySteps; ++i) {
         scores[m][i / 4][i % 4] = chains[0][i / 4][i % 4] + chains[1][i / 4][i % 4];
@@ -128,8 +128,7 @@ class Accumulator {
       for_each_score(scores, [&](float& score, Column&, int) { score = cap_ * tanhf(score); });
     }
     for_each_score(scores, [&](float& score, Column& column, int key) {
-      if (!column.keys.has(first_key + key))
-        score = -INFINITY;
+      if (!column.keys.has(first_key + key)) score = -INFINITY;
     });
   }
 
@@ -175,12 +174,11 @@ class Accumulator {
         weights[n] = {transpose_matrix(pack_pair<Operand>(p[0], p[1])),
                       transpose_matrix(pack_pair<Operand>(p[2], p[3]))};
       }
-      for_each_v_operand<C>(tile, m * 16,
-                            [&](int step, uint4 v) {
+      for_each_v_operand<C>(tile, m * 16, [&](int step, uint4 v) {
 #pragma unroll
-                              for (int n = 0; n < C::kQuerySteps; ++n)
-                                mma_16x8x16<Operand>(weighted_[step][n], v, weights[n]);
-                            });
+        for (int n = 0; n < C::kQuerySteps; ++n)
+          mma_16x8x16<Operand>(weighted_[step][n], v, weights[n]);
+      });
     }
   }
 

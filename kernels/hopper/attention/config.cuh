@@ -78,7 +78,8 @@ struct HeadScales {
 template <class C>
 __device__ HeadScales scales_of(const AttentionArgs& args, int kv_head) {
   if constexpr (!C::kFp8) return {args.scale, 1.0f};
-  return {args.scale * args.q_scale.of(kv_head) * args.k.scale.of(kv_head), args.v.scale.of(kv_head)};
+  return {args.scale * args.q_scale.of(kv_head) * args.k.scale.of(kv_head),
+          args.v.scale.of(kv_head)};
 }
 
 struct KeyRange {

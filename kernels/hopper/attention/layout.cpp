@@ -18,7 +18,8 @@ constexpr int kSmallCacheBytes = 32 << 20;
 // FP8 tile twice in less time than it takes to store it once.
 int most_narrow_queries(const AttentionArgs& args, int64_t most_bytes) {
   if (!has_double_warps(args.k.dtype, args.qk_dim)) return 8;
-  const bool teams = element_bytes(args.k.dtype) == 1 && args.qk_dim <= 128 && most_bytes > kSmallCacheBytes;
+  const bool teams =
+      element_bytes(args.k.dtype) == 1 && args.qk_dim <= 128 && most_bytes > kSmallCacheBytes;
   return teams ? 32 : 16;
 }
 
@@ -37,7 +38,8 @@ BlockLayout choose_layout(const AttentionArgs& args) {
   layout.blocks = streaming_sm_count();
   layout.warp_queries = queries <= 8 ? 8 : 16;
   layout.log_team_warps = queries <= 16 ? 0 : 1;
-  layout.log_turns = std::countr_zero(std::bit_floor(std::min<unsigned>(fitting, kMostWarps))) - layout.log_team_warps;
+  layout.log_turns = std::countr_zero(std::bit_floor(std::min<unsigned>(fitting, kMostWarps))) -
+                     layout.log_team_warps;
 
   // While the batch has work for twice the blocks, warps stop taking turns: they go to the next KV
   // head or, failing that, to a block of their own.

@@ -18,7 +18,7 @@ class Loader {
         kv_head_(kv_head),
         next_(first),
         stride_(stride),
- lead_(lead),
+        lead_(lead),
         end_(segment.end) {
 #pragma unroll
     for (int i = 0; i < C::kStages; ++i) ahead_[i] = look_up(first + i * stride);

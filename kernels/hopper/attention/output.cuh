@@ -80,7 +80,8 @@ __device__ Partial<kQuads> with_sink(const AttentionArgs& args, int head, Partia
   return blend_in_batches<2>(2, [&](int part) { return part == 0 ? result : sink; });
 }
 
-__device__ inline void write_lse(const AttentionArgs& args, int request, int token, int head, float lse) {
+__device__ inline void write_lse(const AttentionArgs& args, int request, int token, int head,
+                                 float lse) {
   if (args.lse.data == nullptr) return;
   static_cast<float*>(args.lse.data)[args.lse.offset(request, token, head)] = lse * kLn2;
 }

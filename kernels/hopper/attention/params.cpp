@@ -41,25 +41,26 @@ int grain_keys(const AttentionArgs& args, const BlockLayout& layout) {
 }
 
 int resident_workers(const AttentionArgs& args, const BlockLayout& layout) {
-  const int blocks = layout.wide ? args.kv_heads * wide_blocks(args) : args.kv_heads / layout.heads();
+  const int blocks =
+      layout.wide ? args.kv_heads * wide_blocks(args) : args.kv_heads / layout.heads();
   return std::max(layout.blocks / std::max(blocks, 1), 1);
 }
 
 // The costs below were fitted to times on an H100; docs/hopper-attention.md says how.
 float bus_cost(const AttentionArgs& args, const BlockLayout& layout) {
-  return static_cast<float>(grain_keys(args, layout) * 2 * row_bytes(args)) * static_cast<float>(args.kv_heads) / kBusBytesPerUs;
+  return static_cast<float>(grain_keys(args, layout) * 2 * row_bytes(args)) *
+         static_cast<float>(args.kv_heads) / kBusBytesPerUs;
 }
 
 Costs wide_costs(const AttentionArgs& args, const BlockLayout& layout) {
-  // When a multiprocessor has two blocks, each takes nearly twice as long.
-  const float tile = (element_bytes(args.k.dtype) == 1 ? 1.0f : 0.93f) * (args.qk_dim == 64 ? 1.25f : 1);
-  const float crowded = 1.8f * tile / static_cast<float>(resident_workers(args, layout));
-  return {.tile = tile,
-          .bus = std::max(bus_cost(args, layout), crowded),
-          .piece = 3.4f,
-          .split = 1.5f,
-          .slot = 1.2e-6f * static_cast<float>(args.q_tokens * args.heads * args.v_dim),
-          .depth = 0.014f};
+  const bool fp8 = element_bytes(args.k.dtype) == 1;
+  return {.tile = (fp8 ? 0.98f : 0.91f) * (args.qk_dim == 64 ? 1.25f : 1),
+          .crowding = fp8 ? 1.45f : 1.25f,
+          .bus = bus_cost(args, layout),
+          .piece = 3.0f,
+          .split = 1.45f,
+          .slot = 1.0e-6f * static_cast<float>(args.q_tokens * args.heads * args.v_dim),
+          .depth = 0.01f};
 }
 
 // With `in_place`, the last block of a request merges it. Otherwise a second kernel does.
@@ -68,15 +69,17 @@ Costs narrow_costs(const AttentionArgs& args, const BlockLayout& layout, bool in
   const bool crowded = layout.warps() * layout.blocks >= kMostWarps * streaming_sm_count();
   const float products = static_cast<float>(keys * args.qk_dim) / 2048 * (crowded ? 1.5f : 1) *
                          (layout.warp_queries == 16 ? 1.53f : 1) *
-                         (element_bytes(args.k.dtype) == 1 ? 0.77f : 1);
-  const float tiles = static_cast<float>(grain_keys(args, layout)) / static_cast<float>(layout.turns() * keys);
+                         (element_bytes(args.k.dtype) == 1 ? 0.74f : 1);
+  const float tiles =
+      static_cast<float>(grain_keys(args, layout)) / static_cast<float>(layout.turns() * keys);
 
   // Each thread's share of the output, in fours.
-  const auto outputs = static_cast<float>(divide_up(layout.heads() * args.q_tokens * args.group() * args.v_dim / 4, layout.warps() * kLanes));
-  return {.tile = tiles * (0.235f + 0.3f * products),
+  const auto outputs = static_cast<float>(divide_up(
+      layout.heads() * args.q_tokens * args.group() * args.v_dim / 4, layout.warps() * kLanes));
+  return {.tile = tiles * (0.22f + 0.31f * products),
           .bus = bus_cost(args, layout),
-          .piece = 1 + 0.25f * outputs,
-          .split = in_place ? 1.0f + 0.3f * outputs : 1.8f,
+          .piece = 3.3f + 0.15f * outputs,
+          .split = in_place ? 0.85f + 0.3f * outputs : 1.6f,
           .depth = in_place ? 0.035f * outputs : 0.007f};
 }
 
@@ -87,13 +90,14 @@ struct Sharing {
 
 // The lengths are not known here, so a choice must suit a full batch and one long request alike.
 Sharing choose_sharing(const AttentionArgs& args, const BlockLayout& layout) {
-  WorkShape shape{.rows = args.batch,
-                  .most_tiles = divide_up(most_visible_keys(args), grain_keys(args, layout)),
-                  .queries = args.q_tokens * args.heads,
-                  .width = args.v_dim,
-                  .resident_workers = resident_workers(args, layout),
-                  .costs = layout.wide ? wide_costs(args, layout) : narrow_costs(args, layout, false),
-                  .forced_splits = args.splits};
+  WorkShape shape{
+      .rows = args.batch,
+      .most_tiles = divide_up(most_visible_keys(args), grain_keys(args, layout)),
+      .queries = args.q_tokens * args.heads,
+      .width = args.v_dim,
+      .resident_workers = resident_workers(args, layout),
+      .costs = layout.wide ? wide_costs(args, layout) : narrow_costs(args, layout, false),
+      .forced_splits = args.splits};
   const Forecast full = forecast(shape, Filling::full), lone = forecast(shape, Filling::lone);
   if (!layout.wide) {
     constexpr float kLoneAllowance = 1.15f;
@@ -106,7 +110,8 @@ Sharing choose_sharing(const AttentionArgs& args, const BlockLayout& layout) {
   }
 
   // Spare the second launch if it would have nothing to do.
-  if (args.splits == 0 && full.whole <= full.best && lone.whole <= lone.best) shape.forced_splits = 1;
+  if (args.splits == 0 && full.whole <= full.best && lone.whole <= lone.best)
+    shape.forced_splits = 1;
   return {shape};
 }
 

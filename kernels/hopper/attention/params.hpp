@@ -17,7 +17,7 @@ struct BlockLayout {
   int log_team_warps = 0;
   int warp_queries = 8;
   bool wide = false;  // Then only `blocks` counts.
-  int blocks = 0;  // That the GPU runs at once.
+  int blocks = 0;     // That the GPU runs at once.
 
   KVGATE_PORTABLE int heads() const { return 1 << log_heads; }
   KVGATE_PORTABLE int turns() const { return 1 << log_turns; }
@@ -27,7 +27,9 @@ struct BlockLayout {
 
 BlockLayout choose_layout(const AttentionArgs& args);
 
-inline int row_bytes(const AttentionArgs& args) { return args.qk_dim * element_bytes(args.k.dtype); }
+inline int row_bytes(const AttentionArgs& args) {
+  return args.qk_dim * element_bytes(args.k.dtype);
+}
 
 inline int64_t most_visible_keys(const AttentionArgs& args) {
   if (args.window == 0) return args.most_keys();

@@ -22,7 +22,9 @@ constexpr int element_bytes(kvgate_dtype type) {
 constexpr int tile_keys(int row_bytes) { return row_bytes <= 128 ? 32 : 16; }
 
 // Whether the narrow kernel is built for 16 queries a warp, as well as for 8.
-constexpr bool has_double_warps(kvgate_dtype cache, int dim) { return element_bytes(cache) == 1 || dim == 64; }
+constexpr bool has_double_warps(kvgate_dtype cache, int dim) {
+  return element_bytes(cache) == 1 || dim == 64;
+}
 
 // The wide kernel's blocks take this many queries, through tiles of 32 KiB in a 16-bit type.
 inline constexpr int kWideQueries = 64;

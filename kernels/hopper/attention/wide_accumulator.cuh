@@ -35,9 +35,12 @@ class WideAccumulator {
   // Turns the products with the keys from `first_key` on into the second product's operand.
   __device__ void weigh(Scores& scores, int first_key, Weights& weights) {
     for_each(scores, [](float& score, Row& row, int) { score *= row.scale; });
-    if (cap_ != 0.0f) for_each(scores, [&](float& score, Row&, int) { score = cap_ * tanhf(score); });
+    if (cap_ != 0.0f)
+      for_each(scores, [&](float& score, Row&, int) { score = cap_ * tanhf(score); });
     const int last_key = first_key + C::kTileKeys - 1;
-    const auto sees_all = [&](const Row& row) { return row.keys.has(first_key) && row.keys.has(last_key); };
+    const auto sees_all = [&](const Row& row) {
+      return row.keys.has(first_key) && row.keys.has(last_key);
+    };
     if (!sees_all(rows_[0]) || !sees_all(rows_[1])) {
       for_each(scores, [&](float& score, Row& row, int key) {
         if (!row.keys.has(first_key + fragment_column() + key)) score = -INFINITY;
@@ -76,7 +79,8 @@ class WideAccumulator {
         const int token = segment.tokens.first + query.token;
         const auto whole = with_sink(args, query.head, Partial<1>{{{norm}}, lse});
         if (writes_lse) write_lse(args, segment.request, token, query.head, whole.lse);
-        auto* out = static_cast<uint16_t*>(args.out.data) + args.out.offset(segment.request, token, query.head);
+        auto* out = static_cast<uint16_t*>(args.out.data) +
+                    args.out.offset(segment.request, token, query.head);
         if (args.out.dtype == KVGATE_F16) {
           store_rounded<__half>(out, exists, r, whole.quads[0].x);
         } else {
@@ -88,7 +92,8 @@ class WideAccumulator {
         float* out = partial_out(params.schedule, slot, number) + fragment_column();
 #pragma unroll
         for (int i = 0; i < C::kDim / 8; ++i) {
-          *reinterpret_cast<float2*>(out + 8 * i) = {sums[4 * i + 2 * r] * norm, sums[4 * i + 2 * r + 1] * norm};
+          *reinterpret_cast<float2*>(out + 8 * i) = {sums[4 * i + 2 * r] * norm,
+                                                     sums[4 * i + 2 * r + 1] * norm};
         }
       }
     }

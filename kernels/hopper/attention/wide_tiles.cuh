@@ -35,7 +35,8 @@ class WideTiles {
       : base_(shared_address(&dynamic_shared<char>())),
         part_(base_ + warp_index() * C::kKeys * kSwizzleBytes),
         ring_(C::kFp8 ? base_ + 2 * C::Operands::kBytes + warp_index() * C::kRingBytes : part_),
-        loader_(params, segment, kv_head, segment.begin + warp_index() * C::kKeys, C::kTileKeys, warp_index() * C::kKeys) {}
+        loader_(params, segment, kv_head, segment.begin + warp_index() * C::kKeys, C::kTileKeys,
+                warp_index() * C::kKeys) {}
 
   __device__ void start() { loader_.fill(ring_); }
 

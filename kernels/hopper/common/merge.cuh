@@ -92,7 +92,8 @@ struct Blend {
     const auto other = [&](float value) { return __shfl_xor_sync(kAllLanes, value, distance); };
     raise_top(fmaxf(top, other(top)));
 #pragma unroll
-    for (float4& v : sums) v = {v.x + other(v.x), v.y + other(v.y), v.z + other(v.z), v.w + other(v.w)};
+    for (float4& v : sums)
+      v = {v.x + other(v.x), v.y + other(v.y), v.z + other(v.z), v.w + other(v.w)};
     weight += other(weight);
   }
 
@@ -291,7 +292,8 @@ __device__ void merge_in_cluster(const Schedule& schedule, SharedPartials own, c
 #pragma unroll 1
   for (unsigned item = (piece.slot - piece.first_slot) * kThreads + thread; item < items;
        item += piece.slots * kThreads) {
-    const MergePlace at{piece.row, static_cast<int>(item / quads), static_cast<int>(item % quads * 4)};
+    const MergePlace at{piece.row, static_cast<int>(item / quads),
+                        static_cast<int>(item % quads * 4)};
     float4 values[kMostBlocks][1];
     float lse[kMostBlocks];
 #pragma unroll
@@ -299,7 +301,8 @@ __device__ void merge_in_cluster(const Schedule& schedule, SharedPartials own, c
       const int rank = min(i, piece.slots - 1);
       values[i][0] = *static_cast<const float4*>(
           __cluster_map_shared_rank(own.out + at.query * own.stride + at.column, rank));
-      const float own_lse = *static_cast<const float*>(__cluster_map_shared_rank(own.lse + at.query, rank));
+      const float own_lse =
+          *static_cast<const float*>(__cluster_map_shared_rank(own.lse + at.query, rank));
       lse[i] = i < piece.slots ? own_lse : -INFINITY;
     }
     merge_detail::Blend<1> blend;

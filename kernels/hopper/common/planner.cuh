@@ -40,39 +40,40 @@ __device__ inline void cut_uniformly(const Schedule& schedule, int row, RowExten
   const auto edge = [&](int64_t part) {
     return extent.first_tile + static_cast<int>(part * extent.tiles() / count);
   };
+
+  // Neighbouring blocks share their way to L2, so a few pieces are spread over the grid.
+  const int pieces = schedule.shape.rows * splits;
+  const int64_t span = max(pieces, min(schedule.workers, schedule.shape.lone_workers()));
   for (int part = 0; part < splits; ++part) {
     const int index = row * splits + part;
     const int next = index + schedule.workers;
-    schedule.pieces[index] = {.row = part < count ? row : kNone,
-                              .first_tile = edge(part),
-                              .end_tile = edge(part + 1),
-                              .length = extent.length,
-                              .slot = count > 1 ? index : kNone,
-                              .next = next < schedule.shape.rows * splits ? next : kNone,
-                              .first_slot = row * splits,
-                              .slots = count};
+    schedule.pieces[index * span / pieces] = {.row = part < count ? row : kNone,
+                                              .first_tile = edge(part),
+                                              .end_tile = edge(part + 1),
+                                              .length = extent.length,
+                                              .slot = count > 1 ? index : kNone,
+                                              .next = next < pieces ? next : kNone,
+                                              .first_slot = row * splits,
+                                              .slots = count};
   }
   request_merge(schedule, {row, row * splits, count});
 }
 
 // A row's stretch of the line is the cost of starting it, in tiles, and then its tiles.
-__device__ inline int start_tiles(const Schedule& schedule) {
-  return Estimate::start_tiles(schedule.shape.costs);
-}
 __device__ inline int64_t cost_of(const Schedule& schedule, RowExtent extent) {
-  return start_tiles(schedule) + max(extent.tiles(), 1);
+  return start_tiles(schedule.shape) + max(extent.tiles(), 1);
 }
 
 // Worker w owns the line from w * quota, and this row begins at `start`.
 __device__ inline void deal(const Schedule& schedule, int row, RowExtent extent, int64_t start,
                             int64_t quota) {
-  const int64_t tiles_start = start + start_tiles(schedule);
+  const int64_t tiles_start = start + start_tiles(schedule.shape);
   const int64_t end = start + cost_of(schedule, extent);
   const int first = static_cast<int>(tiles_start / quota);
   const int last = static_cast<int>((end - 1) / quota);
   const bool follows_a_row = start > first * quota;
   const bool leads_a_row =
-      row + 1 < schedule.shape.rows && (end + start_tiles(schedule)) / quota == last;
+      row + 1 < schedule.shape.rows && (end + start_tiles(schedule.shape)) / quota == last;
   const auto edge = [&](int worker) {
     const int64_t tile =
         min(max(worker * quota - tiles_start, int64_t{0}), int64_t{extent.tiles()});
@@ -93,20 +94,33 @@ __device__ inline void deal(const Schedule& schedule, int row, RowExtent extent,
   request_merge(schedule, {row, row + first, last - first + 1});
 }
 
-// By every thread. The most tiles that a worker gets if whole rows go round the workers in order.
+// By every thread. Adds what the workers get if whole rows go round them in order.
 template <class Rows>
-__device__ int64_t heaviest_load(const Schedule& schedule, const Rows& rows) {
+__device__ Totals with_loads(Totals totals, const Schedule& schedule, const Rows& rows) {
   __shared__ unsigned long long heaviest;
+  __shared__ unsigned long long slices[kSlices];
+  const auto for_each_load = [&](auto visit) {
+    __syncthreads();
+    for (int worker = static_cast<int>(threadIdx.x);
+         worker < min(schedule.workers, schedule.shape.rows); worker += kThreads) {
+      int64_t load = 0;
+      for (int row = worker; row < schedule.shape.rows; row += schedule.workers)
+        load += max(rows.extent(row).tiles(), 1);
+      visit(load);
+    }
+    __syncthreads();
+  };
   if (threadIdx.x == 0) heaviest = 0;
-  __syncthreads();
-  for (int worker = static_cast<int>(threadIdx.x); worker < schedule.workers; worker += kThreads) {
-    unsigned long long load = 0;
-    for (int row = worker; row < schedule.shape.rows; row += schedule.workers)
-      load += max(rows.extent(row).tiles(), 1);
-    atomicMax(&heaviest, load);
-  }
-  __syncthreads();
-  return static_cast<int64_t>(heaviest);
+  if (threadIdx.x < kSlices) slices[threadIdx.x] = 0;
+  for_each_load([&](int64_t load) { atomicMax(&heaviest, load); });
+  totals.heaviest = static_cast<int64_t>(heaviest);
+  for_each_load([&](int64_t load) {
+    for (int slice = 0; slice < kSlices; ++slice)
+      atomicAdd(slices + slice, load_in_slice(load, totals.heaviest, slice));
+  });
+  for (int slice = 0; slice < kSlices; ++slice)
+    totals.slices[slice] = static_cast<int64_t>(slices[slice]);
+  return totals;
 }
 
 // By every thread. The quickest uniform cut; of equals, that with the fewest pieces.
@@ -162,8 +176,9 @@ __global__ void __launch_bounds__(kThreads) plan_kernel(Schedule schedule, Rows 
   }
 
   // Cut them.
-  const int64_t tiles = total - int64_t{schedule.shape.rows} * start_tiles(schedule);
-  const Estimate estimate(schedule.shape, schedule.workers, {tiles, longest, heaviest_load(schedule, rows)});
+  const int64_t tiles = total - int64_t{schedule.shape.rows} * start_tiles(schedule.shape);
+  const Estimate estimate(schedule.shape, schedule.workers,
+                          with_loads({tiles, longest}, schedule, rows));
   const int splits = best_splits(schedule, estimate);
   const bool dealing = schedule.may_deal && estimate.dealt() < estimate.uniform(splits);
   for (int row = first_row; row < end_row; ++row) {

@@ -36,12 +36,13 @@ struct alignas(16) MergeSummary {
 
 // A model of a kernel's time, in microseconds, by which the planner chooses among its cuts.
 struct Costs {
-  float tile = 1;   // A worker's time for a tile, while memory has bandwidth to spare.
-  float bus = 0;    // A tile's share of the time of all workers together, when it has none.
-  float piece = 1;  // To start and end a piece.
-  float split = 0;  // Once, if any row is split.
-  float slot = 0;   // For each partial result.
-  float depth = 0;  // For each partial result of the row that has most.
+  float tile = 1;      // A worker's time for a tile, while memory has bandwidth to spare.
+  float crowding = 1;  // Its factor when two workers share a multiprocessor, if they ever do.
+  float bus = 0;       // A tile's share of the time of all workers together, when it has none.
+  float piece = 1;     // To start and end a piece.
+  float split = 0;     // Once, if any row is split.
+  float slot = 0;      // For each partial result.
+  float depth = 0;     // For each partial result of the row that has most.
 };
 
 // What is known without reading device memory.
@@ -52,9 +53,14 @@ struct WorkShape {
   int width = 0;                // Values per query in the output: a power of two, from 64.
   int resident_workers = 0;     // How many the GPU runs at once.
   Costs costs;
-  int forced_splits = 0;        // 0 is automatic. No row gets more pieces than it has tiles.
-  bool persistent = true;       // Otherwise each piece has a worker of its own.
+  int forced_splits = 0;   // 0 is automatic. No row gets more pieces than it has tiles.
+  bool persistent = true;  // Otherwise each piece has a worker of its own.
   bool all_merge = false;  // Workers that have no piece still have a part in the merge.
+
+  // Up to this many workers have multiprocessors to themselves.
+  constexpr int lone_workers() const {
+    return costs.crowding > 1 ? resident_workers / 2 : resident_workers;
+  }
 };
 
 // Sizes and places within a workspace, which depend on the shape alone and so suit a graph.

@@ -61,8 +61,8 @@ int merging_cluster(const AttentionArgs& args) {
   return most_tiles(args) <= int64_t{tiles} * blocks ? blocks : 1;
 }
 
-// Times on an H100, in microseconds, by the queries of a block. docs/hopper-mla.md says how they were
-// fitted.
+// Times on an H100, in microseconds, by the queries of a block. docs/hopper-mla.md says how they
+// were fitted.
 struct BlockTimes {
   int queries;
   float fixed;  // Of a launch.
@@ -70,9 +70,9 @@ struct BlockTimes {
   float piece;
   float split;
 };
-constexpr std::array kBlockTimes{BlockTimes{kFewestQueries, 5.7f, 1.14f, 1.0f, 1.45f, 1.0f, 1.9f},
-                                 BlockTimes{kWideQueries / 2, 7.2f, 1.31f, 1.2f, 1.65f, 3.2f, 1.55f},
-                                 BlockTimes{kWideQueries, 7.9f, 1.29f, 1.55f, 2.1f, 6.7f, 4.4f}};
+constexpr std::array kBlockTimes{BlockTimes{kFewestQueries, 5.7f, 1.14f, 1.0f, 1.45f, 2.0f, 2.1f},
+                                 BlockTimes{kWideQueries / 2, 7.2f, 1.31f, 1.2f, 1.65f, 3.2f, 1.7f},
+                                 BlockTimes{kWideQueries, 7.9f, 1.29f, 1.55f, 2.1f, 7.3f, 4.2f}};
 
 Costs costs_of(const AttentionArgs& args, const BlockTimes& times, int team) {
   const bool packed = args.format == CacheFormat::mla_656;
@@ -80,12 +80,15 @@ Costs costs_of(const AttentionArgs& args, const BlockTimes& times, int team) {
   const float key_bytes = packed ? 656 : wide_keys ? 1152 : 576;
 
   // Each further block of a team reads the tile again, mostly from L2.
-  return {.tile = packed ? times.tile_656 : wide_keys ? times.tile_16bit : times.tile_fp8,
-          .bus = kTileKeys * key_bytes / kBusBytesPerUs * (1 + 0.03f * static_cast<float>(team - 1)),
-          .piece = times.piece,
-          .split = times.split,
-          .slot = 0.0003f * static_cast<float>(row_queries(args)),
-          .depth = 0.016f};
+  return {
+      .tile = packed      ? times.tile_656
+              : wide_keys ? times.tile_16bit
+                          : times.tile_fp8,
+      .bus = kTileKeys * key_bytes / kBusBytesPerUs * (1 + 0.03f * static_cast<float>(team - 1)),
+      .piece = times.piece,
+      .split = times.split,
+      .slot = 0.0004f * static_cast<float>(row_queries(args)),
+      .depth = 0.005f};
 }
 
 struct Layout {
@@ -94,7 +97,8 @@ struct Layout {
   WorkShape shape;
 };
 
-// Smaller blocks start and end sooner, and fill the GPU with fewer splits. But each reads every key.
+// Smaller blocks start and end sooner, and fill the GPU with fewer splits. But each reads every
+// key.
 Layout choose_layout(const Decode& decode) {
   const AttentionArgs& args = decode.args;
   const int cluster = merging_cluster(args);
@@ -158,8 +162,7 @@ void run(const Decode& decode) {
   const auto [block_queries, team, shape] = choose_layout(decode);
   const Schedule schedule(shape, decode.workspace);
   if (schedule.workers == 0) return;
-  const int sharers =
-      loads_groups(args) && team % 2 == 0 && block_queries == kWideQueries ? 2 : 1;
+  const int sharers = loads_groups(args) && team % 2 == 0 && block_queries == kWideQueries ? 2 : 1;
   const Params params{.cache_map = loads_groups(args) ? make_cache_map(args) : CUtensorMap{},
                       .args = args,
                       .schedule = schedule,

@@ -26,8 +26,8 @@ struct KeyRuns {
   }
 };
 
-// Keys become FP16, which takes one instruction a pair. Values become the type `Value`, and may then
-// be too small by `kShortfall`.
+// Keys become FP16, which takes one instruction a pair. Values become the type `Value`, and may
+// then be too small by `kShortfall`.
 
 // 576 codes under one scale.
 struct PlainFp8 : KeyRuns<576> {
@@ -114,8 +114,9 @@ struct KeyScales<ScaledFp8> {
 
       const int i = lane_index() % 4;
       const float own = load_shared_float(address + 4 * i);
-      store_shared(ScaledFp8::table_entry(tile, i, row),
-                   static_cast<uint16_t>(pack_pair<__nv_bfloat16>(own * ScaledFp8::kScaleBoost, 0)));
+      store_shared(
+          ScaledFp8::table_entry(tile, i, row),
+          static_cast<uint16_t>(pack_pair<__nv_bfloat16>(own * ScaledFp8::kScaleBoost, 0)));
     }
   }
   __device__ uint4 apply(uint4 fragment, int step) const {

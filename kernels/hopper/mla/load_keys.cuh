@@ -7,9 +7,6 @@
 
 namespace kvgate::kernels::hopper::mla {
 
-#ifndef COPY
-#define COPY copy_async
-#endif
 inline constexpr int kWarpKeys = kTileKeys / kGroupWarps;
 
 // Calls copy(tile, loaded, offset) once a stage is free. `offset` is where the warp's key number
@@ -31,9 +28,6 @@ __device__ void for_each_stage(const Params& params, Pipeline& pipeline, Copy co
       const int in_page = params.by_page.remainder(args.sparse ? entry : key);
       const int64_t offset = entry >= 0 ? args.k.offset(page, in_page, 0) : kNone;
       entry = entry_of(key += kTileKeys);
-#ifdef PF
-      if (offset >= 0) for (int b = lane_index() / 16 * PF; b < (args.sparse ? 656 : 576); b += 2 * PF) prefetch_to_l2(static_cast<const char*>(args.k.data) + offset + b);
-#endif
       pipeline.freed[at.stage].wait(at.parity ^ 1);
       copy(pipeline.tile(at), pipeline.loaded[at.stage], offset);
     }
@@ -72,14 +66,16 @@ struct ChunkLoader {
   }
 };
 
-// The copy engine takes runs of keys that lie in one piece. It is slow over single keys, so the
-// whole warp copies each of those. A missing key becomes zeros.
+// What a missing key of an FP8 cache is copied from.
+alignas(kChunkBytes) static __device__ const unsigned char kMissingKey[ScaledFp8::kKeyBytes] = {};
+
+// A bulk copy for each key, whose bytes stay as they are, or for each run that is in one piece.
 template <class Format>
 struct Fp8Loader {
   template <class Element, int kQueries>
   using Operands = OperandsFp8<Element, Format, kQueries>;
   static constexpr Loading kLoading = Loading::keys;
-  static constexpr int kArrivals = kWarpgroupSize;
+  static constexpr int kArrivals = kGroupWarps;
 
   template <class Pipeline>
   static __device__ void run(const Params& params, Pipeline& pipeline) {
@@ -87,42 +83,16 @@ struct Fp8Loader {
     const bool has_runs = !args.sparse && args.table.page_size % kGroupRows == 0 &&
                           args.k.token_stride == Format::kKeyBytes;
     for_each_stage(params, pipeline, [&](uint32_t tile, Mbarrier& loaded, int64_t offset) {
-      const uint32_t to = tile + Format::key_offset(warp_in_group() * kWarpKeys);
-      if (has_runs && __all_sync(kAllLanes, offset >= 0)) {
-        copy_runs(params, to, offset, loaded);
-      } else {
-        copy_keys(params, to, offset);
-        loaded.arrive_after_async_copies();
+      const bool by_runs = has_runs && __all_sync(kAllLanes, offset >= 0);
+      if (lane_index() == 0) loaded.arrive_expecting(kWarpKeys * Format::kKeyBytes);
+      __syncwarp();
+      if (lane_index() < kWarpKeys && (!by_runs || lane_index() % kGroupRows == 0)) {
+        copy_bulk(tile + Format::key_offset(warp_in_group() * kWarpKeys + lane_index()),
+                  offset >= 0 ? static_cast<const uint8_t*>(args.k.data) + offset : kMissingKey,
+                  (by_runs ? kGroupRows : 1) * Format::kKeyBytes, loaded, cache_eviction(params));
       }
+      __syncwarp();
     });
-    commit_async_copies();
-    wait_async_copies<0>();
-  }
-
- private:
-  static __device__ void copy_runs(const Params& params, uint32_t to, int64_t offset, Mbarrier& loaded) {
-    constexpr int kBytes = kGroupRows * Format::kKeyBytes;
-    if (lane_index() < kWarpKeys && lane_index() % kGroupRows == 0) {
-      loaded.arrive_expecting(kBytes);
-      copy_bulk(to + Format::key_offset(lane_index()), static_cast<const char*>(params.args.k.data) + offset, kBytes, loaded, cache_eviction(params));
-    } else {
-      loaded.arrive();
-    }
-    __syncwarp();
-  }
-
-  static __device__ void copy_keys(const Params& params, uint32_t to, int64_t found) {
-    constexpr int kWarpBytes = kWarpSize * kChunkBytes;
-    const int byte = lane_index() * kChunkBytes;
-    const char* cache = static_cast<const char*>(params.args.k.data) + byte;
-#pragma unroll 2
-    for (int key = 0; key < kWarpKeys; ++key) {
-      const int64_t offset = __shfl_sync(kAllLanes, found, key);
-      const char* from = cache + max(offset, int64_t{0});
-      const uint32_t row = to + Format::key_offset(key) + byte;
-      COPY(row, from, offset >= 0);
-      if (kWarpBytes + byte < Format::kKeyBytes) COPY(row + kWarpBytes, from + kWarpBytes, offset >= 0);
-    }
   }
 };
 

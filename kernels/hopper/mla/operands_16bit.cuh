@@ -24,8 +24,9 @@ class Operands16 {
   static __device__ int key_of(int row) { return row; }
   static __device__ float arrange(auto& /*queries*/, auto& /*scratch*/) { return 1.0f; }
 
-  static __device__ float2 multiply(Fragment& scores, const SharedQueries<kQueries, kBlocks>& queries,
-                                  uint32_t tile, auto /*issued*/) {
+  static __device__ float2 multiply(Fragment& scores,
+                                    const SharedQueries<kQueries, kBlocks>& queries, uint32_t tile,
+                                    auto /*issued*/) {
     const Descriptor keys(tile, kGroupBytes);
     wgmma_begin();
 #pragma unroll

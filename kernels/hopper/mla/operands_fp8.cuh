@@ -24,7 +24,8 @@ class OperandsFp8 {
   static constexpr int kLogPrescale = Format::kScaled ? 0 : kPlainFp8LogPrescale;
 
   // A stage holds the keys, the summers' table of scales if there are any, and the weights.
-  static constexpr int kWeightsAt = divide_up(Format::kTileBytes + 8 * kTileKeys, kBlockBytes) * kBlockBytes;
+  static constexpr int kWeightsAt =
+      divide_up(Format::kTileBytes + 8 * kTileKeys, kBlockBytes) * kBlockBytes;
   static constexpr int kWeightsStride = kBlockBytes;
   static constexpr int kStageBytes = kWeightsAt + kQueries / kGroupRows * kWeightsStride;
 
@@ -69,10 +70,10 @@ class OperandsFp8 {
     return kConvertsQueries ? range.undo() : 1.0f;
   }
 
-  // Each batch of steps is widened while the one before it is multiplied. Calls issued(steps so far).
-  // Returns a factor for the products of each of this thread's keys.
+  // Each batch of steps is widened while the one before it is multiplied. Calls issued(steps so
+  // far). Returns a factor for the products of each of this thread's keys.
   static __device__ float2 multiply(Fragment& scores, const Queries& queries, uint32_t tile,
-                                  auto issued) {
+                                    auto issued) {
     constexpr int kBatch = 2;
     constexpr int kFp8Steps = kFp8Blocks * kSteps;
     const uint32_t row = tile + Format::row_offset(warp_in_group() * 16 + lane_index() % 16) +
@@ -82,7 +83,9 @@ class OperandsFp8 {
     const auto keys_of = [&](int step) {
       if constexpr (Format::kScaled) {
         if (step >= kFp8Steps) {
-          return times<__nv_bfloat16>(load_matrices(row + Format::kRopeAt + (step - kFp8Steps) * kColumnStepBytes), scales.rope[0], scales.rope[1]);
+          return times<__nv_bfloat16>(
+              load_matrices(row + Format::kRopeAt + (step - kFp8Steps) * kColumnStepBytes),
+              scales.rope[0], scales.rope[1]);
         }
       }
       uint4& held = codes[step / 2 % 2];
@@ -136,8 +139,9 @@ class OperandsFp8 {
     for (int batch = 0; batch < kBatches; ++batch) {
       const int half = batch / kSummerBlocks, block = batch % kSummerBlocks;
       if constexpr (Format::kScaled) {
-        if (block == 0) factors = load_shared(Format::table_entry(tile, first_column / Format::kScaleColumns,
-                                          half * kWarpSize + lane_index() % 4 * 2));
+        if (block == 0)
+          factors = load_shared(Format::table_entry(tile, first_column / Format::kScaleColumns,
+                                                    half * kWarpSize + lane_index() % 4 * 2));
       }
       const uint4 now = codes;
       if (batch + 1 < kBatches) codes = load(batch + 1);

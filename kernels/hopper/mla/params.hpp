@@ -14,7 +14,8 @@ inline constexpr int kTileKeys = 64;
 inline constexpr int kFewestQueries = 16;
 inline constexpr int kWideQueries = 64;
 
-// On a plain FP8 cache the weights are FP16. They are 2^this too large, so small ones keep their bits.
+// On a plain FP8 cache the weights are FP16. They are 2^this too large, so small ones keep their
+// bits.
 inline constexpr int kPlainFp8LogPrescale = 7;
 
 // A tile in shared memory is 8 groups of 8 keys. A group is 9 blocks, and a block is 8 swizzled

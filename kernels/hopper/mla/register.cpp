@@ -27,7 +27,8 @@ class Kernel {
     if (call.uses("kv_656")) {
       needs.declaration = "dequantise=rounded";
     } else if (decode.args.k.dtype == KVGATE_E4M3) {
-      needs.declaration = "probabilities=fp16,prescale=" + std::to_string(1 << kPlainFp8LogPrescale);
+      needs.declaration =
+          "probabilities=fp16,prescale=" + std::to_string(1 << kPlainFp8LogPrescale);
     }
     return needs;
   }

@@ -78,14 +78,16 @@ class Transposed {
 
         // Multiply the keys with the queries.
         Fragment scores;
-        const float2 key_factors = Operands::multiply(scores, shared.queries, pipeline.tile(at), [&](int steps) {
-          if constexpr (kDelays) arrive_if(owes && steps == kDelaySteps, previous);
-        });
+        const float2 key_factors =
+            Operands::multiply(scores, shared.queries, pipeline.tile(at), [&](int steps) {
+              if constexpr (kDelays) arrive_if(owes && steps == kDelaySteps, previous);
+            });
         if (mask.hides_any()) hide(scores, mask);
 
         // Turn the products into weights, and hand them to the summers.
         Weights weights;
-        weigh(scores, {key_factors.x * score_factor, key_factors.y * score_factor}, softmax, weights, shared, at, tile == piece.first_tile);
+        weigh(scores, {key_factors.x * score_factor, key_factors.y * score_factor}, softmax,
+              weights, shared, at, tile == piece.first_tile);
         store_weights(weights, pipeline.tile(at));
         fence_async_proxy();
         owes = kDelays && tile + 1 < piece.end_tile;
@@ -159,8 +161,9 @@ class Transposed {
 
   // The weights are made on the guess that no query's top must move, and again if one must. The
   // first barrier also shows that every warp is done with the keys.
-  static __device__ void weigh(const Fragment& scores, float2 factors, RunningSoftmax (&softmax)[kHeld],
-                               Weights& weights, Shared& shared, Position at, bool is_first) {
+  static __device__ void weigh(const Fragment& scores, float2 factors,
+                               RunningSoftmax (&softmax)[kHeld], Weights& weights, Shared& shared,
+                               Position at, bool is_first) {
     float totals[kHeld];
     const auto make_weights = [&] {
 #pragma unroll
@@ -180,8 +183,8 @@ class Transposed {
     float largest = 0.0f;
 #pragma unroll
     for (const float total : totals) largest = fmaxf(largest, total);
-    const bool outgrown = named_barrier_any(kScorerBarrier, kWarpgroupSize,
-                                            largest > (1 << (RunningSoftmax::kSlack + kLogPrescale)));
+    const bool outgrown = named_barrier_any(
+        kScorerBarrier, kWarpgroupSize, largest > (1 << (RunningSoftmax::kSlack + kLogPrescale)));
     if (threadIdx.x % kWarpgroupSize == 0) shared.rescales[at.stage] = outgrown && !is_first;
     if (outgrown) {
       float highs[kHeld];

@@ -215,9 +215,9 @@ class Wide {
     }
 #pragma unroll
     for (int i = 0; i < kTileKeys / 2; ++i) {
- scores[i] = softmax[i / 2 % 2].weight(scores[i], factor);
- softmax[i / 2 % 2].sum += scores[i];
-}
+      scores[i] = softmax[i / 2 % 2].weight(scores[i], factor);
+      softmax[i / 2 % 2].sum += scores[i];
+    }
   }
 
   // Once every warp is done with the RoPE block: a row per query, of 64 keys.
