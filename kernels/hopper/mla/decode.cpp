@@ -61,8 +61,8 @@ int merging_cluster(const AttentionArgs& args) {
   return most_tiles(args) <= int64_t{tiles} * blocks ? blocks : 1;
 }
 
-// Times on an H100, in microseconds, by the queries of a block. docs/hopper-mla.md says how they
-// were fitted.
+// Times on an H100, in microseconds, by the queries of a block. docs/hopper-attention.md says how
+// they were fitted.
 struct BlockTimes {
   int queries;
   float fixed;  // Of a launch.
@@ -97,8 +97,7 @@ struct Layout {
   WorkShape shape;
 };
 
-// Smaller blocks start and end sooner, and fill the GPU with fewer splits. But each reads every
-// key.
+// Smaller blocks start and end sooner, and fill the GPU with fewer splits. But each reads all keys.
 Layout choose_layout(const Decode& decode) {
   const AttentionArgs& args = decode.args;
   const int cluster = merging_cluster(args);
