@@ -1,8 +1,6 @@
 // One warp's online softmax over its tiles of keys.
 #pragma once
 
-#include <cfloat>
-
 #include "hopper/attention/operands.cuh"
 
 namespace kvgate::kernels::hopper::attention {
@@ -77,13 +75,7 @@ class Accumulator {
   }
 
  private:
-  // One of this lane's queries.
-  struct Column {
-    float scale;
-    KeyRange keys;
-    float maximum = -FLT_MAX;  // Finite, so that a masked score less this is not NaN.
-    float sum = 0.0f;          // Over this lane's keys only.
-  };
+  using Column = LaneSoftmax;
 
   using Scores = float[C::kKeySteps][C::kQuerySteps][4];
 

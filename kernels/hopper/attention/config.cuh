@@ -4,6 +4,7 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <cfloat>
 #include <numbers>
 #include <type_traits>
 
@@ -87,6 +88,14 @@ struct KeyRange {
 
   int first;
   unsigned count;
+};
+
+// The running softmax of one of a lane's queries.
+struct LaneSoftmax {
+  float scale;
+  KeyRange keys;
+  float maximum = -FLT_MAX;  // Finite, so that a masked score less this is not NaN.
+  float sum = 0.0f;          // Over this lane's keys only.
 };
 
 // A piece of the schedule, in keys.

@@ -2,8 +2,6 @@
 // of every eight.
 #pragma once
 
-#include <cfloat>
-
 #include "hopper/attention/output.cuh"
 #include "hopper/attention/wide_tiles.cuh"
 #include "hopper/common/merge.cuh"
@@ -102,12 +100,7 @@ class WideAccumulator {
   float sums[C::kDim / 2] = {};
 
  private:
-  struct Row {
-    float scale;
-    KeyRange keys;
-    float maximum = -FLT_MAX;  // Finite, so that a masked score less this is not NaN.
-    float sum = 0.0f;          // Over this lane's keys only.
-  };
+  using Row = LaneSoftmax;
 
   // Calls visit(value, row, column less the lane's first).
   template <int kCount, class Visit>
