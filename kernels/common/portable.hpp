@@ -26,4 +26,9 @@ KVGATE_PORTABLE constexpr T smaller(T a, T b) {
   return b < a ? b : a;
 }
 
+template <class T>
+KVGATE_PORTABLE constexpr T larger(T a, T b) {
+  return a < b ? b : a;
+}
+
 }  // namespace kvgate::kernels

@@ -37,8 +37,8 @@ TEST(HopperEstimate, DealsOutALastRoundThatWouldLeaveWorkersIdle) {
 }
 
 TEST(HopperEstimate, NoCutBeatsMemoryAndTheWorkspaceIgnoresLength) {
-  std::mt19937 random(1);
-  for (int i = 0; i < 2000; ++i) {
+  for (int seed = 0; seed < 2000; ++seed) {
+    std::mt19937 random(seed);
     const int rows = std::uniform_int_distribution(1, 600)(random);
     const std::int64_t tiles = 1 << std::uniform_int_distribution(0, 20)(random);
     const WorkShape shape = shape_of(rows, tiles);
