@@ -5,22 +5,14 @@
 #include <cuda_fp16.h>
 
 #include <cfloat>
-#include <numbers>
 #include <type_traits>
 
 #include "hopper/attention/params.hpp"
 #include "hopper/attention/shape.hpp"
+#include "hopper/common/base_two.cuh"
 #include "hopper/common/row_tile.cuh"
 
 namespace kvgate::kernels::hopper::attention {
-
-inline constexpr float kLog2e = std::numbers::log2e_v<float>;
-inline constexpr float kLn2 = std::numbers::ln2_v<float>;
-
-__device__ inline float fast_exp2(float x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
 
 template <kvgate_dtype kCacheType, int kHeadDim>
 struct Formats {

@@ -6,6 +6,7 @@
 
 #include "common/portable.hpp"
 #include "hopper/common/barrier.cuh"
+#include "hopper/common/base_two.cuh"
 #include "hopper/common/device.hpp"
 #include "hopper/common/launch.hpp"
 #include "hopper/common/schedule.hpp"
@@ -42,12 +43,6 @@ inline constexpr int kThreads = 128;
 inline constexpr int kBlocksPerSm = 4;
 inline constexpr int kMostWays = 16;
 
-// 2^x in one instruction. What it flushes to zero is 2^-126 of the largest weight.
-__device__ inline float weight_of(float x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-
 // Four values from L2, or zeros. There is no branch, so that several are in flight at once.
 __device__ inline float4 load_if(bool condition, const float* from) {
   float4 v{};
@@ -63,7 +58,7 @@ __device__ inline float4 load_if(bool condition, const float* from) {
 template <int kQuads>
 struct Blend {
   __device__ void raise_top(float to) {
-    const float factor = weight_of(top - to);
+    const float factor = fast_exp2(top - to);
 #pragma unroll
     for (float4& v : sums) v = {v.x * factor, v.y * factor, v.z * factor, v.w * factor};
     weight *= factor;
@@ -78,7 +73,7 @@ struct Blend {
     raise_top(highest);
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      const float w = weight_of(lse[i] - top);
+      const float w = fast_exp2(lse[i] - top);
 #pragma unroll
       for (int quad = 0; quad < kQuads; ++quad) {
         const float4 v = values[i][quad];

@@ -7,11 +7,6 @@
 
 namespace kvgate::kernels::hopper::mla {
 
-__device__ inline float fast_exp2(float x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-
 // The inverses of load_matrices and load_matrices_transposed.
 __device__ inline void store_matrices(uint32_t row_address, uint4 m) {
   asm volatile(

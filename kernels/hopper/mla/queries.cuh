@@ -2,16 +2,13 @@
 #pragma once
 
 #include <cstdint>
-#include <numbers>
 
+#include "hopper/common/base_two.cuh"
 #include "hopper/common/convert.cuh"
 #include "hopper/common/merge.cuh"
 #include "hopper/mla/params.hpp"
 
 namespace kvgate::kernels::hopper::mla {
-
-inline constexpr float kLog2E = std::numbers::log2e_v<float>;
-inline constexpr float kLn2 = std::numbers::ln2_v<float>;
 
 class Query {
  public:
@@ -31,7 +28,7 @@ class Query {
   // What the sink leaves of the output. Here and below, `lse` is in base 2.
   __device__ float share_beside_sink(const AttentionArgs& args, float lse) const {
     if (args.sinks == nullptr || lse == -INFINITY) return 1.0f;
-    return __fdividef(1.0f, 1.0f + exp2f(args.sinks[head_] * kLog2E - lse));
+    return __fdividef(1.0f, 1.0f + exp2f(args.sinks[head_] * kLog2e - lse));
   }
 
   __device__ void write_lse(const AttentionArgs& args, float lse) const {

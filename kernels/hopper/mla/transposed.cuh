@@ -55,7 +55,7 @@ class Transposed {
   static __device__ void score(const Params& params, Shared& shared) {
     auto& pipeline = shared.pipeline;
     const float cache_scale = params.args.k.scale.of(0);
-    const float to_exponent = cache_scale * params.args.scale * kLog2E;
+    const float to_exponent = cache_scale * params.args.scale * kLog2e;
     Position at;
     uint32_t piece_parity = 0;
     for_each_piece(params, [&](const Piece& piece) {

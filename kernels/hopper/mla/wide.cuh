@@ -34,7 +34,7 @@ class Wide {
 
   static __device__ void score(const Params& params, Shared& shared) {
     auto& pipeline = shared.pipeline;
-    const float score_factor = params.args.scale * kLog2E;
+    const float score_factor = params.args.scale * kLog2e;
     Position at;
     uint32_t piece_parity = 0;
     for_each_piece(params, [&](const Piece& piece) {
