@@ -46,12 +46,11 @@ class Table {
       for (const auto& row : rows) logs += std::log(row.ratio);
       const auto [lowest, highest] = std::ranges::minmax(rows, {}, &Row::ratio);
       fmt::print(
-          "time of {} over {}: geometric mean {:.3f} of {} row{}; lowest {:.3f} ({}), highest "
+          "time of {} over {}: geometric mean {:.3f} of {}; lowest {:.3f} ({}), highest "
           "{:.3f} ({})\n",
           printable(kernels.first), printable(kernels.second),
-          std::exp(logs / static_cast<double>(rows.size())), rows.size(),
-          rows.size() == 1 ? "" : "s", lowest.ratio, printable(lowest.name), highest.ratio,
-          printable(highest.name));
+          std::exp(logs / static_cast<double>(rows.size())), counted(std::ssize(rows), "row"),
+          lowest.ratio, printable(lowest.name), highest.ratio, printable(highest.name));
     }
   }
 
