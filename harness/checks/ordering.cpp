@@ -38,6 +38,14 @@ void run_ahead(Kernel& kernel, const Inputs& inputs) {
   }
 }
 
+// Blocks that start together on an idle GPU now take turns.
+void share_the_gpu(Kernel& kernel, const Inputs& inputs) {
+  Pipeline pipeline(kernel, {inputs[0], inputs[1]}, 1);
+  pipeline.queue(0, Producer::crowding);
+  inputs[0]->uphold(pipeline.collect().front(),
+                    {kind, "wrong on a busy GPU", "while other work held most multiprocessors"});
+}
+
 void delay_side_streams(Kernel& kernel, const Inputs& inputs) {
   Pipeline pipeline(kernel, {inputs[0], inputs[1]}, 1);
   {
@@ -61,7 +69,7 @@ void watch_order(Kernel& kernel, Variant& given) {
 class Ordering : public Check {
  public:
   Ordering()
-      : Check({"ordering", "inputs written late, the host running ahead, slow side streams", 90}) {}
+      : Check({"ordering", "late inputs, the host far ahead, a busy GPU, slow side streams", 90}) {}
 
   bool applies(const Case& c) const override { return is_generated(c); }
 
@@ -77,6 +85,7 @@ class Ordering : public Check {
       throw NotSupported("on cpu, ordering needs a kernel that queues its work");
     }
     run_ahead(kernel, {&given, &other});
+    if (trial.device().type() != KVGATE_CPU) share_the_gpu(kernel, {&given, &other});
     if (!kernel.rig().services.has_side_streams()) return;
     watch_order(kernel, given);
     delay_side_streams(kernel, {&given, &other});

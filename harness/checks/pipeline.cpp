@@ -65,7 +65,7 @@ void Pipeline::queue(std::size_t input, Producer producer) {
     const bool waits = producer == Producer::late_data && problem.buffers[i].role != Role::metadata;
     (waits ? before_run : before_plan).push_back(sources_[input][i]);
   }
-  if (producer == Producer::prompt) {
+  if (producer == Producer::prompt || producer == Producer::crowding) {
     for (const auto& [to, from, bytes] : before_plan)
       device_.copy(launch_.stream(), to, from, bytes);
   } else {
@@ -74,6 +74,7 @@ void Pipeline::queue(std::size_t input, Producer producer) {
   launch_.assume(problem);
   launch_.plan();
   device_.copy_late(launch_.stream(), before_run);
+  if (producer == Producer::crowding) device_.crowd(launch_.stream());
   launch_.run();
 
   Step step{input, {}, launch_.returned()};

@@ -13,6 +13,7 @@ class Pipeline {
 
   enum class Producer {
     prompt,    // Plain copies, before the plan.
+    crowding,  // The same, and the run has to share the device with other work.
     late,      // It lets the work behind it start, and writes afterwards; before the plan.
     late_data  // The same, and for all but tables and lengths it comes between plan and run.
   };

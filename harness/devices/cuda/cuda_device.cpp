@@ -24,6 +24,8 @@ namespace {
 using cuda::check;
 
 constexpr Index stall_microseconds = 500;
+constexpr Index head_start_microseconds = 20;
+constexpr int rival_stream = Device::transfer_stream - 1;
 
 cudaStream_t native(Stream stream) { return static_cast<cudaStream_t>(stream); }
 
@@ -193,6 +195,16 @@ class CudaDevice : public Device {
   }
   void stall(Stream stream) override {
     on_device_of(stream, [&] { cuda::spin(native(stream), stall_microseconds); });
+  }
+  void crowd(Stream crowded) override {
+    on_device_of(crowded, [&] {
+      // Both streams wait for the host, or the rival could be done before the work is queued.
+      auto* const rival = stream(current_, rival_stream);
+      cuda::spin(native(crowded), stall_microseconds);
+      wait(rival, record(crowded));
+      cuda::occupy(native(rival), stall_microseconds);
+      cuda::spin(native(crowded), head_start_microseconds);
+    });
   }
   void copy_late(Stream stream, const std::vector<Copy>& copies) override {
     on_device_of(stream, [&] { cuda::copy_late(native(stream), copies, stall_microseconds); });

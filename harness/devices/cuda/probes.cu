@@ -58,8 +58,12 @@ __global__ void fill_random_kernel(__nv_bfloat16* data, Index count) {
   if (i < count) data[i] = static_cast<std::int16_t>(mix(i)) / 32768.0f;
 }
 
-__global__ void spin_kernel(Index microseconds) {
+__device__ void sleep_for(Index microseconds) {
   for (Index i = 0; i < microseconds; ++i) __nanosleep(1000);
+}
+
+__global__ void spin_kernel(Index microseconds) {
+  sleep_for(microseconds + microseconds * blockIdx.x / gridDim.x);
 }
 
 struct Copies {
@@ -72,7 +76,7 @@ __global__ void copy_late_kernel(Copies copies, Index microseconds) {
 #if __CUDA_ARCH__ >= 900
   cudaTriggerProgrammaticLaunchCompletion();
 #endif
-  for (Index i = 0; i < microseconds; ++i) __nanosleep(1000);
+  sleep_for(microseconds);
   for (int item = 0; item < copies.count; ++item) {
     const Copy copy = copies.items[item];
     for (Index i = blockIdx.x * threads + threadIdx.x; i < copy.bytes; i += gridDim.x * threads) {
@@ -87,6 +91,15 @@ int attribute(cudaDeviceAttr which) {
   check(cudaGetDevice(&ordinal), "cudaGetDevice");
   check(cudaDeviceGetAttribute(&value, which, ordinal), "cudaDeviceGetAttribute");
   return value;
+}
+
+// A block that takes this much shared memory has its multiprocessor to itself.
+template <class Kernel>
+int allow_all_shared_memory(Kernel* kernel) {
+  const int bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
+        "cudaFuncSetAttribute");
+  return bytes;
 }
 
 }  // namespace
@@ -109,11 +122,7 @@ void fill(cudaStream_t stream, std::byte* data, Index bytes, std::uint32_t word)
 }
 
 void fill_shared_memory(cudaStream_t stream, std::uint32_t word) {
-  // A block that takes all of it has its multiprocessor to itself.
-  const int bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
-  check(
-      cudaFuncSetAttribute(fill_shared_kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
-      "cudaFuncSetAttribute");
+  const int bytes = allow_all_shared_memory(fill_shared_kernel);
   const int blocks = attribute(cudaDevAttrMultiProcessorCount);
   fill_shared_kernel<<<blocks, 1024, bytes, stream>>>(word, bytes / 4);
   check(cudaGetLastError(), "fill_shared_memory");
@@ -128,6 +137,12 @@ void fill_random(cudaStream_t stream, std::byte* data, Index bytes) {
 void spin(cudaStream_t stream, Index microseconds) {
   spin_kernel<<<1, 1, 0, stream>>>(microseconds);
   check(cudaGetLastError(), "spin");
+}
+
+void occupy(cudaStream_t stream, Index microseconds) {
+  const int blocks = std::max(1, attribute(cudaDevAttrMultiProcessorCount) * 7 / 8);
+  spin_kernel<<<blocks, 1, allow_all_shared_memory(spin_kernel), stream>>>(microseconds);
+  check(cudaGetLastError(), "occupy");
 }
 
 void copy_late(cudaStream_t stream, const std::vector<Copy>& copies, Index microseconds) {

@@ -22,6 +22,8 @@ void fill_shared_memory(cudaStream_t stream, std::uint32_t word);
 // Fills memory with BF16 values between -1 and 1.
 void fill_random(cudaStream_t stream, std::byte* data, Index bytes);
 void spin(cudaStream_t stream, Index microseconds);
+// Takes seven eighths of the multiprocessors, and frees them in turn over as long again.
+void occupy(cudaStream_t stream, Index microseconds);
 // Releases dependent launches, waits, and then copies.
 void copy_late(cudaStream_t stream, const std::vector<Copy>& copies, Index microseconds);
 
