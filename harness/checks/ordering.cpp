@@ -40,9 +40,10 @@ void run_ahead(Kernel& kernel, const Inputs& inputs) {
 
 // Blocks that start together on an idle GPU now take turns.
 void share_the_gpu(Kernel& kernel, const Inputs& inputs) {
-  Pipeline pipeline(kernel, {inputs[0], inputs[1]}, 1);
+  Pipeline pipeline(kernel, {inputs[0], inputs[1]}, 2);
+  pipeline.queue(1, Producer::prompt);
   pipeline.queue(0, Producer::crowding);
-  inputs[0]->uphold(pipeline.collect().front(),
+  inputs[0]->uphold(pipeline.collect().back(),
                     {kind, "wrong on a busy GPU", "while other work held most multiprocessors"});
 }
 

@@ -1,5 +1,8 @@
 #include "harness/checks/pipeline.hpp"
 
+#include <algorithm>
+
+#include "harness/core/stopwatch.hpp"
 #include "harness/kernels/outputs.hpp"
 #include "harness/kernels/watchdog.hpp"
 
@@ -7,6 +10,7 @@ namespace kvgate::harness {
 namespace {
 
 constexpr Index store_alignment = 256;
+constexpr Index most_allowance_us = 50'000;
 
 Index span_of(const kvgate_tensor& tensor) {
   return Tensor{"", static_cast<kvgate_dtype>(tensor.dtype),
@@ -74,8 +78,10 @@ void Pipeline::queue(std::size_t input, Producer producer) {
   launch_.assume(problem);
   launch_.plan();
   device_.copy_late(launch_.stream(), before_run);
-  if (producer == Producer::crowding) device_.crowd(launch_.stream());
+  if (producer == Producer::crowding) device_.crowd(launch_.stream(), allowance_us_);
+  const Stopwatch host_time;
   launch_.run();
+  allowance_us_ = std::min(static_cast<Index>(2e6 * host_time.seconds()), most_allowance_us);
 
   Step step{input, {}, launch_.returned()};
   for (std::size_t i = 0; i < problem.buffers.size(); ++i) {

@@ -38,6 +38,7 @@ class Pipeline {
   std::shared_ptr<Allocation> store_;  // Outlives the launch, which waits for the queued work.
   Launch launch_;
   Index used_ = 0;
+  Index allowance_us_ = 0;  // For the host to queue a run, going by the previous one.
   std::vector<std::vector<Copy>> sources_;  // By input, then by buffer.
   std::vector<Step> steps_;
 };

@@ -115,7 +115,8 @@ class Device {
   // Keeps the stream busy for a while, so that the host runs ahead of it.
   virtual void stall(Stream /*stream*/) {}
   // The stream's next work finds most of the device taken by another stream's, for about a stall.
-  virtual void crowd(Stream /*stream*/) {}
+  // The host has that long to queue it.
+  virtual void crowd(Stream /*stream*/, Index /*microseconds*/) {}
   // Copies within the device, as a producer that lets a dependent launch start at once and writes
   // only after a stall.
   virtual void copy_late(Stream stream, const std::vector<Copy>& copies) {

@@ -196,11 +196,11 @@ class CudaDevice : public Device {
   void stall(Stream stream) override {
     on_device_of(stream, [&] { cuda::spin(native(stream), stall_microseconds); });
   }
-  void crowd(Stream crowded) override {
+  void crowd(Stream crowded, Index microseconds) override {
     on_device_of(crowded, [&] {
       // Both streams wait for the host, or the rival could be done before the work is queued.
       auto* const rival = stream(current_, rival_stream);
-      cuda::spin(native(crowded), stall_microseconds);
+      cuda::spin(native(crowded), stall_microseconds + microseconds);
       wait(rival, record(crowded));
       cuda::occupy(native(rival), stall_microseconds);
       cuda::spin(native(crowded), head_start_microseconds);
