@@ -1,4 +1,4 @@
-// Blocks of a cluster that share loads: a copy into all of them, and barriers between them.
+// Copies and barriers between the blocks of a cluster.
 #pragma once
 
 #include <cuda.h>
@@ -13,6 +13,25 @@ namespace kvgate::kernels::hopper {
 // Every thread of the cluster. It orders no memory but what fence_mbarrier_init() covers.
 __device__ inline void cluster_rendezvous() {
   asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+
+// The same in two halves.
+__device__ inline void cluster_arrive() {
+  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+}
+__device__ inline void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+// From this block's shared memory to that of the block of this rank, where `to` and `landed` lie as
+// they do here.
+__device__ inline void copy_to_block(void* to, const void* from, uint32_t bytes, Mbarrier& landed,
+                                     int rank) {
+  asm volatile(
+      "{ .reg .b32 there, barrier; mapa.shared::cluster.u32 there, %0, %4;"
+      "  mapa.shared::cluster.u32 barrier, %3, %4;"
+      "  cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes"
+      "  [there], [%1], %2, [barrier]; }" ::"r"(shared_address(to)),
+      "r"(shared_address(from)), "r"(bytes), "r"(landed.address()), "r"(rank)
+      : "memory");
 }
 
 // Arrives at the same barrier in the cluster's block of this rank.

@@ -67,6 +67,12 @@ struct Blend {
   // A result whose lse is -inf has no weight, if its values are finite.
   template <int kCount>
   __device__ void add(const float4 (&values)[kCount][kQuads], const float (&lse)[kCount]) {
+    add(values, lse, [](int /*i*/) { return 1.0f; });
+  }
+  // The same for the sums, tops and weights of other blends.
+  template <int kCount, class WeightOf>
+  __device__ void add(const float4 (&values)[kCount][kQuads], const float (&lse)[kCount],
+                      WeightOf weight_of) {
     float highest = top;
 #pragma unroll
     for (const float candidate : lse) highest = fmaxf(highest, candidate);
@@ -80,7 +86,7 @@ struct Blend {
         float4& sum = sums[quad];
         sum = {fmaf(v.x, w, sum.x), fmaf(v.y, w, sum.y), fmaf(v.z, w, sum.z), fmaf(v.w, w, sum.w)};
       }
-      weight += w;
+      weight = fmaf(w, weight_of(i), weight);
     }
   }
   __device__ void join_lane(int distance) {
@@ -142,9 +148,9 @@ __device__ Blend<kQuads> blend_slots(const Schedule& schedule, SplitRow split, M
 
 // A thread owns kQuads times four columns. While threads are to spare, several share out those
 // columns' slots.
-template <int kQuads, class Output, class Wait>
+template <int kQuads, class Output>
 __device__ void merge_items(const Schedule& schedule, MergeSummary summary, const Output& output,
-                            int thread, int threads, Wait wait) {
+                            int threads) {
   const unsigned parts = schedule.shape.width / 4 / kQuads;
   const int items = summary.split_rows * schedule.shape.queries * static_cast<int>(parts);
   int ways = 1;
@@ -156,7 +162,7 @@ __device__ void merge_items(const Schedule& schedule, MergeSummary summary, cons
   const int way = lane_index() / lanes;
 
   // Neighbouring warps are in different blocks, so that a small merge still uses every SM.
-  int first = static_cast<int>(thread / kWarpSize * gridDim.x + blockIdx.x) * lanes;
+  int first = static_cast<int>(threadIdx.x / kWarpSize * gridDim.x + blockIdx.x) * lanes;
   SplitRow split{};
   MergePlace place{.spacing = static_cast<int>(4 * parts)};
   const auto locate = [&] {
@@ -168,7 +174,7 @@ __device__ void merge_items(const Schedule& schedule, MergeSummary summary, cons
     place.column = static_cast<int>((item & (parts - 1)) * 4);
   };
   locate();
-  wait();
+  wait_for_prior_kernel();
 
 #pragma unroll 1
   while (first < items) {
@@ -187,124 +193,26 @@ __device__ void merge_items(const Schedule& schedule, MergeSummary summary, cons
   }
 }
 
-// By `block_threads` threads of every block, of which this is number `thread`. All of them call
-// wait() once, after which every partial result must be there.
-template <class Output, class Wait>
-__device__ void merge_rows(const Schedule& schedule, MergeSummary summary, const Output& output,
-                           int thread, int block_threads, Wait wait) {
-  // Four columns a thread are quickest if that takes one trip to L2.
-  const int threads = static_cast<int>(gridDim.x) * block_threads;
+// Four columns a thread are quickest if that takes one trip to L2. Otherwise it takes sixteen.
+__device__ inline bool takes_one_quad(const Schedule& schedule, MergeSummary summary, int threads) {
   const int quads = summary.split_rows * schedule.shape.queries * (schedule.shape.width / 4);
-  if (quads * divide_up(summary.most_slots, kSlotsAtOnce<1>) <= threads) {
-    merge_items<1>(schedule, summary, output, thread, threads, wait);
-  } else {
-    merge_items<4>(schedule, summary, output, thread, threads, wait);
-  }
+  return quads * divide_up(summary.most_slots, kSlotsAtOnce<1>) <= threads;
 }
 
 // It waits even with nothing to merge: whatever follows it must also follow the prior kernel.
 template <class Output>
 __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     merge_kernel(Schedule schedule, Output output) {
-  merge_rows(schedule, *schedule.summary, output, static_cast<int>(threadIdx.x), kThreads,
-             [] { wait_for_prior_kernel(); });
+  const MergeSummary summary = *schedule.summary;
+  const int threads = static_cast<int>(gridDim.x) * kThreads;
+  if (takes_one_quad(schedule, summary, threads)) {
+    merge_items<1>(schedule, summary, output, threads);
+  } else {
+    merge_items<4>(schedule, summary, output, threads);
+  }
 }
 
 }  // namespace merge_detail
-
-// In place of launch_merge(), at the end of a kernel that was launched as cooperative. In every
-// block kThreads threads merge, and one further warp waits for the other blocks on their behalf.
-// This lives in shared memory.
-template <int kThreads>
-class GridMerge {
- public:
-  __device__ void init() {
-    block_done_.init(kThreads);
-    grid_done_.init(kWarpSize);
-  }
-
-  // Once these threads, or threads that they have waited for, have written the partial results.
-  template <class Output>
-  __device__ void merge(const Schedule& schedule, MergeSummary summary, const Output& output,
-                        int thread) {
-    if (summary.split_rows == 0) return;
-    block_done_.arrive();
-    merge_detail::merge_rows(schedule, summary, output, thread, kThreads,
-                             [&] { grid_done_.wait(0); });
-  }
-
-  // The blocks' shares add up to the counter's top bit, so each run flips that bit and leaves the
-  // rest at 0 for the next.
-  __device__ void keep_gate(const Schedule& schedule, MergeSummary summary) {
-    if (summary.split_rows == 0) return;
-    constexpr uint32_t kTopBit = 0x80000000;
-    const uint32_t share = blockIdx.x == 0 ? kTopBit - (gridDim.x - 1) : 1;
-    const auto top_bit = [&] {
-      uint32_t count;
-      asm volatile("ld.acquire.gpu.global.u32 %0, [%1];"
-                   : "=r"(count)
-                   : "l"(schedule.finished_blocks)
-                   : "memory");
-      return count & kTopBit;
-    };
-    const uint32_t before = top_bit();
-    block_done_.wait(0);
-    if (lane_index() == 0) {
-      asm volatile("red.release.gpu.global.add.u32 [%0], %1;" ::"l"(schedule.finished_blocks),
-                   "r"(share)
-                   : "memory");
-      while (top_bit() == before) {
-      }
-    }
-    __syncwarp();
-    grid_done_.arrive();
-  }
-
- private:
-  Mbarrier block_done_;
-  Mbarrier grid_done_;
-};
-
-// A piece's partial results, in its block's shared memory.
-struct SharedPartials {
-  float* out;  // [queries, stride]
-  int stride;
-  float* lse;  // [queries]
-};
-
-// In place of launch_merge(), when each row has a cluster of at most 8 blocks with a piece each.
-// kThreads threads of every block call this, and all its others sync_cluster_shared(). No block may
-// exit before the whole cluster is done.
-template <int kThreads, class Output>
-__device__ void merge_in_cluster(const Schedule& schedule, SharedPartials own, const Output& output,
-                                 int thread) {
-  constexpr int kMostBlocks = 8;
-  const Piece piece = schedule.pieces[blockIdx.x];
-  sync_cluster_shared();
-  if (piece.row == kNone || piece.slot == kNone) return;
-  const unsigned quads = schedule.shape.width / 4;
-  const unsigned items = schedule.shape.queries * quads;
-#pragma unroll 1
-  for (unsigned item = (piece.slot - piece.first_slot) * kThreads + thread; item < items;
-       item += piece.slots * kThreads) {
-    const MergePlace at{piece.row, static_cast<int>(item / quads),
-                        static_cast<int>(item % quads * 4)};
-    float4 values[kMostBlocks][1];
-    float lse[kMostBlocks];
-#pragma unroll
-    for (int i = 0; i < kMostBlocks; ++i) {
-      const int rank = min(i, piece.slots - 1);
-      values[i][0] = *static_cast<const float4*>(
-          __cluster_map_shared_rank(own.out + at.query * own.stride + at.column, rank));
-      const float own_lse =
-          *static_cast<const float*>(__cluster_map_shared_rank(own.lse + at.query, rank));
-      lse[i] = i < piece.slots ? own_lse : -INFINITY;
-    }
-    merge_detail::Blend<1> blend;
-    blend.add(values, lse);
-    output.write(blend.normalised(at));
-  }
-}
 
 // Follows the kernel that runs the pieces, which should call allow_dependent_launch() early, though
 // not before the schedule is complete. Output has a `write` for each Merged.

@@ -34,36 +34,46 @@ __global__ void __launch_bounds__(kThreads<Loader>, 1)
   auto& shared = dynamic_shared<typename Math::Shared>();
   const bool in_cluster = Math::kMergesInCluster && params.merging == Merging::in_cluster;
 
-  // Set up the barriers, which a block that shares this one's loads uses too.
+  // Set up the barriers, which the other blocks of a cluster use too.
   allow_dependent_launch();
   warm_up<Loader>(params);
-  if (threadIdx.x == 0) shared.pipeline.init(Loader::kArrivals, params.sharers);
+  if (threadIdx.x == 0) {
+    if constexpr (Math::kMergesInCluster) shared.cluster.init();
+    shared.pipeline.init(Loader::kArrivals, params.sharers);
+  }
   __syncthreads();
-  if (params.sharers > 1) cluster_rendezvous();
+  if (params.cluster > 1) cluster_arrive();
+  if (params.sharers > 1) cluster_wait();
 
   // Each warpgroup takes its role, and then its part in the merge.
   const int warpgroup = warp_index() / kGroupWarps;
   if (warpgroup < kSummers) {
     set_registers<Math::kSummerRegisters, kAtLaunch>();
     const MergeSummary summary = grid_summary(params);
+    const Piece piece = in_cluster ? params.schedule.pieces[blockIdx.x] : Piece{};
     Math::sum(params, shared, warpgroup);
     const MergedOutput<const Params&> output{params};
     const int thread = static_cast<int>(threadIdx.x);
-    shared.pipeline.merge.merge(params.schedule, summary, output, thread);
+    shared.pipeline.merge.merge(params.schedule, summary, output, thread,
+                                shared.pipeline.template reused_as<SummersMerge::Scratch>());
     if constexpr (Math::kMergesInCluster) {
-      if (in_cluster)
-        merge_in_cluster<kSummerThreads>(params.schedule, Math::partials(shared), output, thread);
+      if (in_cluster) {
+        cluster_wait();
+        shared.cluster.merge(params.schedule, params.cluster, piece, Math::partials(shared), output,
+                             thread);
+        return cluster_wait();
+      }
     }
   } else if (!kHasWarps<Loader> || warpgroup == kSummers) {
     set_registers<Math::kScorerRegisters, kAtLaunch>();
     Math::score(params, shared);
     if (warp_index() == kSummerWarps)
       shared.pipeline.merge.keep_gate(params.schedule, grid_summary(params));
-    if (in_cluster) sync_cluster_shared();
+    if (in_cluster) cluster_wait();
   } else if constexpr (kHasWarps<Loader>) {
     set_registers<Math::kLoaderRegisters, kAtLaunch>();
     Loader::run(params, shared.pipeline);
-    if (in_cluster) sync_cluster_shared();
+    if (in_cluster) cluster_wait();
   }
 
   // Stay while another block may still reach into this one's shared memory.

@@ -7,7 +7,7 @@
 
 #include "hopper/common/barrier.cuh"
 #include "hopper/common/cluster.cuh"
-#include "hopper/common/merge.cuh"
+#include "hopper/common/grid_merge.cuh"
 #include "hopper/common/wgmma.cuh"
 #include "hopper/mla/params.hpp"
 #include "hopper/mla/ptx.cuh"
@@ -34,6 +34,8 @@ template <class Loader>
 inline constexpr int kLaunchRegisters = 65536 / kThreads<Loader> / 8 * 8;
 
 enum NamedBarrier { kScorerBarrier = 1, kSummersBarrier };
+
+using SummersMerge = GridMerge<kSummerThreads, kSummersBarrier>;
 
 inline constexpr int kChunkBytes = 16;
 inline constexpr int kChunkColumns = 8;
@@ -74,6 +76,13 @@ struct Pipeline {
     return shared_address(tiles) + at.stage * kStageBytes;
   }
 
+  // The ring's memory, for another use after the last tile.
+  template <class Other>
+  __device__ Other& reused_as() {
+    static_assert(sizeof(Other) <= sizeof tiles);
+    return *reinterpret_cast<Other*>(tiles);
+  }
+
   // By the scorer, once it has stored its weights.
   __device__ void hand_over(int stage) {
     fence_async_proxy();
@@ -99,7 +108,7 @@ struct Pipeline {
   Mbarrier rescale_read;
   Mbarrier norms_written;
 
-  GridMerge<kSummerThreads> merge;
+  SummersMerge merge;
 };
 
 // The summers' part in loading: none, unless a loader says otherwise.

@@ -25,14 +25,9 @@ class Query {
     return static_cast<Element*>(tensor.data) + tensor.offset(request_, token_, head_);
   }
 
-  // What the sink leaves of the output. Here and below, `lse` is in base 2.
-  __device__ float share_beside_sink(const AttentionArgs& args, float lse) const {
-    if (args.sinks == nullptr || lse == -INFINITY) return 1.0f;
-    return __fdividef(1.0f, 1.0f + exp2f(args.sinks[head_] * kLog2e - lse));
-  }
-
-  __device__ void write_lse(const AttentionArgs& args, float lse) const {
-    if (args.lse.data != nullptr) *in<float>(args.lse) = lse * kLn2;
+  // In base 2. Without sinks it is -inf.
+  __device__ float sink(const AttentionArgs& args) const {
+    return args.sinks == nullptr ? -INFINITY : args.sinks[head_] * kLog2e;
   }
 
  private:
@@ -41,25 +36,64 @@ class Query {
   int head_;
 };
 
-// Where the merge writes. Held is Params, or a reference to them.
-template <class Held>
-struct MergedOutput {
+// Where a query's results go. Here `lse` is in base 2.
+class Destination {
+ public:
+  __device__ Destination(const AttentionArgs& args, const Query& query)
+      : out_(query.in<uint16_t>(args.out)),
+        lse_(args.lse.data == nullptr ? nullptr : query.in<float>(args.lse)),
+        sink_(query.sink(args)),
+        is_fp16_(args.out.dtype == KVGATE_F16) {}
+
+  // Keeps the compiler from putting off this work until the first use.
+  __device__ Destination& worked_out() {
+    asm volatile("" : "+l"(out_), "+l"(lse_), "+f"(sink_));
+    return *this;
+  }
+
+  // What the sink leaves of the output.
+  __device__ float share_beside_sink(float lse) const {
+    if (sink_ == -INFINITY || lse == -INFINITY) return 1.0f;
+    return __fdividef(1.0f, 1.0f + exp2f(sink_ - lse));
+  }
+
+  __device__ void write_lse(float lse) const {
+    if (lse_ != nullptr) *lse_ = lse * kLn2;
+  }
+
   template <int kQuads>
   __device__ void write(const Merged<kQuads>& merged) const {
-    const AttentionArgs& args = params.args;
-    const Query query(params, merged.at.row, merged.at.query);
-    const float share = query.share_beside_sink(args, merged.lse);
+    const float share = share_beside_sink(merged.lse);
     const auto pack = [&](float low, float high) {
-      return args.out.dtype == KVGATE_F16 ? pack_pair<__half>(low * share, high * share)
-                                          : pack_pair<__nv_bfloat16>(low * share, high * share);
+      return is_fp16_ ? pack_pair<__half>(low * share, high * share)
+                      : pack_pair<__nv_bfloat16>(low * share, high * share);
     };
-    uint16_t* out = query.in<uint16_t>(args.out) + merged.at.column;
 #pragma unroll
     for (int quad = 0; quad < kQuads; ++quad) {
       const float4 v = merged.values[quad];
-      *reinterpret_cast<uint2*>(out + quad * merged.at.spacing) = {pack(v.x, v.y), pack(v.z, v.w)};
+      *reinterpret_cast<uint2*>(out_ + merged.at.column + quad * merged.at.spacing) = {
+          pack(v.x, v.y), pack(v.z, v.w)};
     }
-    if (merged.at.column == 0) query.write_lse(args, merged.lse);
+    if (merged.at.column == 0) write_lse(merged.lse);
+  }
+
+ private:
+  uint16_t* out_;
+  float* lse_;
+  float sink_;
+  bool is_fp16_;
+};
+
+// Where the merge writes. Held is Params, or a reference to them.
+template <class Held>
+struct MergedOutput {
+  __device__ Destination of(int row, int query) const {
+    return Destination(params.args, Query(params, row, query)).worked_out();
+  }
+
+  template <int kQuads>
+  __device__ void write(const Merged<kQuads>& merged) const {
+    of(merged.at.row, merged.at.query).write(merged);
   }
 
   Held params;

@@ -95,8 +95,9 @@ struct RunningSoftmax {
       *(own_lse != nullptr ? own_lse : partial_lse(params.schedule, piece.slot, mine.in_row)) = lse;
       return norm;
     }
-    mine.query.write_lse(params.args, lse);
-    return norm * mine.query.share_beside_sink(params.args, lse);
+    const Destination destination(params.args, mine.query);
+    destination.write_lse(lse);
+    return norm * destination.share_beside_sink(lse);
   }
 
   float top = -FLT_MAX;

@@ -2,8 +2,10 @@
 // rows. Few queries then cost no padding, and an FP8 cache can be the operand in registers.
 #pragma once
 
+#include <type_traits>
 #include <utility>
 
+#include "hopper/common/cluster_merge.cuh"
 #include "hopper/mla/shared_queries.cuh"
 #include "hopper/mla/softmax.cuh"
 
@@ -13,6 +15,7 @@ template <class Element, class Loader, int kQueries>
 class Transposed {
   using Operands = Loader::template Operands<Element, kQueries>;
   using Pool = float[kQueries][kGroupWarps];
+  using Cluster = ClusterMerge<kQueries, mla_latent_dim, kSummerThreads, kSummersBarrier>;
   static constexpr int kStages = Operands::kStages;
   static constexpr int kLogPrescale = Operands::kLogPrescale;
 
@@ -40,16 +43,13 @@ class Transposed {
     alignas(16) Pool highest;
     alignas(16) Pool sums;
     uint32_t scratch[kGroupWarps];
-    float lse[kQueries];     // For a merge in the cluster.
     bool rescales[kStages];  // Whether the stage has factors for rescaling.
+    std::conditional_t<kMergesInCluster, Cluster, char> cluster;
   };
 
-  // For a merge in the cluster, a block's one piece leaves its sums in the ring, which is then
-  // idle. The padding keeps a warp's queries in different banks.
-  static __device__ SharedPartials partials(Shared& shared) {
-    constexpr int kStride = mla_latent_dim + 4;
-    static_assert(kQueries * kStride * sizeof(float) <= sizeof shared.pipeline.tiles);
-    return {reinterpret_cast<float*>(shared.pipeline.tiles), kStride, shared.lse};
+  // For a merge in the cluster, a block's one piece leaves its sums in the ring.
+  static __device__ Cluster::Partial* partials(Shared& shared) {
+    return shared.pipeline.template reused_as<typename Cluster::Partial[kQueries]>();
   }
 
   static __device__ void score(const Params& params, Shared& shared) {
@@ -90,13 +90,11 @@ class Transposed {
               weights, shared, at, tile == piece.first_tile);
         store_weights(weights, pipeline.tile(at));
         fence_async_proxy();
-        owes = kDelays && tile + 1 < piece.end_tile;
-        if (!owes) pipeline.scored[at.stage].arrive();
+        owes = kDelays;
+        if (!kDelays && tile + 1 < piece.end_tile) pipeline.scored[at.stage].arrive();
       }
-      pipeline.rescale_read.wait(std::exchange(piece_parity, piece_parity ^ 1));
-      finish(params, piece, softmax, cache_scale * Operands::kValueFactor, shared,
-             pipeline.rescale[stage_before(at)]);
-      pipeline.norms_written.arrive();
+      finish(params, piece, softmax, cache_scale * Operands::kValueFactor, shared, stage_before(at),
+             std::exchange(piece_parity, piece_parity ^ 1));
     });
   }
 
@@ -159,8 +157,8 @@ class Transposed {
     }
   }
 
-  // The weights are made on the guess that no query's top must move, and again if one must. The
-  // first barrier also shows that every warp is done with the keys.
+  // After the first tile, the weights are made on the guess that no query's top must move, and
+  // again if one must. Either barrier also shows that every warp is done with the keys.
   static __device__ void weigh(const Fragment& scores, float2 factors,
                                RunningSoftmax (&softmax)[kHeld], Weights& weights, Shared& shared,
                                Position at, bool is_first) {
@@ -179,14 +177,17 @@ class Transposed {
         totals[held + 1] = upper.y + lower.y;
       }
     };
-    make_weights();
-    float largest = 0.0f;
+    bool outgrown = false;
+    if (!is_first) {
+      make_weights();
+      float largest = 0.0f;
 #pragma unroll
-    for (const float total : totals) largest = fmaxf(largest, total);
-    const bool outgrown = named_barrier_any(
-        kScorerBarrier, kWarpgroupSize, largest > (1 << (RunningSoftmax::kSlack + kLogPrescale)));
-    if (threadIdx.x % kWarpgroupSize == 0) shared.rescales[at.stage] = outgrown && !is_first;
-    if (outgrown) {
+      for (const float total : totals) largest = fmaxf(largest, total);
+      outgrown = named_barrier_any(kScorerBarrier, kWarpgroupSize,
+                                   largest > (1 << (RunningSoftmax::kSlack + kLogPrescale)));
+    }
+    if (threadIdx.x % kWarpgroupSize == 0) shared.rescales[at.stage] = outgrown;
+    if (is_first || outgrown) {
       float highs[kHeld];
 #pragma unroll
       for (int held = 0; held < kHeld; ++held)
@@ -238,14 +239,17 @@ class Transposed {
     }
   }
 
-  // One of the threads that hold a query finishes it.
+  // Hands over the last tile, and then the norms. The sums are pooled first, because the summers'
+  // products leave little of shared memory's bandwidth. One thread finishes each query.
   static __device__ void finish(const Params& params, const Piece& piece,
                                 const RunningSoftmax (&softmax)[kHeld], float value_factor,
-                                Shared& shared, float* norms) {
+                                Shared& shared, int stage, uint32_t piece_parity) {
+    auto& pipeline = shared.pipeline;
     float sums[kHeld];
 #pragma unroll
     for (int held = 0; held < kHeld; ++held) sums[held] = softmax[held].sum;
     pool(sums, shared.sums, [](float a, float b) { return a + b; });
+    pipeline.scored[stage].arrive();
     const int mine = static_cast<int>(threadIdx.x % kWarpgroupSize / 4);
     constexpr float kUndo = 1.0f / (1 << kLogPrescale);
     RunningSoftmax whole;
@@ -253,11 +257,18 @@ class Transposed {
     for (int held = 0; held < kHeld; ++held) {
       if (held == mine) whole = {softmax[held].top + kLogPrescale, sums[held] * kUndo};
     }
+    const int index = query_of(mine);
+    float norm = 0.0f;
     if (mine < kHeld) {
-      const int index = query_of(mine);
-      float* own_lse = params.merging == Merging::in_cluster ? shared.lse + index : nullptr;
-      norms[index] = whole.finish(params, piece, index, own_lse) * kUndo * value_factor;
+      float* own_lse = nullptr;
+      if constexpr (kMergesInCluster) {
+        if (params.merging == Merging::in_cluster) own_lse = shared.cluster.lse(index);
+      }
+      norm = whole.finish(params, piece, index, own_lse) * kUndo * value_factor;
     }
+    pipeline.rescale_read.wait(piece_parity);
+    if (mine < kHeld) pipeline.rescale[stage][index] = norm;
+    pipeline.norms_written.arrive();
   }
 
   static __device__ void scale(Fragment (&sums)[kSummerBlocks], const float* factors) {
@@ -295,8 +306,7 @@ class Transposed {
       write_to([&](const BlockQuery& mine) { return mine.query.in<Element>(params.args.out); });
     } else if (kMergesInCluster && params.merging == Merging::in_cluster) {
       named_barrier_sync(kSummersBarrier, kSummerThreads);
-      const SharedPartials to = partials(shared);
-      write_to([&](const BlockQuery& mine) { return to.out + mine.in_row * to.stride; });
+      write_to([&](const BlockQuery& mine) { return +partials(shared)[mine.in_row].out; });
     } else {
       write_to([&](const BlockQuery& mine) {
         return partial_out(params.schedule, piece.slot, mine.in_row);
