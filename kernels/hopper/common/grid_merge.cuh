@@ -106,6 +106,10 @@ class GridMerge {
       // Blend this thread's slots.
       if (has_work) {
         const Blend blend = blend_slots<kQuads>(schedule, split, at, way, ways);
+        if (ways == 1) {
+          destination.write(blend.normalised(at));
+          continue;
+        }
 #pragma unroll
         for (int quad = 0; quad < kQuads; ++quad) scratch.sums[quad][thread] = blend.sums[quad];
         scratch.top_and_weight[thread] = {blend.top, blend.weight};

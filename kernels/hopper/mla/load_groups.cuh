@@ -25,6 +25,7 @@ class Feeder<GroupLoader, kFeedsQueries> {
 #pragma unroll 1
     for (typename Pipeline::Position at; at.parity == 0 && has_tile(); at.advance()) {
       fill(pipeline.tile(at), pipeline.loaded[at.stage]);
+      if (at.stage == (kFeedsQueries ? 1 : 0) && has_tile()) give_head_start();
     }
   }
 
@@ -38,6 +39,16 @@ class Feeder<GroupLoader, kFeedsQueries> {
 
  private:
   static_assert(kSummerWarps * kGroupRows == kTileKeys);
+
+  // All blocks start together and fill the memory bus. Were their second tiles queued among their
+  // first ones, the math would start late, and both stages would then be empty at once.
+  static __device__ void give_head_start() {
+    constexpr uint32_t kCycles = 1000;
+    named_barrier_sync(kSummersBarrier, kSummerThreads);
+    const auto start = static_cast<uint32_t>(clock());
+    while (static_cast<uint32_t>(clock()) - start < kCycles) {
+    }
+  }
 
   __device__ bool has_tile() const { return tile_ * kTileKeys < end_; }
   __device__ int first_key(int tile) const { return tile * kTileKeys + group_ * kGroupRows; }

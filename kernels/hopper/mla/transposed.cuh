@@ -157,8 +157,9 @@ class Transposed {
     }
   }
 
-  // After the first tile, the weights are made on the guess that no query's top must move, and
-  // again if one must. Either barrier also shows that every warp is done with the keys.
+  // The weights are made on the guess that no query's top must move, and again if one must. The
+  // first tile skips the guess, except with 64 queries, whose loop that branch slows by 8%. Either
+  // barrier also shows that every warp is done with the keys.
   static __device__ void weigh(const Fragment& scores, float2 factors,
                                RunningSoftmax (&softmax)[kHeld], Weights& weights, Shared& shared,
                                Position at, bool is_first) {
@@ -178,7 +179,7 @@ class Transposed {
       }
     };
     bool outgrown = false;
-    if (!is_first) {
+    if (kQueries == kWideQueries || !is_first) {
       make_weights();
       float largest = 0.0f;
 #pragma unroll
@@ -186,7 +187,7 @@ class Transposed {
       outgrown = named_barrier_any(kScorerBarrier, kWarpgroupSize,
                                    largest > (1 << (RunningSoftmax::kSlack + kLogPrescale)));
     }
-    if (threadIdx.x % kWarpgroupSize == 0) shared.rescales[at.stage] = outgrown;
+    if (threadIdx.x % kWarpgroupSize == 0) shared.rescales[at.stage] = outgrown && !is_first;
     if (is_first || outgrown) {
       float highs[kHeld];
 #pragma unroll
