@@ -132,7 +132,8 @@ class Xqa:
         most = max(multiprocessors(call, n) for n in self.candidates(call))
         blocks = row_blocks * min(most, sequences(call) * tiles)
         rows = group if tokens == 1 else TILE_ROWS
-        scratch = (blocks + 2) * (512 + 2 * rows * dim)  # Maxima, sums and outputs, aligned.
+        # Maxima, sums and outputs. They are aligned, and the merge loads up to two unused ones.
+        scratch = (blocks + 4) * (512 + 2 * rows * dim)
         declaration = FP8_KERNEL if takes_fp8_kernel(call) else {}
         return kvgate.Needs(sum(part_bytes(call)) + scratch, declaration)
 
