@@ -10,16 +10,16 @@
 
 namespace kvgate::kernels::hopper {
 
-// Every thread of the cluster. It orders no memory but what fence_mbarrier_init() covers.
-__device__ inline void cluster_rendezvous() {
-  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
-}
-
-// The same in two halves.
+// A barrier for every thread of the cluster, in two halves or whole. It orders no memory but what
+// fence_mbarrier_init() covers.
 __device__ inline void cluster_arrive() {
   asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 }
 __device__ inline void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+__device__ inline void cluster_rendezvous() {
+  cluster_arrive();
+  cluster_wait();
+}
 
 // From this block's shared memory to that of the block of this rank, where `to` and `landed` lie as
 // they do here.

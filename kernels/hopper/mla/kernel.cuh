@@ -34,7 +34,8 @@ __global__ void __launch_bounds__(kThreads<Loader>, 1)
   auto& shared = dynamic_shared<typename Math::Shared>();
   const bool in_cluster = Math::kMergesInCluster && params.merging == Merging::in_cluster;
 
-  // Set up the barriers, which the other blocks of a cluster use too.
+  // Set up the barriers, which the other blocks of a cluster use too. Blocks that only merge
+  // together wait for that after their work.
   allow_dependent_launch();
   warm_up<Loader>(params);
   if (threadIdx.x == 0) {
