@@ -3,6 +3,7 @@ project(kvgate VERSION 0.1.0 LANGUAGES C CXX)
 
 option(KVGATE_CUDA "Build the cuda device and kernels, if nvcc is found" ON)
 option(KVGATE_TESTS "Build the tests" OFF)
+option(KVGATE_UNITY "Compile the files of a folder together, which is quicker from scratch" ON)
 option(KVGATE_WERROR "Treat warnings as errors" OFF)
 set(KVGATE_CUDA_ARCHITECTURES "80;90-real" CACHE STRING "Targets of the portable CUDA code")
 

@@ -44,3 +44,19 @@ function(kvgate_glob_sources variable folder)
   endif()
   set(${variable} ${sources} PARENT_SCOPE)
 endfunction()
+
+# Compiles the C++ files of each of a target's folders as one unit. Most of a file's time, in the
+# compiler and in clang-tidy, goes to the library templates that its neighbours need too.
+function(kvgate_compile_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${KVGATE_UNITY} UNITY_BUILD_MODE GROUP
+    UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources INCLUDE REGEX "\\.cpp$")
+  foreach(source ${sources})
+    cmake_path(ABSOLUTE_PATH source)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(RELATIVE_PATH folder BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    set_property(SOURCE ${source} PROPERTY UNITY_GROUP ${group})
+  endforeach()
+endfunction()

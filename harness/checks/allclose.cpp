@@ -103,7 +103,7 @@ class Allclose : public Check {
   }
 };
 
-const bool added = Checks::add(std::make_unique<Allclose>());
+const bool allclose_added = Checks::add(std::make_unique<Allclose>());
 
 }  // namespace
 }  // namespace kvgate::harness

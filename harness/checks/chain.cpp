@@ -160,7 +160,7 @@ class Chain : public Check {
   void run(Trial& trial) const override { Decoder(trial).run(); }
 };
 
-const bool added = Checks::add(std::make_unique<Chain>());
+const bool chain_added = Checks::add(std::make_unique<Chain>());
 
 }  // namespace
 }  // namespace kvgate::harness

@@ -90,7 +90,7 @@ class Edges : public Check {
   }
 };
 
-const bool added = Checks::add(std::make_unique<Edges>());
+const bool edges_added = Checks::add(std::make_unique<Edges>());
 
 }  // namespace
 }  // namespace kvgate::harness

@@ -112,7 +112,7 @@ class Equivalence : public Check {
   }
 };
 
-const bool added = Checks::add(std::make_unique<Equivalence>());
+const bool equivalence_added = Checks::add(std::make_unique<Equivalence>());
 
 }  // namespace
 }  // namespace kvgate::harness

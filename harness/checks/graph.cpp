@@ -52,7 +52,7 @@ class Graph : public Check {
   }
 };
 
-const bool added = Checks::add(std::make_unique<Graph>());
+const bool graph_added = Checks::add(std::make_unique<Graph>());
 
 }  // namespace
 }  // namespace kvgate::harness

@@ -22,7 +22,7 @@ class Guard : public Check {
   }
 };
 
-const bool added = Checks::add(std::make_unique<Guard>());
+const bool guard_added = Checks::add(std::make_unique<Guard>());
 
 }  // namespace
 }  // namespace kvgate::harness

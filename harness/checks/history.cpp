@@ -72,7 +72,7 @@ class History : public Check {
   }
 };
 
-const bool added = Checks::add(std::make_unique<History>());
+const bool history_added = Checks::add(std::make_unique<History>());
 
 }  // namespace
 }  // namespace kvgate::harness

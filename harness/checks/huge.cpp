@@ -40,7 +40,7 @@ class Huge : public Check {
   }
 };
 
-const bool added = Checks::add(std::make_unique<Huge>());
+const bool huge_added = Checks::add(std::make_unique<Huge>());
 
 }  // namespace
 }  // namespace kvgate::harness

@@ -56,7 +56,7 @@ class Layout : public Check {
   }
 };
 
-const bool added = Checks::add(std::make_unique<Layout>());
+const bool layout_added = Checks::add(std::make_unique<Layout>());
 
 }  // namespace
 }  // namespace kvgate::harness

@@ -93,7 +93,7 @@ class Ordering : public Check {
   }
 };
 
-const bool added = Checks::add(std::make_unique<Ordering>());
+const bool ordering_added = Checks::add(std::make_unique<Ordering>());
 
 }  // namespace
 }  // namespace kvgate::harness

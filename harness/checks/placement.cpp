@@ -127,7 +127,7 @@ class PlacementCheck : public Check {
   }
 };
 
-const bool added = Checks::add(std::make_unique<PlacementCheck>());
+const bool placement_added = Checks::add(std::make_unique<PlacementCheck>());
 
 }  // namespace
 }  // namespace kvgate::harness

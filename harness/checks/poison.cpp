@@ -15,8 +15,8 @@ struct Filling {
 constexpr std::array<Filling, 4> fillings{
     {{"nan", nan_word}, {"zero", 0}, {"huge", 0x7bff7bff}, {"plausible", 0x3c803c80}}};
 
-const std::string kind = "reads_unused";
-const std::string cause = "the result depends on unused memory";
+const std::string poison_kind = "reads_unused";
+const std::string poison_cause = "the result depends on unused memory";
 
 void try_filling(Trial& trial, const Filling& filling) {
   Variant variant(trial, trial.c().with("unused", filling.unused), Variant::Answer::same);
@@ -24,10 +24,10 @@ void try_filling(Trial& trial, const Filling& filling) {
   const auto blame = [&](const std::string& symptom, Facts details) {
     // Only a kernel that repeats itself can be said to depend on the filling.
     require_repeatable(trial);
-    variant.fail(
-        {kind, cause,
-         fmt::format("{} (cache, table, outputs, workspace or shared memory): {}", cause, symptom),
-         std::move(details)});
+    variant.fail({poison_kind, poison_cause,
+                  fmt::format("{} (cache, table, outputs, workspace or shared memory): {}",
+                              poison_cause, symptom),
+                  std::move(details)});
   };
   if (const auto judgement = trial.expectation().judge(variant.problem(), after);
       judgement.finding) {
@@ -57,7 +57,7 @@ class PoisonCheck : public Check {
   }
 };
 
-const bool added = Checks::add(std::make_unique<PoisonCheck>());
+const bool poison_added = Checks::add(std::make_unique<PoisonCheck>());
 
 }  // namespace
 }  // namespace kvgate::harness

@@ -141,7 +141,7 @@ class Refusal : public Check {
   }
 };
 
-const bool added = Checks::add(std::make_unique<Refusal>());
+const bool refusal_added = Checks::add(std::make_unique<Refusal>());
 
 }  // namespace
 }  // namespace kvgate::harness

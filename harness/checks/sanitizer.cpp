@@ -17,7 +17,7 @@ class Sanitizer : public Check {
   void run(Trial& trial) const override { trial.uphold(trial.baseline_judgement()); }
 };
 
-const bool added = Checks::add(std::make_unique<Sanitizer>());
+const bool sanitizer_added = Checks::add(std::make_unique<Sanitizer>());
 
 }  // namespace
 }  // namespace kvgate::harness

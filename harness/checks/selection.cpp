@@ -5,7 +5,7 @@ namespace kvgate::harness {
 namespace {
 
 // More scores than a block's shared memory holds, so that no buffer of candidates is enough.
-constexpr Index long_row = 65537;
+constexpr Index row_past_16_bits = 65537;
 
 class SelectionCheck : public Check {
  public:
@@ -22,7 +22,7 @@ class SelectionCheck : public Check {
       cases.push_back(adapted(kernel, trial.c(), {{{"data", data}}}));
     }
     const auto one_row =
-        with_requests(kernel, adapted(kernel, trial.c(), {{{"tokens", "1"}}}), {long_row});
+        with_requests(kernel, adapted(kernel, trial.c(), {{{"tokens", "1"}}}), {row_past_16_bits});
     for (const char* data : {"close", "ties"}) {
       cases.push_back(adapted(kernel, one_row, {{{"data", data}}}));
     }
@@ -30,7 +30,7 @@ class SelectionCheck : public Check {
   }
 };
 
-const bool added = Checks::add(std::make_unique<SelectionCheck>());
+const bool selection_added = Checks::add(std::make_unique<SelectionCheck>());
 
 }  // namespace
 }  // namespace kvgate::harness

@@ -180,7 +180,7 @@ class Speed : public Check {
   }
 };
 
-const bool added = Checks::add(std::make_unique<Speed>());
+const bool speed_added = Checks::add(std::make_unique<Speed>());
 
 }  // namespace
 }  // namespace kvgate::harness

@@ -11,7 +11,7 @@ class Values : public Check {
   void run(Trial& trial) const override { trial.uphold(trial.baseline_judgement()); }
 };
 
-const bool added = Checks::add(std::make_unique<Values>());
+const bool values_added = Checks::add(std::make_unique<Values>());
 
 }  // namespace
 }  // namespace kvgate::harness

@@ -158,7 +158,7 @@ class BenchCommand : public Invocation {
   BenchOptions options_;
 };
 
-const bool added =
+const bool bench_added =
     add_command<BenchCommand>("bench", "How fast is a kernel? The default suite is board");
 
 }  // namespace

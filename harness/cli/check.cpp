@@ -50,7 +50,7 @@ class CheckCommand : public Invocation {
   OutputFlags output_;
 };
 
-const bool added =
+const bool check_added =
     add_command<CheckCommand>("check", "Is a kernel right and safe? The default suite is gate");
 
 }  // namespace

@@ -26,7 +26,8 @@ class DumpCommand : public Invocation {
   std::string out_;
 };
 
-const bool added = add_command<DumpCommand>("dump", "Write a case's inputs as a safetensors file");
+const bool dump_added =
+    add_command<DumpCommand>("dump", "Write a case's inputs as a safetensors file");
 
 }  // namespace
 }  // namespace kvgate::harness

@@ -131,7 +131,8 @@ class ExploreCommand : public Invocation {
   OutputFlags output_;
 };
 
-const bool added = add_command<ExploreCommand>("explore", "Check seeded random cases, for a time");
+const bool explore_added =
+    add_command<ExploreCommand>("explore", "Check seeded random cases, for a time");
 
 }  // namespace
 }  // namespace kvgate::harness

@@ -137,7 +137,7 @@ class FaultsCommand : public Invocation {
   std::string out_;
 };
 
-const bool added = add_command<FaultsCommand>(
+const bool faults_added = add_command<FaultsCommand>(
     "faults", "Run every planted fault, and show which check catches it");
 
 }  // namespace

@@ -142,7 +142,7 @@ class HardwareCommand : public Invocation {
   Json outcome_ = Json::object();
 };
 
-const bool added = add_command<HardwareCommand>(
+const bool hardware_added = add_command<HardwareCommand>(
     "hardware", "Test a device itself: ceilings, links, a soak, or its back end's conformance");
 
 }  // namespace

@@ -181,7 +181,7 @@ class ListCommand : public Invocation {
   bool json_ = false;
 };
 
-const bool added =
+const bool list_added =
     add_command<ListCommand>("list", "Show cases, kernels, devices, suites, checks or axes");
 
 }  // namespace

@@ -55,7 +55,7 @@ class ReplayCommand : public Invocation {
   std::vector<std::string> files_;
 };
 
-const bool added = add_command<ReplayCommand>(
+const bool replay_added = add_command<ReplayCommand>(
     "replay", "Validate, check and time tensors that were dumped from an engine");
 
 }  // namespace

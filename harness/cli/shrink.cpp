@@ -94,7 +94,7 @@ class ShrinkCommand : public Invocation {
   ExaminerOptions options_;
 };
 
-const bool added =
+const bool shrink_added =
     add_command<ShrinkCommand>("shrink", "Find the smallest case that fails the same way");
 
 }  // namespace

@@ -62,7 +62,7 @@ class WarmCommand : public Invocation {
   Index workers_ = std::min<Index>(usable_cores(), max_default_workers);
 };
 
-const bool added =
+const bool warm_added =
     add_command<WarmCommand>("warm", "Fill a just-in-time kernel's cache, many shapes at once");
 
 }  // namespace
