@@ -93,23 +93,33 @@ __device__ inline bool arrives_last(unsigned* arrivals, int blocks) {
   return __syncthreads_or(static_cast<int>(before) == blocks - 1) != 0;
 }
 
-template <class C>
-__device__ void finish_piece(const Params& params, const Role& role, const Piece& piece,
-                             const Segment& segment) {
-  // Write the output, or this piece's part of it. With many queries, a thread takes more of each.
-  constexpr int kQuads = C::kQueries == 8 ? 1 : 4;
-  const bool whole = piece.slot == kNone;
+// Writes the output, or this piece's part of it.
+template <class C, int kQuads>
+__device__ void write_piece(const Params& params, const Role& role, const Piece& piece,
+                            const Segment& segment) {
   for_each_item<C, kQuads>(params, role, segment, [&](const Item& item) {
     const auto result = blend_turns<C, kQuads>(params.layout, item);
-    if (whole) {
+    if (piece.slot == kNone) {
       write_output(params.args, item.place, result);
     } else {
       write_partial(params.schedule, piece.slot, item, result);
     }
   });
+}
+
+template <class C>
+__device__ void finish_piece(const Params& params, const Role& role, const Piece& piece,
+                             const Segment& segment) {
+  // With more outputs than threads, a thread takes more of each query rather than several queries.
+  const int outputs = segment.tokens.count * params.group.value() * C::kDim / 4;
+  if (C::kQueries > 8 || outputs > params.layout.turns() * kWarpSize) {
+    write_piece<C, 4>(params, role, piece, segment);
+  } else {
+    write_piece<C, 1>(params, role, piece, segment);
+  }
 
   // The last piece of a request to finish merges them all.
-  if (whole || params.arrivals == nullptr) return;
+  if (piece.slot == kNone || params.arrivals == nullptr) return;
   unsigned* arrivals = params.arrivals + segment.request * gridDim.x + blockIdx.x;
   if (!arrives_last(arrivals, piece.slots)) return;
   for_each_item<C, 1>(params, role, segment, [&](const Item& item) {

@@ -9,9 +9,18 @@
 
 namespace kvgate::kernels::hopper::attention {
 
-__device__ inline void sync_team(const BlockLayout& layout, const Role& role) {
-  if (layout.log_team_warps > 0) {
-    named_barrier_sync(1 + role.team, layout.team_warps() * kWarpSize);
+// Each barrier's number is part of its instruction. With a computed one, a block would reserve all
+// 16 barriers, and a multiprocessor has enough for only four such blocks.
+template <int kTeam = 0>
+__device__ void team_barrier(int team, int threads) {
+  if (team == kTeam) asm volatile("bar.sync %0, %1;" ::"n"(1 + kTeam), "r"(threads) : "memory");
+  if constexpr (kTeam + 1 < kMostWarps / 2) team_barrier<kTeam + 1>(team, threads);
+}
+
+template <class C>
+__device__ void sync_team(const BlockLayout& layout, const Role& role) {
+  if (C::kQueries > 8 && layout.log_team_warps > 0) {
+    team_barrier(role.team, layout.team_warps() * kWarpSize);
   } else {
     __syncwarp();
   }
@@ -41,7 +50,7 @@ __device__ void attend(const Params& params, const Role& role, const Segment& se
   for (int round = segment.begin; round < segment.end; round += stride) {
     // Once this round's tiles have landed, the team has also finished with the last round's.
     wait_async_copies<kStages - 2>();
-    sync_team(params.layout, role);
+    sync_team<C>(params.layout, role);
     loader.refill(ring + spent_stage);
 
     const int key = round + role.turn * team_keys;
@@ -52,7 +61,7 @@ __device__ void attend(const Params& params, const Role& role, const Segment& se
   }
 
   // The result takes the ring's place.
-  sync_team(params.layout, role);
+  sync_team<C>(params.layout, role);
   accumulator.store(warp_memory<C>(role.warp).result, scales.value);
 }
 

@@ -41,11 +41,10 @@ BlockLayout choose_layout(const AttentionArgs& args) {
   layout.log_turns = std::countr_zero(std::bit_floor(std::min<unsigned>(fitting, kMostWarps))) -
                      layout.log_team_warps;
 
-  // While the batch has work for twice the blocks, warps stop taking turns: they go to the next KV
-  // head or, failing that, to a block of their own.
-  for (; layout.log_turns > 0 &&
-         int64_t{args.batch} * args.kv_heads / layout.heads() >= 2 * layout.blocks;
-       --layout.log_turns) {
+  // While the batch would need a second round of blocks, warps stop taking turns: they go to the
+  // next KV head or, failing that, to a block of their own.
+  const int64_t batch_heads = int64_t{args.batch} * args.kv_heads;
+  for (; layout.log_turns > 0 && batch_heads / layout.heads() > layout.blocks; --layout.log_turns) {
     if (args.kv_heads % (2 * layout.heads()) == 0) {
       ++layout.log_heads;
     } else {
