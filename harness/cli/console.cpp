@@ -34,6 +34,17 @@ void print_coverage(const Tally& tally) {
   }
 }
 
+void print_idle_kernels(const Tally& tally, const std::vector<Heading::KernelUsed>& kernels) {
+  for (const auto& kernel : kernels) {
+    const auto is_its = [&](const auto& row) { return row.first.first == kernel.name; };
+    if (std::ranges::any_of(tally.coverage(), is_its)) continue;
+    std::vector<std::string> operators(kernel.operators.size());
+    std::ranges::transform(kernel.operators, operators.begin(), &KernelInfo::op);
+    fmt::print("no case ran on {}, which implements {}\n", printable(kernel.name),
+               printable(join(operators, ", ")));
+  }
+}
+
 void print_reasons(const Tally& tally, Verdict verdict, const char* title) {
   std::vector<std::pair<std::string, Index>> reasons(tally.reasons(verdict).begin(),
                                                      tally.reasons(verdict).end());
@@ -96,10 +107,12 @@ void print_finding(const Record& failure) {
   fmt::print("      again:  {}\n", printable(failure.again));
 }
 
-void print_summary(const Tally& tally, double seconds, bool complete) {
+void print_summary(const Tally& tally, const std::vector<Heading::KernelUsed>& kernels,
+                   double seconds, bool complete) {
   for (const auto& group : tally.findings()) print_group(group);
   if (!tally.findings().empty()) fmt::print("\n");
   if (!tally.coverage().empty()) print_coverage(tally);
+  if (complete) print_idle_kernels(tally, kernels);
   print_reasons(tally, Verdict::unsupported, "unsupported");
   print_reasons(tally, Verdict::not_run, "not run");
 

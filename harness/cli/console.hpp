@@ -4,6 +4,7 @@
 #include <string>
 
 #include "harness/core/stopwatch.hpp"
+#include "harness/results/heading.hpp"
 #include "harness/results/tally.hpp"
 
 namespace kvgate::harness {
@@ -37,6 +38,7 @@ class Progress {
 
 void print_finding(const Record& failure);
 // The findings that have several cases, what was covered, and the verdict.
-void print_summary(const Tally& tally, double seconds, bool complete);
+void print_summary(const Tally& tally, const std::vector<Heading::KernelUsed>& kernels,
+                   double seconds, bool complete);
 
 }  // namespace kvgate::harness

@@ -41,6 +41,7 @@ OutputFlags checked(const OutputFlags& output) {
 
 Report::Report(const OutputFlags& output, Heading heading)
     : output_(checked(output)),
+      kernels_(heading.kernels),
       journal_(output.out, with_commit(std::move(heading), output.commit), output.resume) {}
 
 std::vector<Job> Report::remaining(const Plan& plan) {
@@ -95,7 +96,7 @@ void Report::publish(bool complete, const Facts& readings) {
   const double seconds = watch_.seconds();
   journal_.publish(tally_, {complete, seconds, readings});
   if (!output_.junit.empty()) write_junit(output_.junit, journal_, tally_, seconds);
-  print_summary(tally_, seconds, complete);
+  print_summary(tally_, kernels_, seconds, complete);
 }
 
 int print_jobs(const std::vector<Job>& jobs) {

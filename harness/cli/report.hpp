@@ -33,6 +33,7 @@ class Report {
   void publish(bool complete, const Facts& readings);
 
   OutputFlags output_;
+  std::vector<Heading::KernelUsed> kernels_;
   Journal journal_;
   Tally tally_;
   Index failed_cases_ = 0;

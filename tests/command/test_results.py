@@ -24,6 +24,14 @@ def test_results_follow_the_schema_and_the_summary_counts_them(kvgate):
     assert len(set(keys(run))) == len(verdicts)
 
 
+def test_the_summary_names_a_kernel_that_got_no_case(kvgate):
+    kernels = "--kernel", "cpu", "--kernel", "faults:tile_page_ids"
+    run = kvgate("check", *QUICK, "--filter", "topk", *kernels)
+    assert re.findall("no case ran on (.*)", run.stdout) == [
+        "faults:tile_page_ids, which implements mla_decode"
+    ]
+
+
 def test_bench_times_both_kernels_in_each_worker(kvgate):
     run = kvgate(
         "bench", "mla_decode/len=64", "--against", "cpu", "--workers", "2", "--samples", "4"
