@@ -9,6 +9,7 @@ from kvgate_reports import results
 from kvgate_reports.commands.common import dispatch, new_parser
 from kvgate_reports.export import flashinfer, timings
 from kvgate_reports.files import json_files, write_atomically
+from kvgate_reports.history.store import is_acknowledgement
 from kvgate_reports.status import BadInput, Status
 
 FORMATS = {
@@ -31,7 +32,8 @@ def main(argv: Sequence[str]) -> int:
 
 
 def _export(arguments: argparse.Namespace) -> Status:
-    runs = [results.load(path) for path in json_files(arguments.results)]
+    files = json_files(arguments.results)
+    runs = [results.load(path) for path in files if not is_acknowledgement(path)]
     if not runs:
         raise BadInput(f"no results files in {arguments.results[0]}")
     data = FORMATS[arguments.format](runs)

@@ -46,13 +46,17 @@ def acknowledge(history: Path, entry: Acknowledgement) -> Path:
     return path
 
 
+def is_acknowledgement(path: Path) -> bool:
+    return path.parent.name == _ACKNOWLEDGED
+
+
 def read(history: Path, skipped: list[str]) -> Iterator[results.Results | Acknowledgement]:
     """Everything in the folder, one file at a time. Files that cannot be read go to `skipped`."""
     if not history.is_dir():
         raise BadInput(f"{history}: no such folder")
     for path in json_files([history]):
         try:
-            if path.parent == history / _ACKNOWLEDGED:
+            if is_acknowledgement(path):
                 yield read_json(path, Acknowledgement, "an acknowledgement")
             else:
                 yield results.load(path)
