@@ -111,8 +111,12 @@ void Examiner::account_for_fault(const Job& job, Record& record) {
   // Canary mode promises to set no trap.
   const bool traceable =
       record.finding->kind == "illegal_access" && options_.guard == GuardMode::pages;
-  const Index traced =
-      traceable && (in_doubt || ledger_.may_trace(record)) ? trace(job, record) : 0;
+  Index traced = 0;
+  if (traceable && (in_doubt || ledger_.may_trace(record))) {
+    traced = trace(job, record);
+  } else if (traceable) {
+    record.finding->message += "; --max-faults left no room to trace it to a buffer";
+  }
   if (excuse(record, true)) return;
   if (in_doubt) ledger_.note_fault(record, hang);
   for (Index i = 0; i < traced; ++i) ledger_.note_fault(record);

@@ -113,6 +113,7 @@ def test_max_faults_stops_a_kernel_and_says_so(kvgate):
     )
     assert run.document["summary"]["fail"] == 1
     assert "--max-faults 1" in run.records[-1]["reason"]
+    assert "no room to trace it" in run.finding["message"]
 
 
 def test_a_failure_that_needs_an_earlier_case_records_it(kvgate, misbehaving):
