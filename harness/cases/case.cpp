@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "harness/cases/operator.hpp"
+#include "harness/cases/placement.hpp"
 #include "harness/core/error.hpp"
 #include "harness/core/text.hpp"
-#include "harness/inputs/dumps/replay.hpp"
-#include "harness/operators/operator.hpp"
-#include "harness/placements/placement.hpp"
+#include "harness/suites/inputs/dumps/replay.hpp"
 
 namespace kvgate::harness {
 

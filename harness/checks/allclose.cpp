@@ -4,12 +4,12 @@
 #include <cmath>
 
 #include "harness/checks/check.hpp"
-#include "harness/checks/trial.hpp"
 #include "harness/core/scope_exit.hpp"
 #include "harness/core/shared_library.hpp"
-#include "harness/kernels/outputs.hpp"
-#include "harness/operators/common/elements.hpp"
-#include "harness/workers/kernel_spec.hpp"
+#include "harness/launch/kernel_spec.hpp"
+#include "harness/launch/outputs.hpp"
+#include "harness/launch/trial.hpp"
+#include "harness/tensors/elements.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -17,7 +17,7 @@ namespace {
 constexpr double tolerance = 1e-2;
 
 Problem run_unwatched(Kernel& kernel, const Prepared& prepared) {
-  auto& arena = kernel.rig().arena;
+  auto& arena = kernel.context().arena;
   const ScopeExit restore([&arena, before = arena.guarding()] { arena.set_guarding(before); });
   // With room around each buffer and nobody looking at the canaries, this is a pool.
   arena.set_guarding({GuardMode::canary});
@@ -31,7 +31,7 @@ Problem run_unwatched(Kernel& kernel, const Prepared& prepared) {
     if (buffer.role == Role::output) launch.allocation(i).read(buffer.host.get());
   }
   for (const auto& [name, tensor] : launch.returned()) {
-    fetch_returned(kernel.rig().device, launch.stream(), name, tensor, after);
+    fetch_returned(kernel.context().device, launch.stream(), name, tensor, after);
   }
   return after;
 }
@@ -44,8 +44,8 @@ Problem plain_answer(const Case& c) {
   const auto infos = read_catalogue(*list_kernels());
   const auto info = std::ranges::find(infos, c.op().name(), &KernelInfo::op);
   if (info == infos.end()) throw CannotRun("there is no cpu kernel for {}", c.op().name());
-  Rig rig({KVGATE_CPU});
-  Kernel plain(rig, *list_kernels()->kernels[info - infos.begin()], *info, "");
+  DeviceContext context({KVGATE_CPU});
+  Kernel plain(context, *list_kernels()->kernels[info - infos.begin()], *info, "");
   return Launch(plain, plain.prepare(c)).execute();
 }
 

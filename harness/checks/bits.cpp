@@ -14,7 +14,7 @@ std::optional<Index> first_different_request(const Case& c, const Digests& a, co
 void require_repeatable(Trial& trial) {
   Variant again(trial, trial.c(), Variant::Answer::same);
   const auto after = again.execute();
-  again.uphold(after);
+  again.require_pass(after);
   if (!again.repeats_itself()) return;
   const auto request =
       first_different_request(trial.c(), again.digests(trial.baseline()), again.digests(after));

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "harness/cases/lengths.hpp"
-#include "harness/kernels/compile_key.hpp"
+#include "harness/launch/compile_key.hpp"
 
 namespace kvgate::harness {
 namespace {

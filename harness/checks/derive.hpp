@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "harness/core/text.hpp"
-#include "harness/kernels/kernel.hpp"
+#include "harness/launch/kernel.hpp"
 
 namespace kvgate::harness {
 

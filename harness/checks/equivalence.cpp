@@ -84,7 +84,7 @@ void require_batch_invariance(Trial& trial, const Case& c) {
       Variant variant(trial, other, Variant::Answer::own);
       if (variant.declaration() != given.declaration()) return;
       const auto after = variant.execute();
-      variant.uphold(after);
+      variant.require_pass(after);
       if (first_different_request(c, bits, variant.digests(after)) != 0) return;
       variant.fail({"batch_dependent", "a request's bits depend on its batch",
                     fmt::format("not batch invariant, against the declaration: the bits of request "

@@ -18,7 +18,7 @@ class Captured {
     launch_.load(step.problem());
     launch_.plan();
     graph_();
-    step.uphold(launch_.collect(), {"wrong_replay", "wrong under graph replay", when});
+    step.require_pass(launch_.collect(), {"wrong_replay", "wrong under graph replay", when});
   }
 
  private:

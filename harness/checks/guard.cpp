@@ -1,5 +1,5 @@
 #include "harness/checks/check.hpp"
-#include "harness/checks/trial.hpp"
+#include "harness/launch/trial.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -15,7 +15,7 @@ class Guard : public Check {
     // A wrong value is the `values` check's to report, unless where the buffers lie decides it.
     const auto& judgement = trial.baseline_judgement();
     if (judgement.finding) {
-      if (judgement.finding->kind == "out_of_bounds_write") trial.uphold(judgement);
+      if (judgement.finding->kind == "out_of_bounds_write") trial.require_pass(judgement);
     } else if (trial.expectation().digests(by_start) != trial.expectation().digests(by_end)) {
       trial.judge(trial.prepared().problem, by_start);
     }

@@ -46,24 +46,25 @@ class History : public Check {
 
     Launch launch(kernel, roomy);
     const auto first = launch.execute();
-    given.uphold(first);
+    given.require_pass(first);
     // A workspace that must be zeroed for each call is zeroed before a plan only.
     if (promised != "zeroed_each_call") {
       launch.load(given.problem());
       launch.run();
-      given.uphold(launch.collect(), {finding_kind, cause, "in a second run after one plan"});
+      given.require_pass(launch.collect(), {finding_kind, cause, "in a second run after one plan"});
     }
     launch.load(reseeded.problem());
-    reseeded.uphold(launch.execute(), {finding_kind, cause, "after a call on other data"});
+    reseeded.require_pass(launch.execute(), {finding_kind, cause, "after a call on other data"});
     const Circumstance after_others{finding_kind, cause,
                                     "after calls of other shapes on its workspace"};
     for (auto& other : others) {
-      if_supported(
-          [&] { other.uphold(other.execute({.workspace = launch.workspace()}), after_others); });
+      if_supported([&] {
+        other.require_pass(other.execute({.workspace = launch.workspace()}), after_others);
+      });
     }
     launch.load(given.problem());
     const auto last = launch.execute();
-    given.uphold(last, after_others);
+    given.require_pass(last, after_others);
     if (given.repeats_itself() && given.digests(first) != given.digests(last)) {
       require_repeatable(trial);
       given.fail(

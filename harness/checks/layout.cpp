@@ -32,10 +32,10 @@ class Layout : public Check {
   void run(Trial& trial) const override {
     require_right_baseline(trial);
     Variant given(trial, trial.c(), Variant::Answer::same);
-    given.uphold(given.execute({.edge = Edge::start, .least_aligned = true}),
-                 {"needs_alignment", "the result depends on alignment",
-                  fmt::format("with buffers at odd multiples of the declared {} bytes",
-                              given.declaration().integer("alignment"))});
+    given.require_pass(given.execute({.edge = Edge::start, .least_aligned = true}),
+                       {"needs_alignment", "the result depends on alignment",
+                        fmt::format("with buffers at odd multiples of the declared {} bytes",
+                                    given.declaration().integer("alignment"))});
 
     std::vector<Case> together;
     std::vector<Case> apart;

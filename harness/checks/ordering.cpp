@@ -18,9 +18,9 @@ constexpr std::array<std::size_t, 6> step_inputs{0, 1, 0, 1, 1, 1};
 bool queues_its_work(Kernel& kernel, const Variant& given) {
   Launch launch(kernel, given.prepared());
   launch.plan();
-  const Index before = kernel.rig().services.tasks_queued();
+  const Index before = kernel.context().services.tasks_queued();
   launch.run();
-  return kernel.rig().services.tasks_queued() > before;
+  return kernel.context().services.tasks_queued() > before;
 }
 
 void run_ahead(Kernel& kernel, const Inputs& inputs) {
@@ -31,10 +31,10 @@ void run_ahead(Kernel& kernel, const Inputs& inputs) {
   const auto results = pipeline.collect();
   for (std::size_t step = 0; step < results.size(); ++step) {
     inputs.at(step_inputs.at(step))
-        ->uphold(results[step],
-                 {kind, "wrong when the host runs ahead of the stream",
-                  fmt::format("in step {} of {}, each queued behind the writes of its inputs",
-                              step + 1, results.size())});
+        ->require_pass(results[step],
+                       {kind, "wrong when the host runs ahead of the stream",
+                        fmt::format("in step {} of {}, each queued behind the writes of its inputs",
+                                    step + 1, results.size())});
   }
 }
 
@@ -43,28 +43,29 @@ void share_the_gpu(Kernel& kernel, const Inputs& inputs) {
   Pipeline pipeline(kernel, {inputs[0], inputs[1]}, 2);
   pipeline.queue(1, Producer::prompt);
   pipeline.queue(0, Producer::crowding);
-  inputs[0]->uphold(pipeline.collect().back(),
-                    {kind, "wrong on a busy GPU", "while other work held most multiprocessors"});
+  inputs[0]->require_pass(
+      pipeline.collect().back(),
+      {kind, "wrong on a busy GPU", "while other work held most multiprocessors"});
 }
 
 void delay_side_streams(Kernel& kernel, const Inputs& inputs) {
   Pipeline pipeline(kernel, {inputs[0], inputs[1]}, 1);
   {
-    auto& services = kernel.rig().services;
+    auto& services = kernel.context().services;
     const ScopeExit restore([&] { services.delay_side_streams(false); });
     services.delay_side_streams(true);
     pipeline.queue(0, Producer::prompt);
   }
-  inputs[0]->uphold(pipeline.collect().front(),
-                    {kind, "wrong when its side streams run late", "in one call"});
+  inputs[0]->require_pass(pipeline.collect().front(),
+                          {kind, "wrong when its side streams run late", "in one call"});
 }
 
 // Finds a missing wait among the host services' calls, even where the timing hides it.
 void watch_order(Kernel& kernel, Variant& given) {
-  auto& services = kernel.rig().services;
+  auto& services = kernel.context().services;
   services.watch_order(true);
   const ScopeExit restore([&] { services.watch_order(false); });
-  given.uphold(given.execute());
+  given.require_pass(given.execute());
 }
 
 class Ordering : public Check {
@@ -87,7 +88,7 @@ class Ordering : public Check {
     }
     run_ahead(kernel, {&given, &other});
     if (trial.device().type() != KVGATE_CPU) share_the_gpu(kernel, {&given, &other});
-    if (!kernel.rig().services.has_side_streams()) return;
+    if (!kernel.context().services.has_side_streams()) return;
     watch_order(kernel, given);
     delay_side_streams(kernel, {&given, &other});
   }

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "harness/core/stopwatch.hpp"
-#include "harness/kernels/outputs.hpp"
-#include "harness/kernels/watchdog.hpp"
+#include "harness/launch/outputs.hpp"
+#include "harness/launch/watchdog.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -22,7 +22,7 @@ Index span_of(const kvgate_tensor& tensor) {
 }  // namespace
 
 Pipeline::Pipeline(Kernel& kernel, const std::vector<const Variant*>& inputs, Index steps)
-    : device_(kernel.rig().device),
+    : device_(kernel.context().device),
       inputs_(inputs),
       launch_(kernel, inputs.back()->prepared(), {.fed_by_stream = true}) {
   launch_.execute();
@@ -34,7 +34,7 @@ Pipeline::Pipeline(Kernel& kernel, const std::vector<const Variant*>& inputs, In
   for (const auto& [name, tensor] : launch_.returned()) {
     bytes += steps * round_up(span_of(tensor), store_alignment);
   }
-  store_ = kernel.rig().arena.allocate({.name = "pipeline", .bytes = bytes});
+  store_ = kernel.context().arena.allocate({.name = "pipeline", .bytes = bytes});
 
   for (const auto* input : inputs) {
     auto& sources = sources_.emplace_back();

@@ -1,4 +1,4 @@
-#include "harness/placements/placement.hpp"
+#include "harness/cases/placement.hpp"
 
 #include <algorithm>
 #include <array>
@@ -6,9 +6,9 @@
 
 #include "harness/cases/lengths.hpp"
 #include "harness/checks/check.hpp"
-#include "harness/checks/trial.hpp"
 #include "harness/core/scope_exit.hpp"
-#include "harness/placements/split.hpp"
+#include "harness/launch/split.hpp"
+#include "harness/launch/trial.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -44,7 +44,7 @@ void run_split(Trial& trial, const Placement& placement) {
 
   const auto after = whole.problem.with_own_outputs();
   split.join(after, parts);
-  trial.uphold(judge_joined(trial.c().op(), whole, placement, after));
+  trial.require_pass(judge_joined(trial.c().op(), whole, placement, after));
 }
 
 // Every layer has the page table of device 0. An engine copies it for a kernel that refuses it, or
@@ -78,7 +78,7 @@ Case next_step_of(const Case& c) {
 void run_pipeline(Trial& trial, int stages) {
   Trial other(trial.kernel(), next_step_of(trial.c()));
   const auto step_of = [&](std::size_t copy) -> Trial& { return copy % 2 == 0 ? trial : other; };
-  auto& services = trial.kernel().rig().services;
+  auto& services = trial.kernel().context().services;
   std::deque<Launch> launches;
   for (int copy = 0; copy < stages * input_copies; ++copy) {
     auto options = far_from_first(copy / input_copies);
@@ -100,7 +100,7 @@ void run_pipeline(Trial& trial, int stages) {
   }
   for (std::size_t copy = 0; copy < launches.size(); ++copy) {
     const auto& before = launches[copy].problem();
-    trial.uphold(step_of(copy).expectation().judge(before, launches[copy].collect()));
+    trial.require_pass(step_of(copy).expectation().judge(before, launches[copy].collect()));
   }
 }
 
@@ -117,7 +117,7 @@ class PlacementCheck : public Check {
     const int devices = std::max(placement.devices, 2);
     trial.notes().facts = topology(trial.c(), devices, trial.device());
 
-    auto& services = trial.kernel().rig().services;
+    auto& services = trial.kernel().context().services;
     services.watch_order(true);
     const ScopeExit stop_watching([&] { services.watch_order(false); });
     if (placement.splits()) return run_split(trial, placement);

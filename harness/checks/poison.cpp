@@ -33,7 +33,7 @@ void try_filling(Trial& trial, const Filling& filling) {
       judgement.finding) {
     // A race that happened to strike now is not the filling's doing.
     const auto again = variant.execute({.poison = filling.word});
-    if (!trial.expectation().judge(variant.problem(), again).finding) variant.uphold(after);
+    if (!trial.expectation().judge(variant.problem(), again).finding) variant.require_pass(after);
     blame(judgement.finding->message, judgement.finding->details);
   }
   if (!variant.repeats_itself()) return;

@@ -1,10 +1,10 @@
 #include <algorithm>
 
 #include "harness/checks/check.hpp"
-#include "harness/checks/trial.hpp"
-#include "harness/kernels/call.hpp"
-#include "harness/memory/findings.hpp"
-#include "harness/placements/slices.hpp"
+#include "harness/devices/memory/findings.hpp"
+#include "harness/launch/call.hpp"
+#include "harness/launch/trial.hpp"
+#include "harness/tensors/slices.hpp"
 
 namespace kvgate::harness {
 namespace {

@@ -1,5 +1,5 @@
 #include "harness/checks/check.hpp"
-#include "harness/checks/trial.hpp"
+#include "harness/launch/trial.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -14,7 +14,7 @@ class Sanitizer : public Check {
                .stock = false,
                .sanitized = true}) {}
 
-  void run(Trial& trial) const override { trial.uphold(trial.baseline_judgement()); }
+  void run(Trial& trial) const override { trial.require_pass(trial.baseline_judgement()); }
 };
 
 const bool sanitizer_added = Checks::add(std::make_unique<Sanitizer>());

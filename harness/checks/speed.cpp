@@ -3,8 +3,8 @@
 #include "harness/checks/variant.hpp"
 #include "harness/core/scope_exit.hpp"
 #include "harness/core/stopwatch.hpp"
-#include "harness/kernels/watchdog.hpp"
-#include "harness/timing/timed_case.hpp"
+#include "harness/launch/timing/timed_case.hpp"
+#include "harness/launch/watchdog.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -23,7 +23,7 @@ class SpeedTrial {
  public:
   explicit SpeedTrial(Trial& trial)
       : kernel_(trial.kernel()),
-        timer_(kernel_.rig().timer(0)),
+        timer_(kernel_.context().timer(0)),
         case_(trial.c()),
         facts_(trial.notes().facts) {
     TimedCase timed(kernel_, timer_of(), case_);
@@ -168,7 +168,7 @@ class Speed : public Check {
   bool applies(const Case& c) const override { return is_generated(c); }
 
   void run(Trial& trial) const override {
-    auto& arena = trial.kernel().rig().arena;
+    auto& arena = trial.kernel().context().arena;
     const ScopeExit restore([&arena, before = arena.guarding()] { arena.set_guarding(before); });
     arena.set_guarding({GuardMode::none});
     const SpeedTrial speed(trial);

@@ -1,5 +1,5 @@
 #include "harness/checks/check.hpp"
-#include "harness/checks/trial.hpp"
+#include "harness/launch/trial.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -8,7 +8,7 @@ class Values : public Check {
  public:
   Values() : Check({"values", "every output against the reference, within a derived bound", 10}) {}
 
-  void run(Trial& trial) const override { trial.uphold(trial.baseline_judgement()); }
+  void run(Trial& trial) const override { trial.require_pass(trial.baseline_judgement()); }
 };
 
 const bool values_added = Checks::add(std::make_unique<Values>());

@@ -26,16 +26,16 @@ Problem Variant::execute(const LaunchOptions& options) const try {
   fail(failure.finding);
 }
 
-void Variant::uphold(const Problem& after) try {
-  trial_.uphold(expectation().judge(problem(), after));
+void Variant::require_pass(const Problem& after) try {
+  trial_.require_pass(expectation().judge(problem(), after));
 } catch (const Failure& failure) {
   fail(failure.finding);
 }
 
-void Variant::uphold(const Problem& after, const Circumstance& circumstance) try {
-  trial_.uphold(expectation().judge(problem(), after));
+void Variant::require_pass(const Problem& after, const Circumstance& circumstance) try {
+  trial_.require_pass(expectation().judge(problem(), after));
 } catch (const Failure& failure) {
-  uphold(execute());
+  require_pass(execute());
   const auto& [kind, cause, when] = circumstance;
   Finding finding{kind, cause, fmt::format("{}: {}, {}", cause, when, failure.finding.message),
                   failure.finding.details};
@@ -64,7 +64,7 @@ Index run_variants(Trial& trial, const std::vector<Case>& cases, Variant::Answer
     if (*c == trial.c() || std::find(cases.begin(), c, *c) != c) continue;
     count += if_supported([&] {
       Variant variant(trial, *c, answer);
-      variant.uphold(variant.execute());
+      variant.require_pass(variant.execute());
     });
   }
   trial.notes().facts["variants"] = count;

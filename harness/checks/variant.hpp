@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "harness/checks/derive.hpp"
-#include "harness/checks/trial.hpp"
+#include "harness/launch/trial.hpp"
 
 namespace kvgate::harness {
 
@@ -35,8 +35,8 @@ class Variant {
   std::vector<std::uint64_t> digests(const Problem& after) { return expectation().digests(after); }
 
   // These throw Failure, with a finding that names the variant, if `after` is wrong.
-  void uphold(const Problem& after);
-  void uphold(const Problem& after, const Circumstance& circumstance);
+  void require_pass(const Problem& after);
+  void require_pass(const Problem& after, const Circumstance& circumstance);
   [[noreturn]] void fail(Finding finding) const;
 
  private:
@@ -51,7 +51,7 @@ class Variant {
 
 // Every check that derives cases starts with this. A case that is wrong in a plain run fails for
 // that cause, so that one bug gives one finding.
-inline void require_right_baseline(Trial& trial) { trial.uphold(trial.baseline_judgement()); }
+inline void require_right_baseline(Trial& trial) { trial.require_pass(trial.baseline_judgement()); }
 
 // Calls `body`, and says whether it ended: a kernel may turn a call down as late as its run.
 bool if_supported(const std::function<void()>& body);

@@ -12,9 +12,9 @@ constexpr Index max_processes = 64;
 
 class Table {
  public:
-  Table(const Lineup& lineup, const std::vector<Job>& jobs)
-      : compares_(lineup.subjects.size() > 1) {
-    for (const auto& subject : lineup.subjects)
+  Table(const RunTargets& targets, const std::vector<Job>& jobs)
+      : compares_(targets.subjects.size() > 1) {
+    for (const auto& subject : targets.subjects)
       kernel_width_ = std::max(kernel_width_, subject.label.size());
     for (const auto& job : jobs) name_width_ = std::max(name_width_, job.entry.name.size());
     print_row("row", "kernel", fmt::format(figures, "us", "GB/s", "TFLOP/s", "floor us", "x floor"),
@@ -119,28 +119,28 @@ class BenchCommand : public Invocation {
   int run() override {
     const auto selection = cases_.selection("board", true);
     kernels_.request.for_timing = true;
-    const auto lineup = line_up(kernels_.request);
-    if (options_.workers * std::ssize(lineup.subjects) > max_processes) {
+    const auto targets = find_targets(kernels_.request);
+    if (options_.workers * std::ssize(targets.subjects) > max_processes) {
       throw BadInput("{} kernels with {} workers each is more than the limit of {} processes",
-                     lineup.subjects.size(), options_.workers, max_processes);
+                     targets.subjects.size(), options_.workers, max_processes);
     }
-    options_.worker = lineup.worker;
+    options_.worker = targets.worker;
     options_.max_faults = kernels_.max_faults;
-    const auto plan = plan_timings(lineup, selection, output_.required);
+    const auto plan = plan_timings(targets, selection, output_.required);
     if (output_.dry_run) return print_jobs(plan.jobs);
 
-    auto heading = heading_of(lineup, plan);
-    heading.command = "bench";
-    heading.guard = "none";
-    heading.shard = selection.shard;
-    Report report(output_, heading);
+    auto header = header_of(targets, plan);
+    header.command = "bench";
+    header.guard = "none";
+    header.shard = selection.shard;
+    Report report(output_, header);
     const auto jobs = report.remaining(plan);
-    fmt::print("timing on {} ({})\n", lineup.worker.device.text(),
-               std::get<std::string>(lineup.device_facts.at("name")));
-    Table table(lineup, jobs);
+    fmt::print("timing on {} ({})\n", targets.worker.device.text(),
+               std::get<std::string>(targets.device_facts.at("name")));
+    Table table(targets, jobs);
     return report.conclude([&] {
       auto readings =
-          run_timings(jobs, options_, *lineup.probe, [&](const std::vector<Record>& records) {
+          run_timings(jobs, options_, *targets.probe, [&](const std::vector<Record>& records) {
             report.clear_progress();
             table.print(records);
             for (const auto& record : records) report.add({record});

@@ -20,20 +20,21 @@ class CheckCommand : public Invocation {
     auto selection = cases_.selection("gate");
     selection.checks = checking_.checks();
     auto options = checking_.options(kernels_);
-    const auto lineup = line_up(kernels_.request);
-    options.examiner.worker = lineup.worker;
-    const auto plan = plan_checks(lineup, selection, output_.required, compiles_.limit(selection));
+    const auto targets = find_targets(kernels_.request);
+    options.runner.worker = targets.worker;
+    const auto plan = plan_checks(targets, selection, output_.required, compiles_.limit(selection));
     if (output_.dry_run) return print_jobs(plan.jobs);
-    options.examiner.known = known_.load();
+    options.runner.known = known_.load();
 
-    auto heading = heading_of(lineup, plan);
-    heading.command = "check";
-    heading.guard = checking_.guard;
-    heading.shard = selection.shard;
-    Report report(output_, heading);
+    auto header = header_of(targets, plan);
+    header.command = "check";
+    header.guard = checking_.guard;
+    header.shard = selection.shard;
+    Report report(output_, header);
     const auto jobs = report.remaining(plan);
     fmt::print("checking {} on {} ({})\n", counted(std::ssize(jobs), "case"),
-               lineup.worker.device.text(), std::get<std::string>(lineup.device_facts.at("name")));
+               targets.worker.device.text(),
+               std::get<std::string>(targets.device_facts.at("name")));
     const int status = report.conclude([&] {
       run_checks(jobs, options, [&](const std::vector<Record>& records) { report.add(records); });
       return Facts();

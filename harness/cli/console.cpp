@@ -34,7 +34,7 @@ void print_coverage(const Tally& tally) {
   }
 }
 
-void print_idle_kernels(const Tally& tally, const std::vector<Heading::KernelUsed>& kernels) {
+void print_idle_kernels(const Tally& tally, const std::vector<RunHeader::KernelUsed>& kernels) {
   for (const auto& kernel : kernels) {
     const auto is_its = [&](const auto& row) { return row.first.first == kernel.name; };
     if (std::ranges::any_of(tally.coverage(), is_its)) continue;
@@ -107,7 +107,7 @@ void print_finding(const Record& failure) {
   fmt::print("      again:  {}\n", printable(failure.again));
 }
 
-void print_summary(const Tally& tally, const std::vector<Heading::KernelUsed>& kernels,
+void print_summary(const Tally& tally, const std::vector<RunHeader::KernelUsed>& kernels,
                    double seconds, bool complete) {
   for (const auto& group : tally.findings()) print_group(group);
   if (!tally.findings().empty()) fmt::print("\n");

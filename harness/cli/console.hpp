@@ -4,7 +4,7 @@
 #include <string>
 
 #include "harness/core/stopwatch.hpp"
-#include "harness/results/heading.hpp"
+#include "harness/results/run_header.hpp"
 #include "harness/results/tally.hpp"
 
 namespace kvgate::harness {
@@ -38,7 +38,7 @@ class Progress {
 
 void print_finding(const Record& failure);
 // The findings that have several cases, what was covered, and the verdict.
-void print_summary(const Tally& tally, const std::vector<Heading::KernelUsed>& kernels,
+void print_summary(const Tally& tally, const std::vector<RunHeader::KernelUsed>& kernels,
                    double seconds, bool complete);
 
 }  // namespace kvgate::harness

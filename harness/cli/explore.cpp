@@ -1,9 +1,9 @@
 #include <algorithm>
 
+#include "harness/cases/operator.hpp"
 #include "harness/checks/check.hpp"
 #include "harness/cli/known_flags.hpp"
-#include "harness/explore/explorer.hpp"
-#include "harness/operators/operator.hpp"
+#include "harness/runner/search/explorer.hpp"
 #include "harness/suites/suite_file.hpp"
 
 namespace kvgate::harness {
@@ -19,7 +19,7 @@ constexpr double usual_seconds = 60;
 
 // One kernel's way through the explorer's cases.
 struct Walk {
-  const Subject* subject;
+  const KernelUnderTest* subject;
   Explorer explorer;
   Index next = 0;
   Index checked = 0;
@@ -51,23 +51,23 @@ class ExploreCommand : public Invocation {
     const auto file = read_suite_file(suite_);
     checks_ = checking_.checks();
     auto options = checking_.options(kernels_);
-    options.examiner.known = known_.load();
-    const auto lineup = line_up(kernels_.request);
-    options.examiner.worker = lineup.worker;
+    options.runner.known = known_.load();
+    const auto targets = find_targets(kernels_.request);
+    options.runner.worker = targets.worker;
     std::vector<Walk> walks;
-    for (const auto& subject : lineup.subjects) {
+    for (const auto& subject : targets.subjects) {
       auto operators = Operators::names();
       std::erase_if(operators, [&](const auto& op) { return !subject.implements(op); });
       walks.push_back({&subject, Explorer(file.groups, operators, seed_)});
     }
 
-    auto heading = heading_of(lineup, {{{file.suite.name, file.suite.version, file.suite.hash}}});
-    heading.command = "explore";
-    heading.guard = checking_.guard;
-    Report report(output_, heading);
+    auto header = header_of(targets, {{{file.suite.name, file.suite.version, file.suite.hash}}});
+    header.command = "explore";
+    header.guard = checking_.guard;
+    Report report(output_, header);
     report.expect(seconds_ > 0 ? 0 : cases_.value_or(0) * std::ssize(walks));
-    fmt::print("exploring with seed {} on {} ({})\n", seed_, lineup.worker.device.text(),
-               std::get<std::string>(lineup.device_facts.at("name")));
+    fmt::print("exploring with seed {} on {} ({})\n", seed_, targets.worker.device.text(),
+               std::get<std::string>(targets.device_facts.at("name")));
     const Stopwatch watch;
     options.out_of_time = [&] { return seconds_ > 0 && watch.seconds() > seconds_; };
     const int status = report.conclude([&] {
@@ -113,8 +113,8 @@ class ExploreCommand : public Invocation {
     return jobs;
   }
 
-  static bool may_support(const Subject& subject, const Case& c) try {
-    return subject.adviser->why_unsupported({c}).at(0).empty();
+  static bool may_support(const KernelUnderTest& subject, const Case& c) try {
+    return subject.query_worker->why_unsupported({c}).at(0).empty();
   } catch (const Failure&) {
     return true;  // The case itself will show it.
   }

@@ -2,7 +2,7 @@
 
 #include "harness/cli/command.hpp"
 #include "harness/cli/console.hpp"
-#include "harness/faults/score.hpp"
+#include "harness/runner/faults/score.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -13,41 +13,41 @@ std::string brief(const std::string& text) {
   return printable(text.size() <= finding_width ? text : text.substr(0, finding_width - 3) + "...");
 }
 
-std::string finding_of(const Quarry& quarry) {
-  if (quarry.is_caught()) return brief(quarry.gate.failure->finding->message);
-  if (quarry.gate.failure) return "WRONG KIND: " + brief(quarry.gate.failure->finding->message);
-  const auto& why = !quarry.excuse.empty() ? quarry.excuse : quarry.gate.obstacle;
+std::string finding_of(const FaultResult& result) {
+  if (result.is_caught()) return brief(result.gate.failure->finding->message);
+  if (result.gate.failure) return "WRONG KIND: " + brief(result.gate.failure->finding->message);
+  const auto& why = !result.excuse.empty() ? result.excuse : result.gate.obstacle;
   return "MISSED" + (why.empty() ? "" : ": " + printable(why));
 }
 
-std::string usual_verdict(const Quarry& quarry) {
-  if (quarry.usual.failure) return "caught";
-  if (quarry.memcheck.failure) return "memcheck";
-  return quarry.usual.obstacle.empty() && quarry.memcheck.obstacle.empty() ? "missed" : "not run";
+std::string usual_verdict(const FaultResult& result) {
+  if (result.usual.failure) return "caught";
+  if (result.memcheck.failure) return "memcheck";
+  return result.usual.obstacle.empty() && result.memcheck.obstacle.empty() ? "missed" : "not run";
 }
 
-void print_table(const std::vector<Quarry>& quarries) {
+void print_table(const std::vector<FaultResult>& results) {
   constexpr auto row = "{:<4} {:<30} {:<8} {:<11} {:>7}  {}\n";
   fmt::print(row, "id", "fault", "usual", "check", "seconds", "finding");
-  for (const auto& quarry : quarries) {
-    fmt::print(row, quarry.fault.id, quarry.subject->spec.name, usual_verdict(quarry),
-               quarry.gate.failure ? quarry.gate.failure->check : "-",
-               fmt::format("{:.1f}", quarry.gate.seconds), finding_of(quarry));
+  for (const auto& result : results) {
+    fmt::print(row, result.fault.id, result.subject->spec.name, usual_verdict(result),
+               result.gate.failure ? result.gate.failure->check : "-",
+               fmt::format("{:.1f}", result.gate.seconds), finding_of(result));
   }
 }
 
-void print_scores(const std::vector<Quarry>& quarries, bool memcheck) {
-  const auto all = score(quarries, [](const Quarry&) { return true; });
-  const auto print = [&](const char* who, const std::function<bool(const Quarry&)>& counts) {
-    const auto caught = score(quarries, counts);
+void print_scores(const std::vector<FaultResult>& results, bool memcheck) {
+  const auto all = score(results, [](const FaultResult&) { return true; });
+  const auto print = [&](const char* who, const std::function<bool(const FaultResult&)>& counts) {
+    const auto caught = score(results, counts);
     fmt::print("{:<27}{} of {} incidents, {} of {} entries\n", who, caught.incidents, all.incidents,
                caught.entries, all.entries);
   };
-  print("kvgate caught", &Quarry::is_caught);
-  print("the usual practice caught", [](auto& quarry) { return quarry.usual.failure.has_value(); });
+  print("kvgate caught", &FaultResult::is_caught);
+  print("the usual practice caught", [](auto& result) { return result.usual.failure.has_value(); });
   if (!memcheck) return;
   print("with memcheck it caught",
-        [](auto& quarry) { return quarry.usual.failure || quarry.memcheck.failure; });
+        [](auto& result) { return result.usual.failure || result.memcheck.failure; });
 }
 
 class FaultsCommand : public Invocation {
@@ -67,40 +67,41 @@ class FaultsCommand : public Invocation {
     std::erase_if(faults, [&](const auto& fault) { return !is_wanted(fault); });
     if (faults.empty()) throw BadInput("--filter: no fault matches {}", join(filters_, " or "));
     request_.kernels = {"faults"};
-    const auto lineup = line_up(request_);
-    const bool on_cuda = lineup.worker.device.type == KVGATE_CUDA;
+    const auto targets = find_targets(request_);
+    const bool on_cuda = targets.worker.device.type == KVGATE_CUDA;
     if (memcheck_ && !on_cuda) throw CannotRun("--memcheck needs --device cuda");
     if (suites_.empty()) {
       suites_ = {"smoke", "gate", "speed"};
       if (on_cuda) suites_.emplace_back("sanitizer");
     }
 
-    std::vector<Quarry> quarries;
+    std::vector<FaultResult> results;
     std::vector<std::string> absent;
     for (const auto& fault : faults) {
-      const auto subject = std::ranges::find(lineup.subjects, fault.kernel, &Subject::label);
-      if (subject == lineup.subjects.end()) {
+      const auto subject =
+          std::ranges::find(targets.subjects, fault.kernel, &KernelUnderTest::label);
+      if (subject == targets.subjects.end()) {
         absent.push_back(fault.id);
       } else {
-        const auto why = fault.unseen.find(device_type_name(lineup.worker.device.type));
-        quarries.push_back({fault, &*subject, why != fault.unseen.end() ? why->second : ""});
+        const auto why = fault.unseen.find(device_type_name(targets.worker.device.type));
+        results.push_back({fault, &*subject, why != fault.unseen.end() ? why->second : ""});
       }
     }
-    const auto device = lineup.worker.device.text();
-    if (quarries.empty()) throw CannotRun("{} cannot run on {}", join(absent, ", "), device);
+    const auto device = targets.worker.device.text();
+    if (results.empty()) throw CannotRun("{} cannot run on {}", join(absent, ", "), device);
     // A long run must not end in a file that cannot be written.
-    if (!out_.empty()) write_hunt(out_, {}, lineup.device_facts);
-    fmt::print("trying {} planted faults on {} ({})\n", quarries.size(), device,
-               std::get<std::string>(lineup.device_facts.at("name")));
+    if (!out_.empty()) write_fault_results(out_, {}, targets.device_facts);
+    fmt::print("trying {} planted faults on {} ({})\n", results.size(), device,
+               std::get<std::string>(targets.device_facts.at("name")));
     std::fflush(stdout);
-    hunt(quarries, {lineup.worker, suites_, jobs_, memcheck_, print_progress});
+    run_faults(results, {targets.worker, suites_, jobs_, memcheck_, print_progress});
 
-    if (!out_.empty()) write_hunt(out_, quarries, lineup.device_facts);
-    print_table(quarries);
+    if (!out_.empty()) write_fault_results(out_, results, targets.device_facts);
+    print_table(results);
     fmt::print("\n");
     if (!absent.empty()) fmt::print("not on {}: {}\n", device, join(absent, ", "));
-    print_scores(quarries, memcheck_);
-    return status_of(quarries);
+    print_scores(results, memcheck_);
+    return status_of(results);
   }
 
  private:
@@ -112,26 +113,26 @@ class FaultsCommand : public Invocation {
            });
   }
 
-  static void print_progress(const Quarry& quarry) {
-    const auto& failure = quarry.gate.failure;
+  static void print_progress(const FaultResult& result) {
+    const auto& failure = result.gate.failure;
     if (!failure) return;
-    fmt::print(stderr, "found: {} in {}, by {}: {}\n", quarry.fault.id, quarry.gate.suite,
+    fmt::print(stderr, "found: {} in {}, by {}: {}\n", result.fault.id, result.gate.suite,
                failure->check, failure->finding->kind);
   }
 
-  static int status_of(const std::vector<Quarry>& quarries) {
+  static int status_of(const std::vector<FaultResult>& results) {
     int status = exit_passed;
-    for (const auto& quarry : quarries) {
-      const bool excused = !quarry.gate.failure && !quarry.excuse.empty();
-      if (!quarry.is_caught() && !excused) return exit_finding;
-      if (usual_verdict(quarry) == "not run") status = exit_not_run;
+    for (const auto& result : results) {
+      const bool excused = !result.gate.failure && !result.excuse.empty();
+      if (!result.is_caught() && !excused) return exit_finding;
+      if (usual_verdict(result) == "not run") status = exit_not_run;
     }
     return status;
   }
 
   std::vector<std::string> suites_;
   std::vector<std::string> filters_;
-  LineupRequest request_;
+  TargetRequest request_;
   Index jobs_ = 0;
   bool memcheck_ = false;
   std::string out_;

@@ -3,9 +3,9 @@
 #include "harness/cli/console.hpp"
 #include "harness/core/interrupt.hpp"
 #include "harness/core/json.hpp"
-#include "harness/hardware/ceilings.hpp"
-#include "harness/hardware/conformance.hpp"
-#include "harness/hardware/soak.hpp"
+#include "harness/devices/hardware/ceilings.hpp"
+#include "harness/devices/hardware/conformance.hpp"
+#include "harness/devices/hardware/soak.hpp"
 #include "harness/results/serialise.hpp"
 
 namespace kvgate::harness {

@@ -1,6 +1,6 @@
 #include "harness/cli/known_flags.hpp"
 
-#include "harness/known/review.hpp"
+#include "harness/results/known/review.hpp"
 
 namespace kvgate::harness {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "harness/cli/report.hpp"
-#include "harness/known/known_failures.hpp"
+#include "harness/results/known/known_failures.hpp"
 
 namespace kvgate::harness {
 

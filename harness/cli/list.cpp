@@ -1,8 +1,8 @@
+#include "harness/cases/operator.hpp"
 #include "harness/checks/check.hpp"
 #include "harness/cli/console.hpp"
 #include "harness/cli/run_flags.hpp"
 #include "harness/core/json.hpp"
-#include "harness/operators/operator.hpp"
 #include "harness/results/serialise.hpp"
 
 namespace kvgate::harness {

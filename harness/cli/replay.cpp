@@ -3,7 +3,7 @@
 
 #include "harness/cli/command.hpp"
 #include "harness/cli/console.hpp"
-#include "harness/inputs/dumps/replay.hpp"
+#include "harness/suites/inputs/dumps/replay.hpp"
 
 namespace kvgate::harness {
 namespace {

@@ -6,20 +6,20 @@
 #include <cstdlib>
 #include <unordered_set>
 
+#include "harness/cases/operator.hpp"
 #include "harness/core/json.hpp"
-#include "harness/operators/operator.hpp"
 #include "harness/results/junit.hpp"
 
 namespace kvgate::harness {
 namespace {
 
-Heading with_commit(Heading heading, const std::string& given) {
-  heading.commit = given;
+RunHeader with_commit(RunHeader header, const std::string& given) {
+  header.commit = given;
   for (const char* name : {"GITHUB_SHA", "CI_COMMIT_SHA", "BUILDKITE_COMMIT", "GIT_COMMIT"}) {
     const char* value = std::getenv(name);
-    if (heading.commit.empty() && value != nullptr) heading.commit = value;
+    if (header.commit.empty() && value != nullptr) header.commit = value;
   }
-  return heading;
+  return header;
 }
 
 // A long run must not end in a file that cannot be written.
@@ -39,10 +39,10 @@ OutputFlags checked(const OutputFlags& output) {
 
 }  // namespace
 
-Report::Report(const OutputFlags& output, Heading heading)
+Report::Report(const OutputFlags& output, RunHeader header)
     : output_(checked(output)),
-      kernels_(heading.kernels),
-      journal_(output.out, with_commit(std::move(heading), output.commit), output.resume) {}
+      kernels_(header.kernels),
+      journal_(output.out, with_commit(std::move(header), output.commit), output.resume) {}
 
 std::vector<Job> Report::remaining(const Plan& plan) {
   std::unordered_set<std::string> finished;

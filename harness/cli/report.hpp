@@ -10,7 +10,7 @@ namespace kvgate::harness {
 class Report {
  public:
   // Throws BadInput.
-  Report(const OutputFlags& output, Heading heading);
+  Report(const OutputFlags& output, RunHeader header);
 
   // Those of the plan's jobs that no earlier run has finished.
   std::vector<Job> remaining(const Plan& plan);
@@ -33,7 +33,7 @@ class Report {
   void publish(bool complete, const Facts& readings);
 
   OutputFlags output_;
-  std::vector<Heading::KernelUsed> kernels_;
+  std::vector<RunHeader::KernelUsed> kernels_;
   Journal journal_;
   Tally tally_;
   Index failed_cases_ = 0;

@@ -1,8 +1,8 @@
 #include "harness/cli/run_flags.hpp"
 
 #include "harness/checks/check.hpp"
-#include "harness/inputs/model.hpp"
-#include "harness/inputs/trace.hpp"
+#include "harness/suites/inputs/model.hpp"
+#include "harness/suites/inputs/trace.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -83,7 +83,7 @@ CheckOptions CheckFlags::options(const KernelFlags& kernels) const {
   if (guard != "pages" && guard != "canary") {
     throw BadInput("--guard: {}", unknown("mode", guard, {"pages", "canary"}));
   }
-  return {.examiner = {.guard = guard == "pages" ? GuardMode::pages : GuardMode::canary},
+  return {.runner = {.guard = guard == "pages" ? GuardMode::pages : GuardMode::canary},
           .max_faults = kernels.max_faults,
           .workers = jobs};
 }

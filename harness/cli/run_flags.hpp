@@ -25,7 +25,7 @@ struct SelectionFlags {
 struct KernelFlags {
   void add_to(Flags& flags);
 
-  LineupRequest request;
+  TargetRequest request;
   std::optional<Index> max_faults;
 };
 

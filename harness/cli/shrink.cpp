@@ -1,4 +1,4 @@
-#include "harness/shrink/shrink.hpp"
+#include "harness/runner/search/shrink.hpp"
 
 #include <algorithm>
 
@@ -28,18 +28,19 @@ class ShrinkCommand : public Invocation {
   int run() override {
     if (id_.empty()) throw BadInput("name a case: kvgate shrink CASE-ID --kernel KERNEL");
     Case::parse(id_);
-    options_ = checking_.options(kernels_).examiner;
-    const auto lineup = line_up(kernels_.request);
-    options_.worker = lineup.worker;
+    options_ = checking_.options(kernels_).runner;
+    const auto targets = find_targets(kernels_.request);
+    options_.worker = targets.worker;
     options_.repeat = false;
     options_.first_failure = true;
     std::vector<Record> records;
     for (const auto& job :
-         plan_checks(lineup, {.targets = {id_}, .checks = checking_.checks()}).jobs) {
-      FaultLedger ledger(kernels_.max_faults.value_or(usual_max_faults(lineup.worker.device.type)));
-      Examiner examiner(*job.subject, options_, ledger);
-      for (const auto& record : examiner.examine(job)) {
-        if (record.finding) return shrink_failure(examiner, job.entry.c, record);
+         plan_checks(targets, {.targets = {id_}, .checks = checking_.checks()}).jobs) {
+      FaultBudget budget(
+          kernels_.max_faults.value_or(usual_max_faults(targets.worker.device.type)));
+      CheckRunner runner(*job.subject, options_, budget);
+      for (const auto& record : runner.run(job)) {
+        if (record.finding) return shrink_failure(runner, job.entry.c, record);
         records.push_back(record);
       }
     }
@@ -52,7 +53,7 @@ class ShrinkCommand : public Invocation {
   }
 
  private:
-  int shrink_failure(Examiner& examiner, const Case& given, const Record& first) const {
+  int shrink_failure(CheckRunner& runner, const Case& given, const Record& first) const {
     fmt::print(stderr, "shrinking: {}\n", printable(first.finding->message));
     const Stopwatch watch;
     Record last = first;
@@ -65,7 +66,7 @@ class ShrinkCommand : public Invocation {
       // The plain checks come first, so that the failure is shown in the simplest way.
       const auto checks = checks_for(c, {"guard", "values", first.check});
       if (checks.empty()) return false;
-      const auto records = examiner.examine({&examiner.subject(), {c, "", checks}});
+      const auto records = runner.run({&runner.subject(), {c, "", checks}});
       const auto& record = records.back();
       if (record.reason.starts_with("stopped")) stopped = record.reason;
       if (!record.finding || !is_same_failure(*first.finding, *record.finding)) return false;
@@ -91,7 +92,7 @@ class ShrinkCommand : public Invocation {
   double seconds_ = 300;
   KernelFlags kernels_;
   CheckFlags checking_;
-  ExaminerOptions options_;
+  RunnerOptions options_;
 };
 
 const bool shrink_added =

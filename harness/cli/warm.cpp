@@ -26,17 +26,17 @@ class WarmCommand : public Invocation {
   int run() override {
     auto selection = cases_.selection("gate");
     selection.checks = {"values"};
-    const auto lineup = line_up(kernels_.request);
-    auto jobs = plan_checks(lineup, selection, {}, compiles_.limit(selection)).jobs;
+    const auto targets = find_targets(kernels_.request);
+    auto jobs = plan_checks(targets, selection, {}, compiles_.limit(selection)).jobs;
     std::erase_if(jobs, [](const Job& job) { return !job.compiles; });
     if (jobs.empty()) {
       throw CannotRun("nothing to compile: no kernel for these cases declares `compiles_on`");
     }
 
     CheckOptions options{.max_faults = kernels_.max_faults, .workers = workers_};
-    options.examiner.worker = lineup.worker;
-    options.examiner.guard = GuardMode::canary;
-    options.examiner.repeat = false;
+    options.runner.worker = targets.worker;
+    options.runner.guard = GuardMode::canary;
+    options.runner.repeat = false;
     Index ran = 0;
     Index declined = 0;
     bool found = false;

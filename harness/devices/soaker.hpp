@@ -1,4 +1,4 @@
-// The work of a soak, as a device does it. harness/hardware/soak.hpp judges it.
+// The work of a soak, as a device does it. harness/devices/hardware/soak.hpp judges it.
 #pragma once
 
 #include <cstddef>

@@ -71,8 +71,8 @@ Json as_json(const FindingGroup& group) {
 
 }  // namespace
 
-Journal::Journal(Path out, const Heading& heading, bool resume)
-    : out_(std::move(out)), heading_(dump(harness::as_json(heading))) {
+Journal::Journal(Path out, const RunHeader& header, bool resume)
+    : out_(std::move(out)), header_(dump(harness::as_json(header))) {
   if (resume && out_.empty()) throw BadInput("--resume needs the --out of the run to go on with");
   open();
   if (resume) {
@@ -84,7 +84,7 @@ Journal::Journal(Path out, const Heading& heading, bool resume)
       throw;
     }
   }
-  if (ftruncate(fileno(file_.get()), 0) == 0) write_line(heading_);
+  if (ftruncate(fileno(file_.get()), 0) == 0) write_line(header_);
 }
 
 void Journal::open() {
@@ -105,10 +105,10 @@ void Journal::open() {
 void Journal::take_over_earlier_run() {
   std::vector<Json> lines;
   for_each_line(file_.get(), [&](const Json& line) { lines.push_back(line); });
-  std::string kept = heading_;
+  std::string kept = header_;
   try {
     if (lines.empty() && is_regular_file(out_)) lines = read_lines_of_results(out_);
-    const auto why = lines.empty() ? "" : why_different(lines.front(), Json::parse(heading_));
+    const auto why = lines.empty() ? "" : why_different(lines.front(), Json::parse(header_));
     if (!why.empty()) throw BadInput("cannot resume from {}: {}", out_.string(), why);
     for (std::size_t i = 1; i < lines.size(); ++i) {
       if (finished(read_records(lines[i]))) kept += '\n' + dump(lines[i]);
@@ -142,7 +142,7 @@ void Journal::for_each(const Visit& visit) const {
 
 void Journal::publish(const Tally& tally, const Ending& ending) {
   if (out_.empty()) return;
-  auto document = Json::parse(heading_);
+  auto document = Json::parse(header_);
   document["seconds"] = ending.seconds;
   document["complete"] = ending.complete;
   if (!ending.readings.empty())

@@ -8,12 +8,12 @@
 #include <vector>
 
 #include "harness/core/files.hpp"
-#include "harness/results/heading.hpp"
+#include "harness/results/run_header.hpp"
 #include "harness/results/tally.hpp"
 
 namespace kvgate::harness {
 
-// The file is the results file's name with ".journal" added. Its first line is the heading, and
+// The file is the results file's name with ".journal" added. Its first line is the header, and
 // each other line has the records of one kernel on one case.
 class Journal {
  public:
@@ -21,7 +21,7 @@ class Journal {
 
   // With no `out`, the journal is a nameless temporary file. With `resume`, it starts with the
   // cases that an earlier run finished. Throws BadInput.
-  Journal(Path out, const Heading& heading, bool resume);
+  Journal(Path out, const RunHeader& header, bool resume);
 
   void append(const std::vector<Record>& records);
   void for_each(const Visit& visit) const;
@@ -47,7 +47,7 @@ class Journal {
 
   Path out_;
   Path path_;
-  std::string heading_;
+  std::string header_;
   std::unique_ptr<std::FILE, Close> file_;
 };
 

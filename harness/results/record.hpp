@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "harness/core/finding.hpp"
-#include "harness/timing/timing.hpp"
+#include "harness/launch/timing/timing.hpp"
 
 namespace kvgate::harness {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "harness/core/json_fwd.hpp"
-#include "harness/kernels/catalogue.hpp"
+#include "harness/launch/catalogue.hpp"
 #include "harness/results/record.hpp"
 
 namespace kvgate::harness {

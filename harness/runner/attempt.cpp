@@ -48,7 +48,7 @@ bool attempt_support(Record& record, const Job& job, Worker& worker) {
 }
 
 std::string command_line(const std::string& command, const std::vector<std::string>& cases,
-                         const Subject& subject, const DeviceName& device,
+                         const KernelUnderTest& subject, const DeviceName& device,
                          const std::vector<std::string>& more) {
   std::vector<std::string> words{"kvgate", command};
   words.insert(words.end(), cases.begin(), cases.end());

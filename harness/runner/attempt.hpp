@@ -25,7 +25,7 @@ bool attempt_support(Record& record, const Job& job, Worker& worker);
 
 // "kvgate COMMAND CASES --kernel K --device D MORE", quoted for a shell.
 std::string command_line(const std::string& command, const std::vector<std::string>& cases,
-                         const Subject& subject, const DeviceName& device,
+                         const KernelUnderTest& subject, const DeviceName& device,
                          const std::vector<std::string>& more = {});
 
 }  // namespace kvgate::harness

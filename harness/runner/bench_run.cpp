@@ -26,10 +26,10 @@ struct Rounds {
 // the others wait.
 class Bench {
  public:
-  Bench(const BenchOptions& options, Worker& supplier)
+  Bench(const BenchOptions& options, Worker& server)
       : options_(options),
-        supply_(supplier),
-        ledger_(options.max_faults.value_or(default_max_faults(options.worker.device.type))) {}
+        supply_(server),
+        budget_(options.max_faults.value_or(default_max_faults(options.worker.device.type))) {}
 
   std::vector<Record> time_case(std::span<const Job> jobs) {
     admit(jobs);
@@ -79,12 +79,12 @@ class Bench {
     records_.clear();
     for (const auto& job : jobs) {
       auto& record = records_.emplace_back(blank_record(job, time_check, options_.worker.device));
-      record.reason = ledger_.why_stopped(record);
+      record.reason = budget_.why_stopped(record);
       if (!record.reason.empty()) record.verdict = Verdict::not_run;
       for (Index round = 0; round < options_.workers; ++round) {
         auto& held = workers_[{job.subject, round}];
         if (held) continue;
-        held = round == 0 ? job.subject->adviser
+        held = round == 0 ? job.subject->query_worker
                           : std::make_shared<Worker>(job.subject->spec, options_.worker);
       }
     }
@@ -166,7 +166,7 @@ class Bench {
   }
 
   void note_loss(const Record& record) {
-    ledger_.note_fault(record, record.finding->kind == "hang");
+    budget_.note_fault(record, record.finding->kind == "hang");
   }
 
   // For each kernel that is still in the running, starting with the `first`.
@@ -214,22 +214,22 @@ class Bench {
 
   BenchOptions options_;
   BenchSupply supply_;
-  FaultLedger ledger_;
-  std::map<std::pair<const Subject*, Index>, std::shared_ptr<Worker>> workers_;
+  FaultBudget budget_;
+  std::map<std::pair<const KernelUnderTest*, Index>, std::shared_ptr<Worker>> workers_;
   Facts readings_;
   // Of the case in hand, for each kernel.
   std::span<const Job> jobs_;
   std::vector<Record> records_;
   std::vector<Needs> needs_;
   std::vector<Supply> supplies_;
-  bool supplied_ = false;  // Whether every kernel has a parcel.
+  bool supplied_ = false;  // Whether every kernel has a shared copy.
 };
 
 }  // namespace
 
-Facts run_timings(const std::vector<Job>& jobs, const BenchOptions& options, Worker& supplier,
+Facts run_timings(const std::vector<Job>& jobs, const BenchOptions& options, Worker& server,
                   const CaseSink& sink) {
-  Bench bench(options, supplier);
+  Bench bench(options, server);
   for (auto first = jobs.begin(); first != jobs.end();) {
     const auto last = std::find_if(first, jobs.end(),
                                    [&](const Job& job) { return job.entry.c != first->entry.c; });

@@ -19,7 +19,7 @@ using CaseSink = std::function<void(const std::vector<Record>&)>;
 
 // A case's jobs must follow each other. Returns the device's last readings. Throws BadInput and
 // Interrupted.
-Facts run_timings(const std::vector<Job>& jobs, const BenchOptions& options, Worker& supplier,
+Facts run_timings(const std::vector<Job>& jobs, const BenchOptions& options, Worker& server,
                   const CaseSink& sink);
 
 }  // namespace kvgate::harness

@@ -23,24 +23,24 @@ Supply or_none(const std::function<Supply()>& ask) {
 }  // namespace
 
 Supply BenchSupply::inputs(const Case& c, const Needs& needs) {
-  return or_none([&] { return supplier_.supply(c, needs); });
+  return or_none([&] { return server_.supply(c, needs); });
 }
 
 Supply BenchSupply::test(const Case& c, const Needs& needs) {
-  return or_none([&] { return supplier_.set_test(c, needs); });
+  return or_none([&] { return server_.set_test(c, needs); });
 }
 
 Notes BenchSupply::verify(Worker& worker, const Case& c, const Needs& needs) {
   if (!worker.take_test(test(c, needs))) return worker.verify();
   try {
-    return supplier_.judge();
+    return server_.judge();
   } catch (const WorkerLost& lost) {
     throw CannotRun("the process that judges answers was lost: {}", lost.finding.message);
   }
 }
 
 void BenchSupply::clear() {
-  or_none([&] { return supplier_.unload(), Supply(); });
+  or_none([&] { return server_.unload(), Supply(); });
 }
 
 }  // namespace kvgate::harness

@@ -1,4 +1,4 @@
-// A timing run's dealings with its supplier. If that fails, the workers do without it.
+// A timing run's dealings with its input server. If that fails, the workers do without it.
 #pragma once
 
 #include "harness/workers/worker.hpp"
@@ -7,7 +7,7 @@ namespace kvgate::harness {
 
 class BenchSupply {
  public:
-  explicit BenchSupply(Worker& supplier) : supplier_(supplier) {}
+  explicit BenchSupply(Worker& server) : server_(server) {}
 
   // Each has an empty handle if there is none to be had.
   Supply inputs(const Case& c, const Needs& needs);
@@ -15,11 +15,11 @@ class BenchSupply {
 
   // Runs what the worker has loaded on other inputs. Throws as Worker does.
   Notes verify(Worker& worker, const Case& c, const Needs& needs);
-  // Ends the life of every parcel.
+  // Ends the life of every shared copy.
   void clear();
 
  private:
-  Worker& supplier_;
+  Worker& server_;
 };
 
 }  // namespace kvgate::harness

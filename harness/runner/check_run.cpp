@@ -8,7 +8,7 @@
 
 #include "harness/checks/check.hpp"
 #include "harness/core/machine.hpp"
-#include "harness/kernels/kernel.hpp"
+#include "harness/launch/kernel.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -63,7 +63,7 @@ class JobQueue {
   std::condition_variable changed_;
 };
 
-ExaminerOptions share_cores(ExaminerOptions options, Index workers) {
+RunnerOptions share_cores(RunnerOptions options, Index workers) {
   // On a GPU a worker spends half of its time waiting.
   const Index busy = options.worker.device.type == KVGATE_CUDA ? ceil_div(workers, 2) : workers;
   for (const auto& [name, value] :
@@ -75,7 +75,7 @@ ExaminerOptions share_cores(ExaminerOptions options, Index workers) {
 }
 
 // Each worker's first GPU is another, so that independent cases spread over them all.
-ExaminerOptions rotate_gpus(ExaminerOptions options, Index worker, Index gpus) {
+RunnerOptions rotate_gpus(RunnerOptions options, Index worker, Index gpus) {
   if (gpus < 2) return options;
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
   auto names = split(visible != nullptr ? visible : "", ',');
@@ -96,21 +96,21 @@ void run_checks(const std::vector<Job>& jobs, const CheckOptions& options, const
   const Index usual = timed ? 1 : std::min<Index>(usable_cores(), max_default_workers);
   const Index workers =
       std::min(options.workers > 0 ? options.workers : usual, std::max<Index>(1, std::ssize(jobs)));
-  const auto examining = share_cores(options.examiner, workers);
-  FaultLedger ledger(options.max_faults.value_or(default_max_faults(examining.worker.device.type)));
+  const auto running = share_cores(options.runner, workers);
+  FaultBudget budget(options.max_faults.value_or(default_max_faults(running.worker.device.type)));
   JobQueue queue(jobs, workers > 1 && !options.stop_at_failure);
 
   std::mutex mutex;
   std::exception_ptr error;
   const auto work = [&](Index worker) {
-    const auto own = rotate_gpus(examining, worker, options.examiner.worker.gpus);
-    std::optional<Examiner> examiner;
+    const auto own = rotate_gpus(running, worker, options.runner.worker.gpus);
+    std::optional<CheckRunner> runner;
     while (const auto ticket = queue.take()) {
       bool last = true;
       try {
         const auto& subject = *ticket->job->subject;
-        if (!examiner || &examiner->subject() != &subject) examiner.emplace(subject, own, ledger);
-        auto records = examiner->examine(*ticket->job);
+        if (!runner || &runner->subject() != &subject) runner.emplace(subject, own, budget);
+        auto records = runner->run(*ticket->job);
         const bool failed = std::ranges::count(records, Verdict::fail, &Record::verdict) > 0;
         const std::scoped_lock lock(mutex);
         sink(std::move(records));

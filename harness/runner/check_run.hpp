@@ -3,12 +3,12 @@
 
 #include <optional>
 
-#include "harness/runner/examiner.hpp"
+#include "harness/runner/check_runner.hpp"
 
 namespace kvgate::harness {
 
 struct CheckOptions {
-  ExaminerOptions examiner = {};
+  RunnerOptions runner = {};
   std::optional<Index> max_faults = {};    // Unset, the device's default.
   Index workers = 0;                       // 0 for as many as suit the machine.
   bool stop_at_failure = false;            // Start no more jobs once one has failed.

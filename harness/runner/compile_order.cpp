@@ -6,8 +6,8 @@
 #include <tuple>
 #include <utility>
 
-#include "harness/kernels/compile_key.hpp"
-#include "harness/operators/operator.hpp"
+#include "harness/cases/operator.hpp"
+#include "harness/launch/compile_key.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -39,7 +39,7 @@ CompileKey key_of(const Job& job) {
 
 }  // namespace
 
-bool compiles_just_in_time(const Subject& subject) {
+bool compiles_just_in_time(const KernelUnderTest& subject) {
   return std::ranges::any_of(subject.kernels, [](const KernelInfo& kernel) {
     return !kernel.declaration.compiles_on().empty();
   });

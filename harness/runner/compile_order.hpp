@@ -8,7 +8,7 @@
 
 namespace kvgate::harness {
 
-bool compiles_just_in_time(const Subject& subject);
+bool compiles_just_in_time(const KernelUnderTest& subject);
 
 // Takes one subject's jobs. One of each compile key comes first, so that workers compile different
 // keys at once, and the rest follow by key. Those of keys beyond `max_keys` for an operator are

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/runner/lineup.hpp"
+#include "harness/runner/run_targets.hpp"
 #include "harness/runner/selection.hpp"
 
 namespace kvgate::harness {
@@ -14,7 +14,7 @@ namespace kvgate::harness {
 inline const std::string time_check = "time";
 
 struct Job {
-  const Subject* subject;
+  const KernelUnderTest* subject;
   SuiteEntry entry;
   bool required = false;      // It fails if the kernel does not support the case.
   bool compiles = false;      // It is the first of its compile key.
@@ -22,19 +22,19 @@ struct Job {
 };
 
 struct Plan {
-  std::vector<Heading::SuiteUsed> suites;
+  std::vector<RunHeader::SuiteUsed> suites;
   std::vector<Job> jobs;
 };
 
 // A kernel gets a suite's cases of the operators that it implements, and all that match `required`.
-Plan plan_checks(const Lineup& lineup, const Selection& selection,
+Plan plan_checks(const RunTargets& targets, const Selection& selection,
                  const std::vector<std::string>& required = {},
                  std::optional<Index> max_compile_keys = {});
 
 // The cases do not depend on what the kernels support, and a case's jobs follow each other.
-Plan plan_timings(const Lineup& lineup, const Selection& selection,
+Plan plan_timings(const RunTargets& targets, const Selection& selection,
                   const std::vector<std::string>& required = {});
 
-Heading heading_of(const Lineup& lineup, const Plan& plan);
+RunHeader header_of(const RunTargets& targets, const Plan& plan);
 
 }  // namespace kvgate::harness

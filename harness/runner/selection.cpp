@@ -8,7 +8,7 @@
 #include "harness/checks/check.hpp"
 #include "harness/core/hash.hpp"
 #include "harness/core/machine.hpp"
-#include "harness/kernels/kernel.hpp"
+#include "harness/launch/kernel.hpp"
 
 namespace kvgate::harness {
 namespace {

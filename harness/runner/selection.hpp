@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/results/heading.hpp"
+#include "harness/results/run_header.hpp"
 #include "harness/suites/suite.hpp"
 
 namespace kvgate::harness {
@@ -19,7 +19,7 @@ struct Selection {
 };
 
 struct Selected {
-  std::vector<Heading::SuiteUsed> suites;
+  std::vector<RunHeader::SuiteUsed> suites;
   std::vector<SuiteEntry> entries;  // Each with the checks that it is to get.
 };
 

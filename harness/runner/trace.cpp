@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "harness/kernels/host_services.hpp"
-#include "harness/memory/findings.hpp"
+#include "harness/devices/memory/findings.hpp"
+#include "harness/launch/host_services.hpp"
 #include "harness/runner/attempt.hpp"
 
 namespace kvgate::harness {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "harness/operators/operator.hpp"
+#include "harness/cases/operator.hpp"
 
 namespace kvgate::harness {
 namespace {

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "harness/cases/datasets.hpp"
-#include "harness/operators/operator.hpp"
+#include "harness/cases/operator.hpp"
 
 namespace kvgate::harness {
 namespace {

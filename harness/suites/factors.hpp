@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "harness/inputs/field.hpp"
+#include "harness/core/field.hpp"
 #include "harness/suites/group.hpp"
 
 namespace kvgate::harness {

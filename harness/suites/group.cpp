@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "harness/cases/operator.hpp"
 #include "harness/core/hash.hpp"
-#include "harness/operators/operator.hpp"
 #include "harness/suites/repair.hpp"
 
 namespace kvgate::harness {

@@ -4,8 +4,8 @@
 #include <unordered_map>
 
 #include "harness/core/files.hpp"
-#include "harness/inputs/dumps/replay.hpp"
-#include "harness/inputs/flashinfer_bench.hpp"
+#include "harness/suites/inputs/dumps/replay.hpp"
+#include "harness/suites/inputs/flashinfer_bench.hpp"
 #include "harness/suites/suite_file.hpp"
 
 namespace kvgate::harness {

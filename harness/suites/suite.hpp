@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "harness/cases/case.hpp"
-#include "harness/inputs/workload.hpp"
+#include "harness/suites/inputs/workload.hpp"
 #include "kvgate/kernel.h"
 
 namespace kvgate::harness {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <ranges>
 
+#include "harness/cases/operator.hpp"
 #include "harness/checks/check.hpp"
 #include "harness/core/hash.hpp"
-#include "harness/operators/operator.hpp"
 #include "harness/suites/adapt.hpp"
 #include "harness/suites/factors.hpp"
 

@@ -5,8 +5,8 @@
 #pragma once
 
 #include "harness/core/json.hpp"
-#include "harness/memory/guarding.hpp"
-#include "harness/timing/timing.hpp"
+#include "harness/devices/memory/guarding.hpp"
+#include "harness/launch/timing/timing.hpp"
 
 namespace kvgate::harness {
 

@@ -10,7 +10,7 @@
 #include <thread>
 #include <vector>
 
-#include "harness/kernels/watchdog.hpp"
+#include "harness/launch/watchdog.hpp"
 #include "harness/results/serialise.hpp"
 #include "harness/workers/channel.hpp"
 #include "harness/workers/protocol.hpp"
@@ -78,11 +78,11 @@ Conventions conventions_of(const Json& request) {
 Json answer_of_timing(Service& service, const Json& request) {
   const std::string ask = request.at("ask");
   if (ask == "needs") return service.needs(case_of(request));
-  if (ask == "supply") return service.supplier().supply(case_of(request), conventions_of(request));
+  if (ask == "supply") return service.server().supply(case_of(request), conventions_of(request));
   if (ask == "set_test") {
-    return service.supplier().set_test(case_of(request), conventions_of(request));
+    return service.server().set_test(case_of(request), conventions_of(request));
   }
-  if (ask == "judge") return as_json(service.supplier().judge());
+  if (ask == "judge") return as_json(service.server().judge());
   if (ask == "load") return service.load(case_of(request), request.at("parcel")), Json();
   if (ask == "warm_up") {
     service.loaded().warm_up();
@@ -110,9 +110,9 @@ Json answer(Service& service, const Json& request) {
     const std::scoped_lock lock(mutex);
     limits = {request.at("kernel_seconds"), request.at("compile_seconds")};
   } else if (ask == "facts") {
-    return harness::as_json(service.rig().device.facts());
+    return harness::as_json(service.context().device.facts());
   } else if (ask == "readings") {
-    return harness::as_json(service.rig().device.readings());
+    return harness::as_json(service.context().device.readings());
   } else if (ask == "why_unsupported") {
     for (const std::string id : request.at("cases")) {
       list.push_back(service.why_unsupported(Case::parse(id)));
@@ -120,7 +120,7 @@ Json answer(Service& service, const Json& request) {
   } else if (ask == "check") {
     return as_json(service.check(case_of(request), request.at("check"), request.at("guarding")));
   } else if (ask == "traps") {
-    return service.rig().arena.traps();
+    return service.context().arena.traps();
   } else {
     return answer_of_timing(service, request);
   }

@@ -2,7 +2,7 @@
 
 #include "harness/checks/check.hpp"
 #include "harness/core/text.hpp"
-#include "harness/kernels/watchdog.hpp"
+#include "harness/launch/watchdog.hpp"
 
 namespace kvgate::harness {
 
@@ -10,7 +10,7 @@ void Service::open(const DeviceName& device, std::string kernel_name, std::strin
   trial_.reset();
   loaded_.reset();
   kernels_.clear();
-  if (!rig_) supplier_.emplace(rig_.emplace(device).device);
+  if (!context_) server_.emplace(context_.emplace(device).device);
   kernel_name_ = std::move(kernel_name);
   options_ = std::move(options);
 }
@@ -19,9 +19,10 @@ Kernel& Service::kernel_for(const Case& c) {
   const auto& op = c.op().name();
   for (std::size_t i = 0; i < catalogue_.size(); ++i) {
     const auto& info = catalogue_[i];
-    if (info.op == op && info.device_type == rig().device.type() &&
+    if (info.op == op && info.device_type == context().device.type() &&
         (kernel_name_.empty() || info.name == kernel_name_)) {
-      return kernels_.try_emplace(op, rig(), *library_.kernels[i], info, options_).first->second;
+      return kernels_.try_emplace(op, context(), *library_.kernels[i], info, options_)
+          .first->second;
     }
   }
   throw NotSupported("the kernel does not implement {}", op);
@@ -37,12 +38,12 @@ std::string Service::why_unsupported(const Case& c) {
 }
 
 Notes Service::check(const Case& c, const std::string& check, const Guarding& guarding) {
-  const auto& before = rig().arena.guarding();
+  const auto& before = context().arena.guarding();
   const bool guarded_alike = before.mode == guarding.mode && !before.only && !guarding.only;
-  rig().arena.set_guarding(guarding);
+  context().arena.set_guarding(guarding);
   if (!trial_ || trial_->c() != c) {
     trial_.reset();
-    rig().device.forget_events();
+    context().device.forget_events();
     trial_.emplace(kernel_for(c), c,
                    [this](const Case& other) -> Kernel& { return kernel_for(other); });
   }
@@ -63,20 +64,20 @@ Needs Service::needs(const Case& c) {
 
 void Service::load(const Case& c, const std::string& handle) {
   unload();
-  rig().arena.set_guarding({GuardMode::none});
-  rig().device.forget_events();
-  const auto timer_of = [this](int device) -> Timer& { return rig().timer(device); };
+  context().arena.set_guarding({GuardMode::none});
+  context().device.forget_events();
+  const auto timer_of = [this](int device) -> Timer& { return context().timer(device); };
   loaded_.emplace(kernel_for(c), timer_of, c, handle);
 }
 
 void Service::unload() {
   loaded_.reset();
-  if (supplier_) supplier_->clear();
+  if (server_) server_->clear();
 }
 
 void Service::settle() {
   const OnClock running(Clock::kernel);
-  if (rig_) rig_->device.synchronize_all();
+  if (context_) context_->device.synchronize_all();
 }
 
 }  // namespace kvgate::harness

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "harness/checks/trial.hpp"
-#include "harness/timing/supplier.hpp"
-#include "harness/timing/timed_case.hpp"
+#include "harness/launch/timing/input_server.hpp"
+#include "harness/launch/timing/timed_case.hpp"
+#include "harness/launch/trial.hpp"
 
 namespace kvgate::harness {
 
@@ -23,7 +23,7 @@ class Service {
   // Comes before all that follows. An empty `kernel_name` stands for any. A second call changes
   // the kernel and keeps the device.
   void open(const DeviceName& device, std::string kernel_name, std::string options);
-  Rig& rig() { return rig_.value(); }
+  DeviceContext& context() { return context_.value(); }
 
   // Empty if the kernel supports the case.
   std::string why_unsupported(const Case& c);
@@ -32,7 +32,7 @@ class Service {
   Needs needs(const Case& c);
   void load(const Case& c, const std::string& handle);
   TimedCase& loaded() { return loaded_.value(); }
-  Supplier& supplier() { return supplier_.value(); }
+  InputServer& server() { return server_.value(); }
   void unload();
 
   // After an error, throws DeviceFault if that was its real cause.
@@ -45,8 +45,8 @@ class Service {
   std::vector<KernelInfo> catalogue_;
   std::string kernel_name_;
   std::string options_;
-  std::optional<Rig> rig_;
-  std::optional<Supplier> supplier_;
+  std::optional<DeviceContext> context_;
+  std::optional<InputServer> server_;
   std::map<std::string, Kernel> kernels_;  // By operator.
   std::optional<Trial> trial_;
   std::optional<TimedCase> loaded_;

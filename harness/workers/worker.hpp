@@ -7,14 +7,14 @@
 #include <vector>
 
 #include "harness/cases/case.hpp"
-#include "harness/checks/notes.hpp"
 #include "harness/core/json_fwd.hpp"
 #include "harness/devices/device.hpp"
-#include "harness/kernels/catalogue.hpp"
-#include "harness/kernels/watchdog.hpp"
-#include "harness/memory/guarding.hpp"
-#include "harness/timing/timing.hpp"
-#include "harness/workers/kernel_spec.hpp"
+#include "harness/devices/memory/guarding.hpp"
+#include "harness/launch/catalogue.hpp"
+#include "harness/launch/kernel_spec.hpp"
+#include "harness/launch/notes.hpp"
+#include "harness/launch/timing/timing.hpp"
+#include "harness/launch/watchdog.hpp"
 
 namespace kvgate::harness {
 
@@ -58,7 +58,7 @@ class Worker {
   std::vector<Trap> traps();
 
   Needs needs(const Case& c);
-  // As Supplier does.
+  // As InputServer does.
   Supply supply(const Case& c, const Needs& needs);
   Supply set_test(const Case& c, const Needs& needs);
   Notes judge();
@@ -70,7 +70,7 @@ class Worker {
   bool take_test(const Supply& supply);
   Notes verify();
   Floor measure_floor();
-  // Drops the loaded case, or a supplier's parcels.
+  // Drops the loaded case, or a input server's parcels.
   void unload();
 
   // The next request goes to a fresh process.

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "harness/core/scope_exit.hpp"
-#include "harness/memory/arena.hpp"
+#include "harness/devices/memory/arena.hpp"
 #include "kvgate/kernel.h"
 #include "python/allocator/guarded_heap.hpp"
 

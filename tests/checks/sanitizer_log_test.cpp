@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "harness/core/error.hpp"
-#include "harness/sanitizer/sanitizer.hpp"
+#include "harness/workers/sanitizer.hpp"
 
 namespace kvgate::harness {
 namespace {

@@ -4,8 +4,8 @@
 #include <set>
 
 #include "harness/checks/derive.hpp"
-#include "harness/explore/explorer.hpp"
-#include "harness/shrink/shrink.hpp"
+#include "harness/runner/search/explorer.hpp"
+#include "harness/runner/search/shrink.hpp"
 #include "harness/suites/suite_file.hpp"
 
 namespace kvgate::harness {

@@ -1,11 +1,11 @@
 // Set KVGATE_DEVICE=cuda to run these on a GPU.
-#include "harness/hardware/soak.hpp"
+#include "harness/devices/hardware/soak.hpp"
 
 #include <gmock/gmock.h>
 
 #include <cstdlib>
 
-#include "harness/hardware/ceilings.hpp"
+#include "harness/devices/hardware/ceilings.hpp"
 
 namespace kvgate::harness {
 namespace {

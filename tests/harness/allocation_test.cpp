@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "harness/core/hash.hpp"
-#include "harness/memory/arena.hpp"
+#include "harness/devices/memory/arena.hpp"
 
 namespace kvgate::harness {
 namespace {

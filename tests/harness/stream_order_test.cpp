@@ -1,10 +1,10 @@
-#include "harness/kernels/stream_order.hpp"
+#include "harness/launch/stream_order.hpp"
 
 #include <gtest/gtest.h>
 
 #include <array>
 
-#include "harness/timing/timing.hpp"
+#include "harness/launch/timing/timing.hpp"
 
 namespace kvgate::harness {
 namespace {

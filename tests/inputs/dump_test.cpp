@@ -1,8 +1,8 @@
 #include <cstring>
 
 #include "harness/core/hash.hpp"
-#include "harness/inputs/dumps/contents.hpp"
-#include "harness/inputs/dumps/replay.hpp"
+#include "harness/suites/inputs/dumps/contents.hpp"
+#include "harness/suites/inputs/dumps/replay.hpp"
 #include "harness/suites/suite.hpp"
 #include "tests/inputs/samples.hpp"
 

@@ -1,9 +1,9 @@
-#include "harness/inputs/flashinfer_bench.hpp"
+#include "harness/suites/inputs/flashinfer_bench.hpp"
 
 #include <numeric>
 
 #include "harness/cases/lengths.hpp"
-#include "harness/inputs/safetensors.hpp"
+#include "harness/suites/inputs/safetensors.hpp"
 #include "tests/inputs/samples.hpp"
 
 namespace kvgate::harness {

@@ -1,4 +1,4 @@
-#include "harness/inputs/model.hpp"
+#include "harness/suites/inputs/model.hpp"
 
 #include <set>
 

@@ -3,8 +3,8 @@
 
 #include <cstdlib>
 
-#include "harness/inputs/workload.hpp"
-#include "harness/operators/operator.hpp"
+#include "harness/cases/operator.hpp"
+#include "harness/suites/inputs/workload.hpp"
 #include "tests/suites/files.hpp"
 
 namespace kvgate::harness {

@@ -1,8 +1,8 @@
-#include "harness/inputs/trace.hpp"
+#include "harness/suites/inputs/trace.hpp"
 
 #include <numeric>
 
-#include "harness/inputs/trace_rows.hpp"
+#include "harness/suites/inputs/trace_rows.hpp"
 #include "harness/suites/suite.hpp"
 #include "tests/inputs/samples.hpp"
 

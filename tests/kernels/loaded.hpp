@@ -6,9 +6,9 @@
 #include <optional>
 #include <string>
 
-#include "harness/checks/trial.hpp"
 #include "harness/core/files.hpp"
 #include "harness/core/shared_library.hpp"
+#include "harness/launch/trial.hpp"
 
 namespace kvgate::harness {
 
@@ -28,7 +28,7 @@ class Loaded {
     for (std::size_t i = 0; i < infos.size(); ++i) {
       if (infos[i].name == spec.substr(spec.find(':') + 1) && infos[i].op == c_.op().name() &&
           infos[i].device_type == KVGATE_CPU) {
-        kernel_.emplace(rig_, *library.kernels[i], infos[i], options);
+        kernel_.emplace(context_, *library.kernels[i], infos[i], options);
       }
     }
     if (!kernel_) throw std::runtime_error("no kernel " + spec + " for " + id);
@@ -53,7 +53,7 @@ class Loaded {
       Launch launch(*kernel_, prepared, options);
       launch.plan();
       launch.run();
-      rig_.device.synchronize(launch.stream());  // Before any other, as a caller would.
+      context_.device.synchronize(launch.stream());  // Before any other, as a caller would.
       return complaint(prepared, launch);
     } catch (const Failure& failure) {
       return failure.what();
@@ -64,7 +64,7 @@ class Loaded {
 
  private:
   Case c_;
-  Rig rig_{DeviceName{}};
+  DeviceContext context_{DeviceName{}};
   std::optional<Kernel> kernel_;
 };
 

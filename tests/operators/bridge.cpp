@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "harness/operators/operator.hpp"
+#include "harness/cases/operator.hpp"
 #include "references/formats.hpp"
 
 namespace {

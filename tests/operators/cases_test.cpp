@@ -2,8 +2,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "harness/cases/operator.hpp"
 #include "harness/core/hash.hpp"
-#include "harness/operators/operator.hpp"
 
 namespace kvgate::harness {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "harness/cases/datasets.hpp"
 #include "harness/cases/lengths.hpp"
+#include "harness/cases/operator.hpp"
 #include "harness/core/hash.hpp"
-#include "harness/operators/operator.hpp"
 #include "harness/suites/suite_file.hpp"
 
 namespace kvgate::harness {

@@ -7,8 +7,8 @@
 
 #include "harness/operators/attention/answers.hpp"
 #include "harness/operators/attention/diagnosis.hpp"
-#include "harness/operators/common/gaps.hpp"
 #include "harness/operators/common/wrong_places.hpp"
+#include "harness/tensors/gaps.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -49,8 +49,8 @@ class AttentionExpectation final : public Expectation {
 
   Judgement judge(const Problem& before, const Problem& after) const override {
     const auto verdicts = judge_rows(after);
-    const Tally out = tally(verdicts, [](const RowVerdict& v) { return v.out.share; });
-    const Tally lse = tally(verdicts, [](const RowVerdict& v) { return v.lse_share; });
+    const ErrorSummary out = summarise(verdicts, [](const RowVerdict& v) { return v.out.share; });
+    const ErrorSummary lse = summarise(verdicts, [](const RowVerdict& v) { return v.lse_share; });
     Judgement judgement{out.share, find_write_in_gaps(before, after, "out")};
     if (!judgement.finding && out.wrong > 0) {
       judgement.finding = agreed_finding(before, after, verdicts, out.worst);

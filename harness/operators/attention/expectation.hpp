@@ -3,8 +3,8 @@
 
 #include <memory>
 
+#include "harness/cases/operator.hpp"
 #include "harness/operators/attention/inputs.hpp"
-#include "harness/operators/operator.hpp"
 
 namespace kvgate::harness {
 

@@ -6,7 +6,7 @@
 #include <span>
 
 #include "harness/operators/attention/queries.hpp"
-#include "harness/operators/common/cache_view.hpp"
+#include "harness/tensors/cache_view.hpp"
 #include "references/attention.hpp"
 
 namespace kvgate::harness {

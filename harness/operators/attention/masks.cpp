@@ -4,8 +4,8 @@
 #include <bit>
 #include <cmath>
 
-#include "harness/operators/common/poison.hpp"
-#include "harness/operators/common/random.hpp"
+#include "harness/tensors/poison.hpp"
+#include "harness/tensors/random.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -24,7 +24,7 @@ double alibi_slope(Index head, Index heads) {
 }
 
 // Each token sees itself and what a random earlier token, its parent, sees.
-void fill_tree(const Problem& problem, Index request, Index tokens, const Stream& stream) {
+void fill_tree(const Problem& problem, Index request, Index tokens, const RandomStream& stream) {
   const Tensor& mask = problem.tensor("tree_mask");
   for (Index token = 0; token < tokens; ++token) {
     auto* row = problem.data<std::uint8_t>(mask, {request, token});
@@ -66,7 +66,7 @@ void fill_masks(const Problem& problem, const Case& c, const Queries& queries) {
   const bool full = c.text("mask") == "full";
   std::fill_n(problem.data<std::uint8_t>(*mask), mask->elements(),
               full || unused_of(c) != Unused::zero ? 1 : 0);
-  const Stream stream(c.integer("seed"), "tree_mask");
+  const RandomStream stream(c.integer("seed"), "tree_mask");
   for (Index request = 0; !full && request < queries.batch(); ++request) {
     fill_tree(problem, request, queries.tokens[request], stream[request]);
   }

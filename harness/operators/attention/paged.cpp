@@ -62,7 +62,7 @@ struct PagedOperator::Plan {
 PagedOperator::Plan PagedOperator::plan(const Case& c) const {
   Paging paging(c);
   PoolShape pool = pool_shape(c, paging);
-  if (paging.table == "interleaved") paging.pages_per_seat = std::ssize(pool.names);
+  if (paging.table == "interleaved") paging.sides = std::ssize(pool.names);
   return {Queries(c, head_shape(c)), std::move(paging), std::move(pool), window_of(c)};
 }
 

@@ -42,7 +42,7 @@ double q_deviation(const Queries& queries, const QueryData& data) {
 
 void fill_sinks(const Problem& problem, Index seed) {
   const Tensor* sinks = problem.find("sinks");
-  const Stream stream(seed, "sinks");
+  const RandomStream stream(seed, "sinks");
   for (Index head = 0; sinks != nullptr && head < sinks->shape[0]; ++head) {
     // About as large as the LSE of a short or a long row, so that they matter.
     const double sink = head % 7 == 5 ? -ref::infinity : 4 + 3 * stream.normal(head);
@@ -64,8 +64,8 @@ const AttentionPattern& attention_pattern(const Case& c) {
 
 Index aimed_key(Aim aim, const KeyEdges& edges, const QueryRow& row, Index seed) {
   if (aim == Aim::first_key) return 0;
-  const Stream request = Stream(seed, "needles")[row.request];
-  const Stream own = request[row.token][row.head];
+  const RandomStream request = RandomStream(seed, "needles")[row.request];
+  const RandomStream own = request[row.token][row.head];
   const Index somewhere = edges.first + own.below(std::max<Index>(edges.keys - edges.first, 1));
   const Index side = own.below(2, 1);
   // Kernels cut tiles and splits at multiples of powers of two.
@@ -97,7 +97,7 @@ void fill_queries(const Case& c, const Problem& problem, const Queries& queries,
   if (problem.uses("strided_q")) Poison::for_input(unused_of(c), format).fill(problem, q);
 
   const QueryIndex index(problem);
-  const Stream stream(seed, "q");
+  const RandomStream stream(seed, "q");
   const Index dim = queries.shape.qk_dim;
   const Index aimed = aimed_values(data.pattern.aim, dim);
 #pragma omp parallel for if (q.elements() > least_threaded_work)

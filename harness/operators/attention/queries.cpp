@@ -4,8 +4,8 @@
 #include <numeric>
 
 #include "harness/core/hash.hpp"
-#include "harness/operators/common/elements.hpp"
 #include "harness/operators/common/pool_layout.hpp"
+#include "harness/tensors/elements.hpp"
 #include "references/attention.hpp"
 
 namespace kvgate::harness {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/operators/operator.hpp"
+#include "harness/cases/operator.hpp"
 
 namespace kvgate::harness {
 

@@ -77,11 +77,11 @@ void fill_bundle(const Case& c, const Problem& problem) {
   const Shape shape = bundle_shape(c);
   const Index density = c.integer("density");
   const bool has_full = problem.uses("full_blocks");
-  const Stream all(c.integer("seed"), "blocks");
+  const RandomStream all(c.integer("seed"), "blocks");
   for (Index i = 0; i < shape[0] * shape[1] * shape[2]; ++i) {
     const std::initializer_list<Index> at{i / shape[2] / shape[1], i / shape[2] % shape[1],
                                           i % shape[2]};
-    const Stream stream = all[at.begin()[0]][at.begin()[1]][at.begin()[2]];
+    const RandomStream stream = all[at.begin()[0]][at.begin()[1]][at.begin()[2]];
     std::vector<Index> blocks(shape[3]);
     std::iota(blocks.begin(), blocks.end(), 0);
     shuffle(blocks, stream);

@@ -15,33 +15,37 @@ Quantiser quantiser_of(const std::string& name, const CacheView& view) {
   return quantiser;
 }
 
-struct Seat {
+struct LogicalPage {
   Index request = nobody;
   Index first_position = 0;
 };
 
-std::vector<Seat> seats_of(const Paging& paging, const PageMap& map) {
-  std::vector<Seat> seats(map.seats());
-  for (Index i = 0; i < paging.shared_seats(); ++i) seats[i] = {everyone, i * paging.page_size};
+std::vector<LogicalPage> logical_pages_of(const Paging& paging, const PageMap& map) {
+  std::vector<LogicalPage> logical_pages(map.logical_pages());
+  for (Index i = 0; i < paging.shared_pages(); ++i)
+    logical_pages[i] = {everyone, i * paging.page_size};
   for (Index request = 0; request < paging.batch(); ++request) {
-    for (Index i = paging.shared_seats(); i < paging.pages_of(request); ++i) {
-      seats[map.seat_of(request, i)] = {request, i * paging.page_size};
+    for (Index i = paging.shared_pages(); i < paging.pages_of(request); ++i) {
+      logical_pages[map.logical_page_of(request, i)] = {request, i * paging.page_size};
     }
   }
-  return seats;
+  return logical_pages;
 }
 
 class PoolWriter {
  public:
   PoolWriter(const PoolContents& contents, const Paging& paging, const PageMap& map)
-      : contents_(contents), paging_(paging), map_(map), seats_(seats_of(paging, map)) {}
+      : contents_(contents),
+        paging_(paging),
+        map_(map),
+        logical_pages_(logical_pages_of(paging, map)) {}
 
-  void write_seat(Index index) const {
-    const Seat& seat = seats_[index];
-    if (!is_covered(seat)) poison_seat(index);
+  void write_page(Index index) const {
+    const LogicalPage& logical_page = logical_pages_[index];
+    if (!is_covered(logical_page)) poison_page(index);
     for (Index token = 0; token < paging_.page_size; ++token) {
-      if (is_read(seat, token)) {
-        write_token(index, token, seat.request, seat.first_position + token);
+      if (is_read(logical_page, token)) {
+        write_token(index, token, logical_page.request, logical_page.first_position + token);
       } else if (contents_.unused == Unused::plausible) {
         write_token(index, token, nobody, paging_.prefix + 1 + index * paging_.page_size + token);
       }
@@ -49,23 +53,24 @@ class PoolWriter {
   }
 
  private:
-  bool is_read(const Seat& seat, Index token) const {
-    if (seat.request < 0) return seat.request == everyone;
-    const Index position = seat.first_position + token;
-    return position < paging_.lengths[seat.request] && contents_.is_read(seat.request, position);
+  bool is_read(const LogicalPage& logical_page, Index token) const {
+    if (logical_page.request < 0) return logical_page.request == everyone;
+    const Index position = logical_page.first_position + token;
+    return position < paging_.lengths[logical_page.request] &&
+           contents_.is_read(logical_page.request, position);
   }
 
-  // Whether tokens will overwrite all of the seat's bytes. UE8M0 scales leave a pad byte.
-  bool is_covered(const Seat& seat) const {
+  // Whether tokens will overwrite all of the logical page's bytes. UE8M0 scales leave a pad byte.
+  bool is_covered(const LogicalPage& logical_page) const {
     const CacheView& view = contents_.caches.front().view();
     if (view.page_stride > view.page_bytes || view.scale_format == Format::ue8m0) return false;
     for (Index token = 0; token < paging_.page_size; ++token) {
-      if (!is_read(seat, token)) return false;
+      if (!is_read(logical_page, token)) return false;
     }
     return true;
   }
 
-  void poison_seat(Index index) const {
+  void poison_page(Index index) const {
     for (Index side = 0; side < std::ssize(contents_.caches); ++side) {
       const CacheView& view = contents_.caches[side].view();
       Poison::for_input(contents_.unused, view.format)
@@ -82,7 +87,7 @@ class PoolWriter {
   const PoolContents& contents_;
   const Paging& paging_;
   const PageMap& map_;
-  std::vector<Seat> seats_;
+  std::vector<LogicalPage> logical_pages_;
 };
 
 }  // namespace
@@ -98,7 +103,7 @@ CacheData::CacheData(const Problem& problem, const std::string& name, const Orig
   if (view_.rope > 0) rope_.emplace(pattern.distribution, Format::bf16, v_quantiser);
 }
 
-Stream CacheData::token_stream(Index request, Index position) const {
+RandomStream CacheData::token_stream(Index request, Index position) const {
   // The prefix's last step ends on the bits of the position after it, so those are shared too.
   const bool steps = pattern_.distribution.draw == Draw::steps;
   const bool shared = position < prefix_ + (steps && prefix_ > 0 ? 1 : 0);
@@ -111,8 +116,8 @@ RowSource CacheData::source(Index request, Index position, Index head) const {
 }
 
 void CacheData::write(const CacheRow& to, Index request, Index position) const {
-  const Stream token = token_stream(request, position);
-  const Stream next = token_stream(request, position + 1);
+  const RandomStream token = token_stream(request, position);
+  const RandomStream next = token_stream(request, position + 1);
   for (CacheRow row = to; row.head < view_.heads; ++row.head) {
     const RowSource from{token[row.head], next[row.head], row.head};
     for (Index first = 0; first < view_.values; first += view_.run()) {
@@ -136,8 +141,9 @@ void fill_pools(const Problem& problem, const PoolContents& contents, const Pagi
   const PoolWriter writer(contents, paging, map);
   const Index page_bytes = contents.caches.front().view().page_bytes;
   const Index grain = ceil_div(least_threaded_work, page_bytes);
-#pragma omp parallel for schedule(dynamic, grain) if (map.seats() > 2 * grain)
-  for (Index seat = 0; seat < map.seats(); ++seat) writer.write_seat(seat);
+#pragma omp parallel for schedule(dynamic, grain) if (map.logical_pages() > 2 * grain)
+  for (Index logical_page = 0; logical_page < map.logical_pages(); ++logical_page)
+    writer.write_page(logical_page);
 }
 
 }  // namespace kvgate::harness

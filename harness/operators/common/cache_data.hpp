@@ -6,10 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "harness/operators/common/cache_view.hpp"
 #include "harness/operators/common/paging.hpp"
-#include "harness/operators/common/poison.hpp"
 #include "harness/operators/common/values.hpp"
+#include "harness/tensors/cache_view.hpp"
+#include "harness/tensors/poison.hpp"
 
 namespace kvgate::harness {
 
@@ -35,12 +35,12 @@ class CacheData {
   void write_scales(const Problem& problem) const;
 
  private:
-  Stream token_stream(Index request, Index position) const;
+  RandomStream token_stream(Index request, Index position) const;
 
   std::string name_;
   CacheView view_;
   CachePattern pattern_;
-  Stream stream_;
+  RandomStream stream_;
   Index prefix_;
   Values values_;
   std::optional<Values> rope_;

@@ -1,7 +1,7 @@
 // Lays out a tensor of logits: one row per query token, each with a length of its own.
 #pragma once
 
-#include "harness/core/problem.hpp"
+#include "harness/tensors/problem.hpp"
 
 namespace kvgate::harness {
 

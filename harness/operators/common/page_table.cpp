@@ -20,9 +20,9 @@ void lay_out_csr(Problem& problem, const Paging& paging) {
   problem.scalars["max_pages"] = paging.width();
 }
 
-// The last seat is a spare, so a plausible entry leads to plausible keys of no request.
+// The last logical page is a spare, so a plausible entry leads to plausible keys of no request.
 Poison unused_entries(const PageMap& map, Unused unused) {
-  return Poison::for_indices(unused, map.page_at(map.seats() - 1));
+  return Poison::for_indices(unused, map.page_at(map.logical_pages() - 1));
 }
 
 void fill_csr(const Problem& problem, const Paging& paging, const PageMap& map, Unused unused) {

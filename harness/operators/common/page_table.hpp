@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <vector>
 
-#include "harness/operators/common/cache_view.hpp"
 #include "harness/operators/common/paging.hpp"
-#include "harness/operators/common/poison.hpp"
+#include "harness/tensors/cache_view.hpp"
+#include "harness/tensors/poison.hpp"
 
 namespace kvgate::harness {
 

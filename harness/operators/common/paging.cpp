@@ -4,12 +4,12 @@
 
 #include "harness/cases/lengths.hpp"
 #include "harness/core/text.hpp"
-#include "harness/operators/common/random.hpp"
+#include "harness/tensors/random.hpp"
 
 namespace kvgate::harness {
 namespace {
 
-constexpr Index spare_seats = 3;
+constexpr Index spare_pages = 3;
 constexpr Index most_pages = Index{1} << 30;
 
 }  // namespace
@@ -53,15 +53,15 @@ Paging::Paging(const Case& c)
 
 Index Paging::width() const { return std::max<Index>(ceil_div(longest, page_size), 1); }
 
-Index Paging::shared_seats() const { return std::min(prefix, longest) / page_size; }
+Index Paging::shared_pages() const { return std::min(prefix, longest) / page_size; }
 
-Index Paging::own_seats(Index request) const {
-  return std::max<Index>(reserved_pages(request) - shared_seats(), 0);
+Index Paging::own_pages(Index request) const {
+  return std::max<Index>(reserved_pages(request) - shared_pages(), 0);
 }
 
-Index Paging::seats() const {
-  Index count = shared_seats() + spare_seats;
-  for (Index request = 0; request < batch(); ++request) count += own_seats(request);
+Index Paging::logical_pages() const {
+  Index count = shared_pages() + spare_pages;
+  for (Index request = 0; request < batch(); ++request) count += own_pages(request);
   return count;
 }
 
@@ -69,7 +69,7 @@ std::string Paging::why_invalid(Index token_bytes) const {
   if (capacity > 0 && longest > capacity) {
     return fmt::format("capacity={} is less than the longest request, {}", capacity, longest);
   }
-  const Index pages = std::max(seats() * pages_per_seat, table == "csr" ? batch() * width() : 0);
+  const Index pages = std::max(logical_pages() * sides, table == "csr" ? batch() * width() : 0);
   if (pages > most_pages) {
     return fmt::format("the case needs {} pages, and the limit is {}", pages, most_pages);
   }
@@ -77,21 +77,19 @@ std::string Paging::why_invalid(Index token_bytes) const {
 }
 
 PageMap::PageMap(const Paging& paging, std::vector<std::int32_t> pages)
-    : pages_(std::move(pages)),
-      shared_seats_(paging.shared_seats()),
-      pages_per_seat_(paging.pages_per_seat) {
+    : pages_(std::move(pages)), shared_pages_(paging.shared_pages()), sides_(paging.sides) {
   if (paging.order == "reversed") {
     std::ranges::reverse(pages_);
   } else if (paging.order != "linear") {
-    shuffle(pages_, Stream(paging.seed, "order"));
+    shuffle(pages_, RandomStream(paging.seed, "order"));
   }
   // However few pages the case uses, one of them is past every boundary.
   if (paging.order == "huge") std::iter_swap(pages_.begin(), std::ranges::max_element(pages_));
 
-  Index seat = shared_seats_;
+  Index logical_page = shared_pages_;
   for (Index request = 0; request < paging.batch(); ++request) {
-    first_seats_.push_back(seat);
-    seat += paging.own_seats(request);
+    first_pages_.push_back(logical_page);
+    logical_page += paging.own_pages(request);
   }
 }
 

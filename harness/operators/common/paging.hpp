@@ -25,7 +25,8 @@ struct Origin {
   Index prefix = 0;
 };
 
-// Pages are counted in seats: first the shared prefix, then each request's own pages, then spares.
+// Pages are counted in logical pages: first the shared prefix, then each request's own pages, then
+// spares.
 struct Paging {
   // Axes that the operator lacks take their usual defaults.
   explicit Paging(const Case& c);
@@ -39,8 +40,9 @@ struct Paging {
   std::string order;
   Index seed;
   Index longest;  // The longest length that shapes must allow for.
-  // A seat is two pages of one pool, K and V, under an interleaved table of separate K and V.
-  Index pages_per_seat = 1;
+  // A logical page is two pages of one pool, K and V, under an interleaved table of separate K and
+  // V.
+  Index sides = 1;
 
   Origin origin() const { return {seed, prefix}; }
   Index batch() const { return std::ssize(lengths); }
@@ -48,9 +50,9 @@ struct Paging {
   Index pages_of(Index request) const { return ceil_div(lengths[request], page_size); }
   // With the pages that `capacity` keeps for it.
   Index reserved_pages(Index request) const { return capacity > 0 ? width() : pages_of(request); }
-  Index shared_seats() const;
-  Index own_seats(Index request) const;
-  Index seats() const;
+  Index shared_pages() const;
+  Index own_pages(Index request) const;
+  Index logical_pages() const;
   // Tokens in the pool that are read if each request reads its last `reach(request)` ones.
   template <class Reach>
   double unique_tokens(Reach reach) const;
@@ -61,7 +63,7 @@ struct Paging {
 
 template <class Reach>
 double Paging::unique_tokens(Reach reach) const {
-  const Index shared = shared_seats() * page_size;
+  const Index shared = shared_pages() * page_size;
   Index own = 0;
   Index shared_begin = shared;
   Index shared_end = 0;
@@ -76,30 +78,30 @@ double Paging::unique_tokens(Reach reach) const {
   return static_cast<double>(own + std::max<Index>(shared_end - shared_begin, 0));
 }
 
-// The page of every seat.
+// The page of every logical page.
 class PageMap {
  public:
   // `pages` are those of the pool that exist, in rising order.
   PageMap(const Paging& paging, std::vector<std::int32_t> pages);
 
-  Index seats() const { return std::ssize(pages_) / pages_per_seat_; }
+  Index logical_pages() const { return std::ssize(pages_) / sides_; }
   // `side` is 0 for K and 1 for V.
-  std::int32_t page_at(Index seat, Index side = 0) const {
-    return pages_[seat * pages_per_seat_ + side % pages_per_seat_];
+  std::int32_t page_at(Index logical_page, Index side = 0) const {
+    return pages_[logical_page * sides_ + side % sides_];
   }
-  // The seat of a request's page number `index`.
-  Index seat_of(Index request, Index index) const {
-    return index < shared_seats_ ? index : first_seats_[request] + index - shared_seats_;
+  // The logical page of a request's page number `index`.
+  Index logical_page_of(Index request, Index index) const {
+    return index < shared_pages_ ? index : first_pages_[request] + index - shared_pages_;
   }
   std::int32_t page_of(Index request, Index index, Index side = 0) const {
-    return page_at(seat_of(request, index), side);
+    return page_at(logical_page_of(request, index), side);
   }
 
  private:
   std::vector<std::int32_t> pages_;
-  std::vector<Index> first_seats_;
-  Index shared_seats_;
-  Index pages_per_seat_;
+  std::vector<Index> first_pages_;
+  Index shared_pages_;
+  Index sides_;
 };
 
 // Sizes above this are invalid, so that no offset can overflow.

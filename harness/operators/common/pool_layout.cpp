@@ -5,7 +5,7 @@
 #include <set>
 
 #include "harness/core/error.hpp"
-#include "harness/operators/common/cache_view.hpp"
+#include "harness/tensors/cache_view.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -31,7 +31,7 @@ struct Packing {
 
 Packing packing_of(const PoolShape& shape, const Paging& paging, Index alignment) {
   const Index caches = std::ssize(shape.names);
-  const bool one_pool = paging.pages_per_seat > 1;
+  const bool one_pool = paging.sides > 1;
   const Index multiple = std::lcm(shape.stride_multiple, stride_alignment);
   Packing packing{round_up(shape.page_bytes(), shape.stride_multiple), std::vector<Index>(caches),
                   one_pool};
@@ -52,7 +52,7 @@ Packing packing_of(const PoolShape& shape, const Paging& paging, Index alignment
 // The pages that exist, as byte ranges. A huge pool has some at its start and some on both sides of
 // each offset at which 32 bits, signed or not, run out of bytes or of elements.
 std::vector<ByteRange> live_ranges(const Paging& paging, Index stride, Index element) {
-  const Index pages = paging.seats() * paging.pages_per_seat;
+  const Index pages = paging.logical_pages() * paging.sides;
   if (paging.order != "huge") return {{0, pages * stride}};
   constexpr Index limit = Index{1} << 31;
   const std::set<Index> boundaries{0, limit, 2 * limit, limit * element, 2 * limit * element};

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "harness/cases/axis.hpp"
-#include "harness/core/problem.hpp"
 #include "harness/operators/common/paging.hpp"
+#include "harness/tensors/problem.hpp"
 
 namespace kvgate::harness {
 

@@ -35,7 +35,7 @@ double stored_value(const Distribution& distribution, Format format, double scal
 
 // Calls put(i, bit of `a`, bit of `b`) for each of `count` bits of two streams, from `first` on.
 template <class Put>
-void for_each_bit(const Stream& a, const Stream& b, Index first, Index count, Put put) {
+void for_each_bit(const RandomStream& a, const RandomStream& b, Index first, Index count, Put put) {
   for (Index i = 0; i < count;) {
     const Index word = (first + i) / 64;
     std::uint64_t a_bits = a.bits(word) >> (first + i) % 64;
@@ -50,7 +50,8 @@ void for_each_bit(const Stream& a, const Stream& b, Index first, Index count, Pu
 
 // Four draws from each hash.
 template <class Code>
-void draw_levels(const std::uint16_t* codes, Stream stream, Index first, Index count, Code* to) {
+void draw_levels(const std::uint16_t* codes, RandomStream stream, Index first, Index count,
+                 Code* to) {
   const auto code = [codes](std::uint64_t bits, Index draw) {
     return static_cast<Code>(codes[(bits >> (16 * draw)) % level_count]);
   };
@@ -114,7 +115,7 @@ double Values::head_scale(Index head) const {
   return scale_ * (0.87 + scatter / 32 + static_cast<double>(head) / 8191);
 }
 
-double Values::group_scale(const Stream& stream, Index group) const {
+double Values::group_scale(const RandomStream& stream, Index group) const {
   // Steps cancel only under one scale.
   if (distribution_.draw == Draw::steps) return scale_;
   if (distribution_.exact() || power_of_two_) return scale_ / (1 << stream.below(2, group));

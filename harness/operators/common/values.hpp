@@ -4,8 +4,8 @@
 #include <array>
 #include <cstdint>
 
-#include "harness/operators/common/elements.hpp"
-#include "harness/operators/common/random.hpp"
+#include "harness/tensors/elements.hpp"
+#include "harness/tensors/random.hpp"
 
 namespace kvgate::harness {
 
@@ -39,8 +39,8 @@ constexpr Quantiser k_quantiser{150, 0.25};
 constexpr Quantiser v_quantiser{210, 2};
 
 struct RowSource {
-  Stream stream;
-  Stream next = stream;  // That of the next position; only Draw::steps reads it.
+  RandomStream stream;
+  RandomStream next = stream;  // That of the next position; only Draw::steps reads it.
   Index head = 0;
 };
 
@@ -55,7 +55,7 @@ class Values {
   // Scales near to the one that gives the distribution, which differ from head to head, or from
   // one group of a token's values to the next.
   void write_scales(const Problem& problem, const Tensor& scales) const;
-  double group_scale(const Stream& stream, Index group) const;
+  double group_scale(const RandomStream& stream, Index group) const;
 
  private:
   double head_scale(Index head) const;

@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include "harness/operators/common/elements.hpp"
-#include "harness/operators/operator.hpp"
+#include "harness/cases/operator.hpp"
+#include "harness/tensors/elements.hpp"
 #include "references/gain.hpp"
 
 namespace kvgate::harness {
@@ -33,15 +33,15 @@ Worst worst_of(std::span<const double> got, std::span<const double> expected,
 Worst first_not_finite(std::span<const double> got);
 
 // The worst of a list of verdicts, and how many of them are over their bounds.
-struct Tally {
+struct ErrorSummary {
   double share = 0;
   Index worst = 0;
   Index wrong = 0;
 };
 
 template <class Verdict, class Share>
-Tally tally(const std::vector<Verdict>& verdicts, Share share_of) {
-  Tally sum;
+ErrorSummary summarise(const std::vector<Verdict>& verdicts, Share share_of) {
+  ErrorSummary sum;
   for (Index i = 0; i < std::ssize(verdicts); ++i) {
     const double share = share_of(verdicts[i]);
     if (share > 1) ++sum.wrong;

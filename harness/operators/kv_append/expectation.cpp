@@ -5,9 +5,9 @@
 #include <cstring>
 #include <set>
 
-#include "harness/operators/common/cache_view.hpp"
-#include "harness/operators/common/gaps.hpp"
 #include "harness/operators/common/verdicts.hpp"
+#include "harness/tensors/cache_view.hpp"
+#include "harness/tensors/gaps.hpp"
 #include "references/quantise.hpp"
 
 namespace kvgate::harness {
@@ -185,7 +185,8 @@ class AppendExpectation final : public Expectation {
     for (Index token = 0; token < std::ssize(findings); ++token) {
       findings[token] = appended.judge_token(token);
     }
-    const Tally rows = tally(findings, [](const auto& wrong) { return wrong ? endless_share : 0; });
+    const ErrorSummary rows =
+        summarise(findings, [](const auto& wrong) { return wrong ? endless_share : 0; });
     if (rows.wrong == 0) return {};
     count_rows(*findings[rows.worst], rows.wrong, std::ssize(findings));
     return {rows.share, std::move(findings[rows.worst])};

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "harness/operators/operator.hpp"
+#include "harness/cases/operator.hpp"
 
 namespace kvgate::harness {
 

@@ -3,11 +3,11 @@
 
 #include "harness/cases/lengths.hpp"
 #include "harness/operators/attention/queries.hpp"
-#include "harness/operators/common/cache_view.hpp"
-#include "harness/operators/common/poison.hpp"
 #include "harness/operators/common/pool_layout.hpp"
 #include "harness/operators/common/values.hpp"
 #include "harness/operators/kv_append/expectation.hpp"
+#include "harness/tensors/cache_view.hpp"
+#include "harness/tensors/poison.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -92,7 +92,7 @@ void lay_out_tokens(Problem& problem, const std::string& name, const Case& c) {
 }
 
 // Runs of values differ in size, so that each scale differs from its neighbours.
-double size_of_run(const Stream& stream, bool extreme) {
+double size_of_run(const RandomStream& stream, bool extreme) {
   constexpr std::array sizes{0.0, 1e-6, 0.003, 1.0, 40.0, 9000.0};
   return extreme ? sizes[stream.below(sizes.size())] : 0.5 + stream.uniform();
 }
@@ -103,10 +103,10 @@ void fill_tokens(const Case& c, const Problem& problem, const Tensor& tensor) {
   const Index tokens = c.integer("tokens");
   const Index width = tensor.elements() / tensor.shape[0];
   const bool extreme = c.text("data") == "extreme";
-  const Stream all(c.integer("seed"), tensor.name);
+  const RandomStream all(c.integer("seed"), tensor.name);
 #pragma omp parallel for if (tensor.elements() > least_threaded_work)
   for (Index row = 0; row < tensor.shape[0]; ++row) {
-    const Stream stream = all[row / tokens][row % tokens];
+    const RandomStream stream = all[row / tokens][row % tokens];
     std::byte* to = problem.data(tensor, {row});
     for (Index first = 0; first < width; first += smallest_group) {
       const double size = size_of_run(stream[first / (2 * smallest_group)], extreme);

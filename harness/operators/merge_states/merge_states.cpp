@@ -3,9 +3,9 @@
 
 #include "harness/cases/lengths.hpp"
 #include "harness/operators/attention/expectation.hpp"
-#include "harness/operators/common/poison.hpp"
 #include "harness/operators/common/pool_layout.hpp"
 #include "harness/operators/common/values.hpp"
+#include "harness/tensors/poison.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -77,7 +77,7 @@ class MergeInputs final : public AttentionInputs {
 };
 
 // One row in five has only empty parts, and a third of the other rows' parts are empty.
-bool is_empty(const Stream& row, Index row_number, Index part) {
+bool is_empty(const RandomStream& row, Index row_number, Index part) {
   return row_number % 5 == 0 || row.below(3, part) == 0;
 }
 
@@ -90,14 +90,14 @@ void fill_parts(const Case& c, const Problem& problem) {
   const bool has_empty = !c.is_default("empty");
   const Poison nothing =
       Poison::for_input(c.text("empty") == "unwritten" ? unused_of(c) : Unused::zero, format);
-  const Stream all(c.integer("seed"), "parts");
+  const RandomStream all(c.integer("seed"), "parts");
   const double unit = lse_unit(convention(problem, "lse_base"));
   const double nothing_lse = empty_lse(convention(problem, "lse_empty"));
 #pragma omp parallel for if (outs.elements() > least_threaded_work)
   for (Index number = 0; number < outs.shape[1] * outs.shape[2]; ++number) {
     const Index request = number / outs.shape[2];
     const Index head = number % outs.shape[2];
-    const Stream row = all[request][head];
+    const RandomStream row = all[request][head];
     for (Index part = 0; part < outs.shape[0]; ++part) {
       std::byte* out = problem.data(outs, {part, request, head});
       float& lse = *problem.data<float>(lses, {part, request, head});
@@ -106,7 +106,7 @@ void fill_parts(const Case& c, const Problem& problem) {
         lse = static_cast<float>(nothing_lse);
         continue;
       }
-      const Stream own = row[part];
+      const RandomStream own = row[part];
       lse = static_cast<float>((5 + spread * (4 * row.normal(-1) + own.normal(-1))) / unit);
       for (Index d = 0; d < outs.shape[3]; ++d) {
         ref::store(format, own.normal(d), out + d * ref::bytes_of(format));

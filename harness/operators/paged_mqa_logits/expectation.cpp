@@ -4,9 +4,9 @@
 #include <cmath>
 #include <cstring>
 
-#include "harness/operators/common/gaps.hpp"
 #include "harness/operators/common/wrong_places.hpp"
 #include "harness/operators/paged_mqa_logits/diagnosis.hpp"
+#include "harness/tensors/gaps.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -50,7 +50,8 @@ class LogitsExpectation final : public Expectation {
 
   Judgement judge(const Problem& before, const Problem& after) const override {
     const auto verdicts = judge_runs(after);
-    const Tally runs = tally(verdicts, [](const RunVerdict& v) { return v.worst.share; });
+    const ErrorSummary runs =
+        summarise(verdicts, [](const RunVerdict& v) { return v.worst.share; });
     Judgement judgement{runs.share, find_write_in_gaps(before, after, "logits")};
     for (Index row = 0; row < std::ssize(lengths_) && !judgement.finding; ++row) {
       judgement.finding = judge_tail(before, after, row);

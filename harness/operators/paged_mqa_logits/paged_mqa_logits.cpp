@@ -46,8 +46,8 @@ void fill_q_and_weights(const Problem& problem, const Distribution& distribution
   const Tensor& q = problem.tensor("q");
   const Tensor& weights = problem.tensor("weights");
   const Values values(distribution, format_of(q.dtype), q_quantiser);
-  const Stream q_stream(seed, "q");
-  const Stream weight_stream(seed, "weights");
+  const RandomStream q_stream(seed, "q");
+  const RandomStream weight_stream(seed, "weights");
 #pragma omp parallel for if (q.elements() > least_threaded_work)
   for (Index row = 0; row < q.shape[0] * q.shape[1]; ++row) {
     const Index request = row / q.shape[1];
@@ -56,7 +56,7 @@ void fill_q_and_weights(const Problem& problem, const Distribution& distribution
       values.write({q_stream[request][token][head]}, 0, q.shape[3],
                    problem.data(q, {request, token, head}));
       // Models fold q's scale into the weights.
-      const Stream own = weight_stream[request][token][head];
+      const RandomStream own = weight_stream[request][token][head];
       *problem.data<float>(weights, {request, token, head}) = static_cast<float>(
           distribution.exact() ? static_cast<double>(own.below(5) - 2) : own.normal() / 300);
     }

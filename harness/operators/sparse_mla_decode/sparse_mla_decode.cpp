@@ -35,7 +35,7 @@ std::vector<Axis> sparse_axes() {
 }
 
 // Some lists begin with whole tiles of holes, and some are nothing else.
-void punch_holes(std::vector<Index>& positions, Index request, const Stream& stream) {
+void punch_holes(std::vector<Index>& positions, Index request, const RandomStream& stream) {
   const Index size = std::ssize(positions);
   const Index leading = request % 5 == 3 ? size : request % 2 * std::min(2 * tile, size / 2);
   for (Index i = 0; i < size; ++i) {
@@ -56,7 +56,7 @@ class Selection {
     for (Index request = 0; request < paging.batch(); ++request) {
       auto& read = read_.emplace_back(paging.lengths[request]);
       for (Index token = 0; token < tokens_; ++token) {
-        const Stream stream = Stream(paging.seed, "indices")[request][token];
+        const RandomStream stream = RandomStream(paging.seed, "indices")[request][token];
         auto positions = pick(k, paging.lengths[request] - (tokens_ - 1 - token), stream);
         if (!c.is_default("holes")) punch_holes(positions, request, stream[2]);
         for (const Index position : positions) {
@@ -74,7 +74,7 @@ class Selection {
 
  private:
   // One from each of k equal stretches, in any order; then holes.
-  static std::vector<Index> pick(Index k, Index length, const Stream& stream) {
+  static std::vector<Index> pick(Index k, Index length, const RandomStream& stream) {
     const Index count = std::clamp<Index>(length, 0, k);
     std::vector<Index> positions(count);
     for (Index i = 0; i < count; ++i) {
@@ -129,9 +129,9 @@ class SparseMlaDecode final : public Operator {
   std::string why_invalid(const Case& c) const override {
     if (auto why = why_queries_invalid(c, Queries(c, latent_shape(c))); !why.empty()) return why;
     const Paging paging(c);
-    if (paging.seats() * paging.page_size > Index{1} << 30) {
+    if (paging.logical_pages() * paging.page_size > Index{1} << 30) {
       return fmt::format("the case has {} slots, and the limit is 2^30",
-                         paging.seats() * paging.page_size);
+                         paging.logical_pages() * paging.page_size);
     }
     return paging.why_invalid(latent_pool(c.text("kv"), paging).page_bytes() / paging.page_size);
   }

@@ -138,7 +138,8 @@ class TopkExpectation final : public Expectation {
     for (Index row = 0; row < std::ssize(cuts_); ++row) {
       mistakes[row] = find_mistake(Answer(after, row), cuts_[row]);
     }
-    const Tally rows = tally(mistakes, [](const auto& wrong) { return wrong ? endless_share : 0; });
+    const ErrorSummary rows =
+        summarise(mistakes, [](const auto& wrong) { return wrong ? endless_share : 0; });
     if (rows.wrong == 0) return {};
     Finding finding = finding_of(*mistakes[rows.worst], before, after, rows.worst);
     count_rows(finding, rows.wrong, std::ssize(cuts_));

@@ -7,30 +7,30 @@
 #include "harness/operators/attention/queries.hpp"
 #include "harness/operators/common/logits_rows.hpp"
 #include "harness/operators/common/paging.hpp"
-#include "harness/operators/common/poison.hpp"
-#include "harness/operators/common/random.hpp"
 #include "harness/operators/topk/expectation.hpp"
+#include "harness/tensors/poison.hpp"
+#include "harness/tensors/random.hpp"
 
 namespace kvgate::harness {
 namespace {
 
 using std::int32_t;
-using Score = float (*)(const Stream& row, Index position);
+using Score = float (*)(const RandomStream& row, Index position);
 
 // Between the levels too, so that few scores tie.
-float normal_score(const Stream& row, Index position) {
+float normal_score(const RandomStream& row, Index position) {
   const std::uint64_t bits = row.bits(position);
   const double jitter = static_cast<double>(bits >> 40) * 0x1p-32;
   return static_cast<float>(normal_levels()[bits % level_count] + jitter);
 }
 
-float any_score(const Stream& row, Index position) {
+float any_score(const RandomStream& row, Index position) {
   const auto score = std::bit_cast<float>(static_cast<std::uint32_t>(row.bits(position)));
   return std::isnan(score) ? std::copysign(std::numeric_limits<float>::infinity(), score) : score;
 }
 
 // A sixteenth, a half or fifteen sixteenths of a row are NaN, of either sign.
-float score_or_nan(const Stream& row, Index position) {
+float score_or_nan(const RandomStream& row, Index position) {
   const Index draw = row[0].below(32, position);
   if (draw / 2 >= 15 - 7 * row[1].below(3)) return normal_score(row, position);
   return std::bit_cast<float>(draw % 2 == 0 ? 0x7fc00000U : 0xffc00001U);
@@ -39,14 +39,15 @@ float score_or_nan(const Stream& row, Index position) {
 const std::vector<std::pair<std::string, Score>> patterns{
     {"normal", normal_score},
     // A radix selection finds these in one bin of its first pass, and the next in one of most.
-    {"close", [](const Stream& row, Index j) -> float { return 1 + 0.245 * row.uniform(j); }},
-    {"narrow", [](const Stream& row, Index j) -> float { return -1 - 0x1p-13 * row.uniform(j); }},
+    {"close", [](const RandomStream& row, Index j) -> float { return 1 + 0.245 * row.uniform(j); }},
+    {"narrow",
+     [](const RandomStream& row, Index j) -> float { return -1 - 0x1p-13 * row.uniform(j); }},
     {"ties",
-     [](const Stream& row, Index j) -> float {
+     [](const RandomStream& row, Index j) -> float {
        const Index draw = row.below(64, j);
        return (draw % 2 == 0 ? 1.0F : -1.0F) * (draw < 2 ? 1.0F : 0.0F);
      }},
-    {"rising", [](const Stream&, Index j) -> float { return j - 1000; }},
+    {"rising", [](const RandomStream&, Index j) -> float { return j - 1000; }},
     {"extreme", any_score},
     {"nan", score_or_nan}};
 
@@ -70,23 +71,23 @@ void fill_scores(const Case& c, const Problem& problem, const Paging& paging) {
   const auto pattern = std::ranges::find(patterns, c.text("data"), [](auto& p) { return p.first; });
   auto* lengths = problem.data<int32_t>(problem.tensor("lengths"));
   const Index tokens = c.integer("tokens");
-  const Stream all(paging.seed, "logits");
+  const RandomStream all(paging.seed, "logits");
 #pragma omp parallel for schedule(dynamic) if (logits.elements() > least_threaded_work)
   for (Index row = 0; row < logits.shape[0]; ++row) {
     // Engines derive these without a floor, so a padded request's are negative.
     lengths[row] = paging.lengths[row / tokens] - (tokens - 1 - row % tokens);
-    const Stream stream = all[row / tokens][row % tokens];
+    const RandomStream stream = all[row / tokens][row % tokens];
     auto* scores = problem.data<float>(logits, {row});
     for (Index j = 0; j < lengths[row]; ++j) scores[j] = pattern->second(stream, j);
   }
 }
 
 void fill_lookup(const Problem& problem, const Paging& paging, Unused unused) {
-  std::vector<int32_t> pages(paging.seats());
+  std::vector<int32_t> pages(paging.logical_pages());
   std::iota(pages.begin(), pages.end(), 0);
   const PageMap map(paging, std::move(pages));
   const Tensor& table = problem.tensor("page_table");
-  Poison::for_indices(unused, map.page_at(map.seats() - 1)).fill(problem, table);
+  Poison::for_indices(unused, map.page_at(map.logical_pages() - 1)).fill(problem, table);
   for (Index request = 0; request < paging.batch(); ++request) {
     auto* row = problem.data<int32_t>(table, {request});
     for (Index i = 0; i < paging.pages_of(request); ++i) row[i] = map.page_of(request, i);
@@ -101,8 +102,8 @@ class Topk final : public Operator {
     const Paging paging(c);
     const bool lookup = !c.is_default("lookup");
     if (!lookup && !c.is_default("page")) return "page needs lookup=on";
-    if (lookup && paging.seats() * paging.page_size > std::numeric_limits<int32_t>::max()) {
-      return fmt::format("{} slots do not fit in int32", paging.seats() * paging.page_size);
+    if (lookup && paging.logical_pages() * paging.page_size > std::numeric_limits<int32_t>::max()) {
+      return fmt::format("{} slots do not fit in int32", paging.logical_pages() * paging.page_size);
     }
     const double rows = c.real("batch") * c.real("tokens");
     auto why = why_too_large("the logits", 4 * rows * (paging.longest + c.integer("k")));

@@ -1,0 +1,103 @@
+#include "harness/launch/kernel_spec.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "harness/core/error.hpp"
+#include "harness/core/text.hpp"
+
+namespace kvgate::harness {
+namespace {
+
+Path library_folder() { return prefix_folder() / "lib/kvgate"; }
+Path adapter_folder() { return share_folder() / "adapters"; }
+
+bool is_file(const Path& path) {
+  std::error_code ignored;
+  return is_regular_file(path, ignored);
+}
+
+// The longest start that names a file is the library, since a path may hold ":" and ",".
+std::size_t library_length(const std::string& text) {
+  for (auto end = text.size(); end != std::string::npos && end > 0;
+       end = text.find_last_of(":,", end - 1)) {
+    if (is_file(text.substr(0, end))) return end;
+  }
+  return std::min(text.find_first_of(":,"), text.size());
+}
+
+Path find_file(const std::string& library) {
+  if (library.find_first_of("./") == std::string::npos) {
+    for (auto builtin :
+         {library_folder() / (library + ".so"), adapter_folder() / (library + ".py")}) {
+      if (is_file(builtin)) return builtin;
+    }
+    if (!is_file(library)) throw BadInput("{}", unknown("kernel", library, builtin_libraries()));
+  }
+  if (!is_file(library)) throw BadInput("--kernel: there is no file {}", library);
+  return std::filesystem::absolute(library);
+}
+
+std::vector<std::string> command_for(const KernelSpec& spec) {
+  if (spec.file.extension() == ".py") {
+    const char* usual = std::getenv("KVGATE_PYTHON");
+    const auto python = !spec.python.empty() ? spec.python : usual != nullptr ? usual : "python3";
+    return {python, "-m", "kvgate.worker", spec.file};
+  }
+  const bool shared_object = spec.file.filename().string().find(".so") != std::string::npos;
+  if (!shared_object && access(spec.file.c_str(), X_OK) == 0) return {spec.file};
+  return {prefix_folder() / "bin/kvgate-worker", spec.file};
+}
+
+std::string after(char separator, const std::string& text) {
+  return text.empty() ? "" : separator + text;
+}
+
+}  // namespace
+
+KernelSpec KernelSpec::parse(const std::string& text) {
+  const auto length = library_length(text);
+  KernelSpec spec{text.substr(0, length), find_file(text.substr(0, length))};
+  const auto comma = std::min(text.find(',', length), text.size());
+  if (comma > length) spec.name = text.substr(length + 1, comma - length - 1);
+  std::vector<std::string> options;
+  for (const auto& [key, value] : parse_pairs(text.substr(std::min(comma + 1, text.size())))) {
+    if (key == "python") {
+      spec.python = value;
+    } else {
+      options.push_back(key + "=" + value);
+    }
+  }
+  spec.options = join(options, ",");
+  spec.command = command_for(spec);
+  return spec;
+}
+
+std::string KernelSpec::text() const {
+  return library + after(':', name) + after(',', options) +
+         (python.empty() ? "" : ",python=" + python);
+}
+
+std::string KernelSpec::label() const {
+  const auto stem = file.stem().string();
+  return stem + after(':', name == stem ? "" : name) + after(',', options);
+}
+
+std::map<std::string, std::string> KernelSpec::environment() const {
+  if (file.extension() != ".py") return {};
+  // The package that matches this kvgate, whichever interpreter it is.
+  const char* others = std::getenv("PYTHONPATH");
+  return {{"PYTHONPATH",
+           (share_folder() / "python").string() + after(':', others != nullptr ? others : "")}};
+}
+
+std::vector<std::string> builtin_libraries() {
+  auto names = stems_in(library_folder(), ".so");
+  std::ranges::copy_if(stems_in(adapter_folder(), ".py"), std::back_inserter(names),
+                       [](const std::string& name) { return !name.starts_with('_'); });
+  return names;
+}
+
+}  // namespace kvgate::harness

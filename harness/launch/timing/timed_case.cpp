@@ -1,0 +1,152 @@
+#include "harness/launch/timing/timed_case.hpp"
+
+#include "harness/core/stopwatch.hpp"
+#include "harness/launch/watchdog.hpp"
+
+namespace kvgate::harness {
+namespace {
+
+constexpr int warm_up_runs = 3;
+constexpr int floor_samples = 11;
+// Below this many FLOPs a byte, reading is the floor on any GPU.
+constexpr double least_intensity = 32;
+
+}  // namespace
+
+TimedCase::TimedCase(Kernel& kernel, TimerOf timer_of, const Case& c, const std::string& handle)
+    : kernel_(kernel),
+      timer_of_(std::move(timer_of)),
+      case_(c),
+      placement_(c),
+      topology_(topology(c, placement_.devices, kernel.context().device)) {
+  auto whole = kernel.lay_out(c);
+  const auto shared = SharedInputs::open(kernel.context().device, whole.problem, handle);
+  if (shared) {
+    whole.problem = shared->get(whole.problem, {Role::metadata});
+  } else {
+    whole = kernel.prepare(c);
+  }
+  for (const auto& shard : split_problem(whole, placement_).shards) {
+    parts_.emplace_back(kernel, accept_shard(kernel, whole, shard), shard.device);
+  }
+  if (shared) shared->deliver(parts_.front().launch);
+  const auto copies = static_cast<double>(placement_.splits() ? 1 : parts_.size());
+  timing_ = {.timer = timer_of_(0).name(),
+             .launch = kernel.has("graph") ? "graph" : "direct",
+             .bytes = copies * whole.problem.work.bytes,
+             .flops = copies * whole.problem.work.flops};
+}
+
+void TimedCase::warm_up() {
+  for (auto& [device, launch, work] : parts_) {
+    // The first call may load code or allocate, which a graph cannot hold.
+    launch.plan();
+    launch.run();
+    launch.wait();
+
+    const Stopwatch planning;
+    launch.plan();
+    launch.wait();
+    timing_.plan_us += planning.microseconds();
+    work = kernel_.has("graph") ? launch.capture() : [held = &launch] { held->run(); };
+  }
+  sample(warm_up_runs);
+}
+
+std::vector<double> TimedCase::measure(const Part& part, const Task& work, int count) {
+  const OnClock running(Clock::kernel);
+  kernel_.context().device.set_current(part.device);
+  // The time limit is for each call.
+  const auto call = [&] { start_clock(Clock::kernel), work(); };
+  return timer_of_(part.device).sample(part.launch.stream(), call, count);
+}
+
+std::vector<double> TimedCase::sample(int count) {
+  std::vector<double> samples(count);
+  for (auto& part : parts_) {
+    // A kernel may keep only its latest plan.
+    if (parts_.size() > 1) part.launch.plan(), part.launch.wait();
+    std::ranges::transform(samples, measure(part, part.work, count), samples.begin(), std::plus());
+  }
+  return samples;
+}
+
+Problem TimedCase::answer(Part& part) {
+  part.launch.plan();
+  part.work();
+  return part.launch.collect();
+}
+
+bool TimedCase::take_test(const std::string& handle) {
+  const auto layout = kernel_.lay_out(test_of(case_)).problem;
+  const auto shared = SharedInputs::open(kernel_.context().device, layout, handle);
+  if (!shared) return false;
+  auto& part = parts_.front();
+  part.launch.load(shared->get(layout, {Role::metadata, Role::output}));
+  shared->deliver(part.launch);
+  shared->put(answer(part), Role::output);
+  return true;
+}
+
+Notes TimedCase::verify() {
+  Trial trial(kernel_, test_of(case_));
+  const auto& whole = trial.prepared();
+  const auto split = split_problem(whole, placement_);
+  std::vector<Problem> results;
+  for (auto& part : parts_) {
+    part.launch.load(split.shards.at(results.size()).problem);
+    results.push_back(answer(part));
+  }
+  const auto after = whole.problem.with_own_outputs();
+  const Stopwatch joining;
+  split.join(after, results);
+  if (placement_.devices > 1) trial.notes().facts = topology_;
+  if (placement_.splits()) {
+    trial.notes().facts.insert(
+        {{"host_merge_us", joining.microseconds()}, {"transfer_us", measure_transfer()}});
+  }
+  trial.require_pass(judge_joined(case_.op(), whole, placement_, after));
+  return trial.notes();
+}
+
+// The copies that bring the other devices' outputs to device 0.
+double TimedCase::measure_transfer() {
+  auto& context = kernel_.context();
+  double total = 0;
+  for (const auto& part : parts_) {
+    const auto& buffers = part.launch.problem().buffers;
+    for (std::size_t index = 0; part.device != 0 && index < buffers.size(); ++index) {
+      const Index bytes = buffers[index].bytes;
+      if (buffers[index].role != Role::output || bytes == 0) continue;
+      const auto target = context.arena.allocate({.name = "gathered", .bytes = bytes, .fill = 0});
+      const auto* const source = part.launch.allocation(index).data();
+      const auto copy = [&] {
+        context.device.copy(part.launch.stream(), target->data(), source, bytes);
+      };
+      total += median(measure(part, copy, warm_up_runs));
+    }
+  }
+  return total;
+}
+
+Floor TimedCase::measure_floor() {
+  auto& context = kernel_.context();
+  const auto bytes = static_cast<Index>(timing_.bytes);
+  const auto& part = parts_.front();
+  const auto memory = context.arena.allocate(
+      {.name = "floor", .bytes = bytes, .device = part.device, .fill = 0x3c5ab7e1});
+  const auto read = [&] {
+    context.device.read_through(part.launch.stream(), memory->data(), bytes);
+  };
+  Floor floor{median(measure(part, read, floor_samples))};
+  if (timing_.flops > least_intensity * timing_.bytes) {
+    static const auto rate = context.device.matrix_rate();
+    // Tensor cores multiply 8-bit numbers at twice the rate.
+    const auto* q = part.launch.problem().find("q");
+    const int speed = q != nullptr && element_bytes(q->dtype) == 1 ? 2 : 1;
+    if (rate) floor.math_us = timing_.flops / (*rate * speed) * 1e6;
+  }
+  return floor;
+}
+
+}  // namespace kvgate::harness

@@ -1,0 +1,54 @@
+#include "harness/launch/timing/timing.hpp"
+
+#include <array>
+#include <cmath>
+#include <numeric>
+
+namespace kvgate::harness {
+namespace {
+
+// Student's t at 97.5%. Past the table, a first-order correction of the normal quantile serves.
+double t_quantile(std::size_t freedom) {
+  constexpr std::array<double, 9> table{12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26};
+  return freedom <= table.size() ? table.at(freedom - 1)
+                                 : 1.96 + 2.7 / static_cast<double>(freedom);
+}
+
+std::vector<double> observations(const Timing& timing) {
+  if (timing.samples.size() == 1) return timing.samples.front();
+  std::vector<double> medians(timing.samples.size());
+  std::ranges::transform(timing.samples, medians.begin(), median);
+  return medians;
+}
+
+}  // namespace
+
+double median(std::vector<double> values) {
+  if (values.empty()) return 0;
+  std::ranges::sort(values);
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+double Timing::median_us() const {
+  std::vector<double> all;
+  for (const auto& worker : samples) all.insert(all.end(), worker.begin(), worker.end());
+  return median(all);
+}
+
+Ratio time_ratio(const Timing& other, const Timing& subject) {
+  const auto above = observations(other);
+  const auto below = observations(subject);
+  std::vector<double> logs(std::min(above.size(), below.size()));
+  for (std::size_t i = 0; i < logs.size(); ++i) logs[i] = std::log(above[i] / below[i]);
+  const double value = other.median_us() / subject.median_us();
+  if (logs.size() < 2) return {value, 0, INFINITY};
+  const auto count = static_cast<double>(logs.size());
+  const double mean = std::accumulate(logs.begin(), logs.end(), 0.0) / count;
+  double squares = 0;
+  for (const double log : logs) squares += (log - mean) * (log - mean);
+  const double spread =
+      std::exp(t_quantile(logs.size() - 1) * std::sqrt(squares / (count - 1) / count));
+  return {value, value / spread, value * spread};
+}
+
+}  // namespace kvgate::harness
