@@ -5,7 +5,8 @@ option(KVGATE_CUDA "Build the cuda device and kernels, if nvcc is found" ON)
 option(KVGATE_TESTS "Build the tests" OFF)
 option(KVGATE_UNITY "Compile the files of a folder together, which is quicker from scratch" ON)
 option(KVGATE_WERROR "Treat warnings as errors" OFF)
-set(KVGATE_CUDA_ARCHITECTURES "80;90-real" CACHE STRING "Targets of the portable CUDA code")
+set(KVGATE_CUDA_ARCHITECTURES "" CACHE STRING
+  "The GPUs to build for, such as 80;90;120. By default, those of this machine")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)

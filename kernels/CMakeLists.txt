@@ -9,7 +9,11 @@ function(kvgate_add_kernel_library folder)
     PREFIX "" OUTPUT_NAME ${folder}
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/kvgate
     CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
-  install(TARGETS ${target} LIBRARY DESTINATION lib/kvgate)
+  if(ON_REQUEST IN_LIST ARGN)
+    set_target_properties(${target} PROPERTIES EXCLUDE_FROM_ALL ON)
+  else()
+    install(TARGETS ${target} LIBRARY DESTINATION lib/kvgate)
+  endif()
 endfunction()
 
 function(kvgate_vectorise target)
@@ -37,6 +41,36 @@ if(KVGATE_CUDA)
   target_sources(kvgate_kernels_faults PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/faults_on_cuda.cu)
 endif()
 
-if(KVGATE_CUDA AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/hopper/CMakeLists.txt)
+# A tuned library's kernels go in kvgate::<folder>, which an engine can link. Only what offers them
+# to the harness stays out. Unless `wanted`, it is built on request and not installed.
+function(kvgate_add_tuned_library folder wanted)
+  kvgate_glob_sources(kernels ${PROJECT_SOURCE_DIR}/kernels/${folder})
+  set(entries ${kernels})
+  list(FILTER entries INCLUDE REGEX "/register\\.cpp$")
+  list(REMOVE_ITEM kernels ${entries})
+  add_library(kvgate_${folder} STATIC EXCLUDE_FROM_ALL ${kernels})
+  add_library(kvgate::${folder} ALIAS kvgate_${folder})
+  target_link_libraries(kvgate_${folder} PUBLIC kvgate_tuned)
+  set_target_properties(kvgate_${folder} PROPERTIES
+    CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
+
+  if(NOT wanted)
+    set(on_request ON_REQUEST)
+  endif()
+  kvgate_add_kernel_library(${folder} ${on_request})
+  set_target_properties(kvgate_kernels_${folder} PROPERTIES SOURCES "${entries}")
+  target_link_libraries(kvgate_kernels_${folder} PRIVATE kvgate::${folder})
+endfunction()
+
+if(KVGATE_CUDA)
+  # The host code that the tuned libraries share.
+  file(GLOB sources CONFIGURE_DEPENDS attention/*.cpp gpu/*.cpp split/*.cpp)
+  add_library(kvgate_tuned STATIC EXCLUDE_FROM_ALL ${sources})
+  kvgate_compile_by_folder(kvgate_tuned)
+  target_include_directories(kvgate_tuned PUBLIC ${PROJECT_SOURCE_DIR}/kernels)
+  target_compile_features(kvgate_tuned INTERFACE cxx_std_20)
+  target_link_libraries(kvgate_tuned PUBLIC kvgate::interface CUDA::cudart_static)
+  set_target_properties(kvgate_tuned PROPERTIES CXX_VISIBILITY_PRESET hidden)
+
   add_subdirectory(hopper)
 endif()

@@ -18,7 +18,7 @@ endforeach()
 add_subdirectory(operators)
 target_link_libraries(test_python PRIVATE kvgate_guarded_heap)
 
-# These parts of the Hopper kernels need no GPU and no CUDA.
-set(hopper ${PROJECT_SOURCE_DIR}/kernels/hopper/common)
-target_sources(test_kernels PRIVATE ${hopper}/estimate.cpp ${hopper}/schedule.cpp)
+# These parts of the tuned kernels need no GPU and no CUDA.
+set(split ${PROJECT_SOURCE_DIR}/kernels/split)
+target_sources(test_kernels PRIVATE ${split}/estimate.cpp ${split}/schedule.cpp)
 target_include_directories(test_kernels PRIVATE ${PROJECT_SOURCE_DIR}/kernels)

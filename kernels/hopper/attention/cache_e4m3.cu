@@ -1,7 +1,7 @@
 #include "hopper/attention/kernel.cuh"
 
-namespace kvgate::kernels::hopper::attention {
+namespace kvgate::kernels::hopper {
 
 template void launch_for_cache<KVGATE_E4M3>(const Params&, cudaStream_t);
 
-}  // namespace kvgate::kernels::hopper::attention
+}  // namespace kvgate::kernels::hopper

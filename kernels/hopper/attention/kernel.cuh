@@ -1,122 +1,33 @@
-// The attention kernel. docs/hopper-attention.md describes its schedule.
+// Which instance of the two attention kernels a call takes. docs/hopper-attention.md describes
+// them.
 #pragma once
 
-#include "hopper/attention/accumulator.cuh"
-#include "hopper/attention/finish.cuh"
-#include "hopper/attention/loader.cuh"
+#include "attention/narrow_kernel.cuh"
+#include "hopper/attention/tuning.hpp"
 #include "hopper/attention/wide_kernel.cuh"
-#include "hopper/common/launch.hpp"
 
-namespace kvgate::kernels::hopper::attention {
-
-// Each barrier's number is part of its instruction. With a computed one, a block would reserve all
-// 16 barriers, and a multiprocessor has enough for only four such blocks.
-template <int kTeam = 0>
-__device__ void team_barrier(int team, int threads) {
-  if (team == kTeam) asm volatile("bar.sync %0, %1;" ::"n"(1 + kTeam), "r"(threads) : "memory");
-  if constexpr (kTeam + 1 < kMostWarps / 2) team_barrier<kTeam + 1>(team, threads);
-}
-
-template <class C>
-__device__ void sync_team(const BlockLayout& layout, const Role& role) {
-  if (C::kQueries > 8 && layout.log_team_warps > 0) {
-    team_barrier(role.team, layout.team_warps() * kWarpSize);
-  } else {
-    __syncwarp();
-  }
-}
-
-// In each round every member of a team loads one tile, and all of them use all those tiles.
-template <class C>
-__device__ void attend(const Params& params, const Role& role, const Segment& segment) {
-  const AttentionArgs& args = params.args;
-  const int team_keys = params.layout.team_warps() * C::kKeys;
-  const int stride = params.layout.turns() * team_keys;
-  const int first = segment.begin + role.turn * team_keys;
-  const uint32_t ring = shared_address(warp_memory<C>(role.warp).ring);
-
-  // Start every load before waiting for any.
-  Loader<C> loader(params, segment, role.kv_head, first + role.member * C::kKeys, stride);
-  Queries<C> queries(params, segment, role.kv_head, role.member * C::kQueries);
-  const HeadScales scales = scales_of<C>(args, role.kv_head);
-  loader.fill(ring);
-  queries.convert(args.q.dtype);
-  Accumulator<C> accumulator(params, role, segment, queries, scales.score);
-
-  // Every team runs the last round, even with no keys in it: compute-sanitizer reports races that
-  // are none once a block's warps have passed different numbers of named barriers.
-  uint32_t stage = 0;
-  uint32_t spent_stage = C::kRingBytes - C::kStageBytes;
-  for (int round = segment.begin; round < segment.end; round += stride) {
-    // Once this round's tiles have landed, the team has also finished with the last round's.
-    wait_async_copies<kStages - 2>();
-    sync_team<C>(params.layout, role);
-    loader.refill(ring + spent_stage);
-
-    const int key = round + role.turn * team_keys;
-    accumulator.add_keys(ring - role.member * C::kRingBytes + stage, key,
-                         min(key + team_keys, segment.end));
-    spent_stage = stage;
-    stage = stage + C::kStageBytes == C::kRingBytes ? 0 : stage + C::kStageBytes;
-  }
-
-  // The result takes the ring's place.
-  sync_team<C>(params.layout, role);
-  accumulator.store(warp_memory<C>(role.warp).result, scales.value);
-}
-
-template <class C>
-__global__ void __launch_bounds__(kMostWarps* kWarpSize, 1)
-    attention_kernel(const __grid_constant__ Params params) {
-  const Piece* pieces = params.schedule.pieces;
-  Piece piece = pieces[blockIdx.y];
-  allow_dependent_launch();
-  prefetch_table(params.args.table.pages, params.table_entries);
-  const Role role(params);
-  while (true) {
-    Piece next{};
-    if (piece.row != kNone) {
-      const Segment segment(params, piece);
-      attend<C>(params, role, segment);
-      if (piece.next != kNone) next = pieces[piece.next];
-      __syncthreads();
-      finish_piece<C>(params, role, piece, segment);
-    } else if (piece.next != kNone) {
-      next = pieces[piece.next];
-    }
-    if (piece.next == kNone) return;
-    piece = next;
-    __syncthreads();
-  }
-}
+namespace kvgate::kernels::hopper {
 
 template <kvgate_dtype kCache, int kDim>
-auto kernel_for_dim(const BlockLayout& layout) {
+void launch_for_dim(const Params& params, cudaStream_t stream) {
+  if (params.layout.wide) return launch_wide<WideConfig<kCache, kDim>>(params, stream);
   if constexpr (has_double_warps(kCache, kDim)) {
-    if (layout.warp_queries == 16) return attention_kernel<Config<kCache, kDim, 16>>;
+    if (params.layout.warp_queries == 16)
+      return launch_narrow<Config<Sm90, kCache, kDim, 16>>(params, stream);
   }
-  return attention_kernel<Config<kCache, kDim, 8>>;
+  launch_narrow<Config<Sm90, kCache, kDim, 8>>(params, stream);
 }
 
 template <kvgate_dtype kCache>
 void launch_for_cache(const Params& params, cudaStream_t stream) {
-  const BlockLayout& layout = params.layout;
-  const int dim = params.args.qk_dim;
-  if (layout.wide) {
-    return dim == 64    ? launch_wide<WideConfig<kCache, 64>>(params, stream)
-           : dim == 128 ? launch_wide<WideConfig<kCache, 128>>(params, stream)
-                        : launch_wide<WideConfig<kCache, 256>>(params, stream);
+  switch (params.args.qk_dim) {
+    case 64:
+      return launch_for_dim<kCache, 64>(params, stream);
+    case 128:
+      return launch_for_dim<kCache, 128>(params, stream);
+    default:
+      return launch_for_dim<kCache, 256>(params, stream);
   }
-  const auto kernel = dim == 64    ? kernel_for_dim<kCache, 64>(layout)
-                      : dim == 128 ? kernel_for_dim<kCache, 128>(layout)
-                                   : kernel_for_dim<kCache, 256>(layout);
-  const std::size_t warp_bytes = ring_bytes(dim * element_bytes(kCache));
-  launch(kernel,
-         {.grid = dim3(params.args.kv_heads / layout.heads(), params.schedule.workers),
-          .threads = layout.warps() * kWarpSize,
-          .shared_bytes = layout.warps() * warp_bytes,
-          .stream = stream},
-         params);
 }
 
-}  // namespace kvgate::kernels::hopper::attention
+}  // namespace kvgate::kernels::hopper

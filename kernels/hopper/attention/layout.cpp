@@ -2,11 +2,13 @@
 #include <algorithm>
 #include <bit>
 
-#include "hopper/attention/params.hpp"
+#include "hopper/attention/tuning.hpp"
 #include "hopper/common/device.hpp"
 
-namespace kvgate::kernels::hopper::attention {
+namespace kvgate::kernels::hopper {
 namespace {
+
+using namespace attention;
 
 // A block reads this much in about ten times as long as it takes to start or to merge.
 constexpr int kLongRunBytes = 512 << 10;
@@ -61,4 +63,4 @@ BlockLayout choose_layout(const AttentionArgs& args) {
   return layout;
 }
 
-}  // namespace kvgate::kernels::hopper::attention
+}  // namespace kvgate::kernels::hopper

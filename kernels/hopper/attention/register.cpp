@@ -1,11 +1,11 @@
 // Offers paged_attention.hpp to the harness.
 #include <string>
 
+#include "attention/shape.hpp"
 #include "common/check_tables.hpp"
 #include "common/device_guard.hpp"
 #include "common/read_attention.hpp"
 #include "hopper/attention/paged_attention.hpp"
-#include "hopper/attention/shape.hpp"
 
 namespace kvgate::kernels::hopper {
 namespace {

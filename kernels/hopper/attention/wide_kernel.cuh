@@ -2,10 +2,12 @@
 // warpgroup, and the other block of its multiprocessor works whenever it waits.
 #pragma once
 
-#include "hopper/attention/wide_accumulator.cuh"
-#include "hopper/common/launch.hpp"
+#include "attention/wide_accumulator.cuh"
+#include "gpu/launch.hpp"
+#include "gpu/prefetch.cuh"
+#include "hopper/attention/wide_tiles.cuh"
 
-namespace kvgate::kernels::hopper::attention {
+namespace kvgate::kernels::hopper {
 
 template <class C>
 __device__ void attend_wide(const Params& params, const Piece& piece) {
@@ -85,4 +87,4 @@ void launch_wide(const Params& params, cudaStream_t stream) {
          params);
 }
 
-}  // namespace kvgate::kernels::hopper::attention
+}  // namespace kvgate::kernels::hopper

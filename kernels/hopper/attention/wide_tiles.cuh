@@ -1,17 +1,21 @@
 // The wide kernel's tiles of K and V, as wgmma reads them. Each warp copies a quarter of the keys.
 #pragma once
 
-#include "hopper/attention/loader.cuh"
-#include "hopper/attention/operands.cuh"
-#include "hopper/common/wgmma.cuh"
+#include "attention/loader.cuh"
+#include "attention/operands.cuh"
+#include "hopper/attention/tuning.hpp"
+#include "ptx/sm90/target.cuh"
+#include "ptx/sm90/wgmma.cuh"
 
-namespace kvgate::kernels::hopper::attention {
+namespace kvgate::kernels::hopper {
+
+using namespace attention;
 
 inline constexpr int kWideWarps = kWarpgroupSize / kWarpSize;
 
 template <kvgate_dtype kCacheType, int kHeadDim>
-struct WideConfig : Formats<kCacheType, kHeadDim> {
-  using Base = Formats<kCacheType, kHeadDim>;
+struct WideConfig : Formats<Sm90, kCacheType, kHeadDim> {
+  using Base = Formats<Sm90, kCacheType, kHeadDim>;
   static constexpr int kQuerySteps = kWideQueries / kWideWarps / 8;
   static constexpr int kTileKeys = wide_tile_keys(kHeadDim);
   static constexpr int kKeys = kTileKeys / kWideWarps;  // Of one warp.
@@ -103,8 +107,7 @@ class WideTiles {
 #pragma unroll
     for (int turn = 0; turn < kTurns; ++turn) {
       const uint4 c = codes[turn];
-      const Chunks wide = arrange(widen<C::kCache>(c.x), widen<C::kCache>(c.y),
-                                  widen<C::kCache>(c.z), widen<C::kCache>(c.w));
+      const Chunks wide = arrange(widen<C>(c.x), widen<C>(c.y), widen<C>(c.z), widen<C>(c.w));
       store_shared(to + C::Operands::offset(row(turn), 2 * chunk(turn)), wide.low);
       store_shared(to + C::Operands::offset(row(turn), 2 * chunk(turn) + 1), wide.high);
     }
@@ -117,4 +120,4 @@ class WideTiles {
   Loader<C> loader_;
 };
 
-}  // namespace kvgate::kernels::hopper::attention
+}  // namespace kvgate::kernels::hopper

@@ -1,8 +1,8 @@
 // In place of launch_merge(), when each row has a cluster of blocks with at most a piece each.
 #pragma once
 
-#include "hopper/common/cluster.cuh"
-#include "hopper/common/merge.cuh"
+#include "ptx/sm90/cluster.cuh"
+#include "split/merge.cuh"
 
 namespace kvgate::kernels::hopper {
 

@@ -1,7 +1,7 @@
 // The GPU that the kernels run on.
 #pragma once
 
-#include <cuda_runtime.h>
+#include "gpu/runtime.hpp"
 
 namespace kvgate::kernels::hopper {
 
@@ -10,9 +10,6 @@ inline constexpr int kMaxSharedBytes = 227 * 1024;
 
 // What an H100's memory gives a kernel that reads shuffled pages.
 inline constexpr float kBusBytesPerUs = 2.97e6f;
-
-// Throws std::runtime_error, saying what was being done, unless `status` is success.
-void check_cuda(cudaError_t status, const char* doing);
 
 // Throws Unsupported unless the current GPU has compute capability 9.0.
 void require_hopper();

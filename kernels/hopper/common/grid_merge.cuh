@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "hopper/common/barrier.cuh"
-#include "hopper/common/merge.cuh"
+#include "ptx/sm90/barrier.cuh"
+#include "split/merge.cuh"
 
 namespace kvgate::kernels::hopper {
 
@@ -44,14 +44,7 @@ class GridMerge {
     if (summary.split_rows == 0) return;
     constexpr uint32_t kTopBit = 0x80000000;
     const uint32_t share = blockIdx.x == 0 ? kTopBit - (gridDim.x - 1) : 1;
-    const auto top_bit = [&] {
-      uint32_t count;
-      asm volatile("ld.acquire.gpu.global.u32 %0, [%1];"
-                   : "=r"(count)
-                   : "l"(schedule.finished_blocks)
-                   : "memory");
-      return count & kTopBit;
-    };
+    const auto top_bit = [&] { return load_acquire(schedule.finished_blocks) & kTopBit; };
     const uint32_t before = top_bit();
     block_done_.wait(0);
     if (lane_index() == 0) {

@@ -15,11 +15,16 @@ constexpr int kMaxRank = 5;
 
 // Looked up at run time, so that the library also loads on a machine with no driver.
 auto find_encoder() {
-  constexpr unsigned kFirstVersion = 12000;
+  const char* name = "cuTensorMapEncodeTiled";
   void* entry = nullptr;
-  check_cuda(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &entry, kFirstVersion,
-                                              cudaEnableDefault),
-             "looking up cuTensorMapEncodeTiled");
+#if CUDART_VERSION >= 12050
+  constexpr unsigned kFirstVersion = 12000;
+  const cudaError_t status =
+      cudaGetDriverEntryPointByVersion(name, &entry, kFirstVersion, cudaEnableDefault);
+#else
+  const cudaError_t status = cudaGetDriverEntryPoint(name, &entry, cudaEnableDefault);
+#endif
+  check_cuda(status, "looking up cuTensorMapEncodeTiled");
   if (entry == nullptr) throw std::runtime_error("the driver has no cuTensorMapEncodeTiled");
   return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(entry);
 }

@@ -4,11 +4,13 @@
 #include <utility>
 
 #include "common/logits.hpp"
-#include "hopper/common/divisor.hpp"
-#include "hopper/common/mma.cuh"
-#include "hopper/common/row_tile.cuh"
-#include "hopper/common/schedule.hpp"
-#include "hopper/common/wgmma.cuh"
+#include "gpu/prefetch.cuh"
+#include "gpu/row_tile.cuh"
+#include "ptx/sm80/mma.cuh"
+#include "ptx/sm90/barrier.cuh"
+#include "ptx/sm90/wgmma.cuh"
+#include "split/divisor.hpp"
+#include "split/schedule.hpp"
 
 namespace kvgate::kernels::hopper::logits {
 

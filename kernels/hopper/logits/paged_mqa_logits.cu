@@ -3,8 +3,8 @@
 #include <string>
 
 #include "hopper/common/device.hpp"
-#include "hopper/common/planner.cuh"
 #include "hopper/logits/kernel.cuh"
+#include "split/planner.cuh"
 
 namespace kvgate::kernels::hopper {
 namespace logits {

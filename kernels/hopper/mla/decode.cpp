@@ -5,10 +5,10 @@
 #include <cstdint>
 
 #include "hopper/common/device.hpp"
-#include "hopper/common/estimate.hpp"
 #include "hopper/common/tensor_map.hpp"
 #include "hopper/mla/params.hpp"
 #include "kvgate/kernel.hpp"
+#include "split/estimate.hpp"
 
 namespace kvgate::kernels::hopper::mla {
 namespace {

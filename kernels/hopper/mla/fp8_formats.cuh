@@ -1,8 +1,8 @@
 // The two FP8 caches: where their keys lie in a tile, and how they become wgmma's register operand.
 #pragma once
 
-#include "hopper/common/convert.cuh"
 #include "hopper/mla/pipeline.cuh"
+#include "ptx/sm90/convert.cuh"
 
 namespace kvgate::kernels::hopper::mla {
 

@@ -2,8 +2,8 @@
 // queries.
 #pragma once
 
+#include "gpu/launch.hpp"
 #include "hopper/common/device.hpp"
-#include "hopper/common/launch.hpp"
 #include "hopper/mla/transposed.cuh"
 #include "hopper/mla/wide.cuh"
 
@@ -94,13 +94,17 @@ void launch_math(const Params& params, cudaStream_t stream) {
          params);
 }
 
+// ptxas 12.8 and 12.9 crash on the wide products behind the chunk loader.
+inline constexpr bool kWideChunksCompile = __CUDACC_VER_MAJOR__ > 12 || __CUDACC_VER_MINOR__ < 8;
+
 template <class Element, class Loader>
 void launch_loader(const Params& params, cudaStream_t stream) {
   if (params.block_queries == kFewestQueries) {
     launch_math<Loader, Transposed<Element, Loader, kFewestQueries>>(params, stream);
   } else if (params.block_queries == 32) {
     launch_math<Loader, Transposed<Element, Loader, 32>>(params, stream);
-  } else if constexpr (Loader::kLoading == Loading::keys) {
+  } else if constexpr (Loader::kLoading == Loading::keys ||
+                       (Loader::kLoading == Loading::chunks && !kWideChunksCompile)) {
     launch_math<Loader, Transposed<Element, Loader, kWideQueries>>(params, stream);
   } else {
     launch_math<Loader, Wide<Element, Loader>>(params, stream);

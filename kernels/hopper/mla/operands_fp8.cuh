@@ -4,10 +4,10 @@
 
 #include <type_traits>
 
-#include "hopper/common/half_range.cuh"
-#include "hopper/common/mma.cuh"
+#include "gpu/half_range.cuh"
 #include "hopper/mla/fp8_formats.cuh"
 #include "hopper/mla/shared_queries.cuh"
+#include "ptx/sm80/mma.cuh"
 
 namespace kvgate::kernels::hopper::mla {
 

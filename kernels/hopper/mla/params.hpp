@@ -5,8 +5,8 @@
 #include <cuda_runtime.h>
 
 #include "common/attention.hpp"
-#include "hopper/common/divisor.hpp"
-#include "hopper/common/schedule.hpp"
+#include "split/divisor.hpp"
+#include "split/schedule.hpp"
 
 namespace kvgate::kernels::hopper::mla {
 

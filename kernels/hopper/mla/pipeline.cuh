@@ -5,13 +5,13 @@
 
 #include <cstdint>
 
-#include "hopper/common/barrier.cuh"
-#include "hopper/common/cluster.cuh"
 #include "hopper/common/grid_merge.cuh"
-#include "hopper/common/wgmma.cuh"
 #include "hopper/mla/params.hpp"
 #include "hopper/mla/ptx.cuh"
 #include "hopper/mla/queries.cuh"
+#include "ptx/sm90/barrier.cuh"
+#include "ptx/sm90/cluster.cuh"
+#include "ptx/sm90/wgmma.cuh"
 
 namespace kvgate::kernels::hopper::mla {
 

@@ -1,8 +1,10 @@
 // The kernels that run before and after the attention.
-#include "hopper/common/merge.cuh"
-#include "hopper/common/planner.cuh"
+#include "hopper/common/device.hpp"
 #include "hopper/mla/params.hpp"
 #include "hopper/mla/queries.cuh"
+#include "ptx/sm90/target.cuh"
+#include "split/merge.cuh"
+#include "split/planner.cuh"
 
 namespace kvgate::kernels::hopper::mla {
 namespace {
@@ -23,7 +25,7 @@ void launch_plan(const AttentionArgs& args, const Schedule& schedule, cudaStream
 }
 
 void launch_merge(const Params& params, cudaStream_t stream) {
-  hopper::launch_merge(params.schedule, MergedOutput<Params>{params}, stream);
+  split::launch_merge<Sm90>(params.schedule, MergedOutput<Params>{params}, sm_count(), stream);
 }
 
 }  // namespace kvgate::kernels::hopper::mla

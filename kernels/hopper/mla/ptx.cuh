@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "hopper/common/barrier.cuh"
+#include "ptx/sm90/barrier.cuh"
 
 namespace kvgate::kernels::hopper::mla {
 

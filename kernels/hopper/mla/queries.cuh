@@ -3,10 +3,10 @@
 
 #include <cstdint>
 
-#include "hopper/common/base_two.cuh"
-#include "hopper/common/convert.cuh"
-#include "hopper/common/merge.cuh"
 #include "hopper/mla/params.hpp"
+#include "ptx/sm80/convert.cuh"
+#include "ptx/sm80/math.cuh"
+#include "split/merge.cuh"
 
 namespace kvgate::kernels::hopper::mla {
 

@@ -1,8 +1,8 @@
 // A block's queries in shared memory.
 #pragma once
 
-#include "hopper/common/convert.cuh"
 #include "hopper/mla/pipeline.cuh"
+#include "ptx/sm80/convert.cuh"
 
 namespace kvgate::kernels::hopper::mla {
 

@@ -4,10 +4,10 @@
 #include <cfloat>
 #include <cstdint>
 
-#include "hopper/common/convert.cuh"
-#include "hopper/common/merge.cuh"
 #include "hopper/mla/pipeline.cuh"
 #include "hopper/mla/queries.cuh"
+#include "ptx/sm80/convert.cuh"
+#include "split/merge.cuh"
 
 namespace kvgate::kernels::hopper::mla {
 

@@ -4,9 +4,9 @@
 
 #include <utility>
 
-#include "hopper/common/mma.cuh"
 #include "hopper/mla/shared_queries.cuh"
 #include "hopper/mla/softmax.cuh"
+#include "ptx/sm80/mma.cuh"
 
 namespace kvgate::kernels::hopper::mla {
 

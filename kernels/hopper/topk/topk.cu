@@ -1,16 +1,44 @@
 #include "hopper/topk/topk.hpp"
 
-#include <algorithm>
-#include <bit>
 #include <string>
 
+#include "gpu/launch.hpp"
 #include "hopper/common/device.hpp"
-#include "hopper/common/launch.hpp"
-#include "hopper/topk/kernel.cuh"
+#include "ptx/sm90/cluster.cuh"
+#include "topk/kernel.cuh"
 
 namespace kvgate::kernels::hopper {
-namespace topk {
 namespace {
+
+using namespace topk;
+
+constexpr int kMostBlocks = 8;
+
+// A cluster, whose blocks read each other's shared memory.
+struct Cluster {
+  struct Meeting {};
+  static constexpr int kMostBlocks = hopper::kMostBlocks;
+
+  __device__ Cluster(Meeting /*meeting*/, int /*row*/, int blocks, int rank)
+      : blocks(blocks), rank(rank) {}
+
+  __device__ void share(const auto& /*histogram*/) const {
+    if (blocks == 1) return __syncthreads();
+    sync_cluster_shared();
+  }
+  __device__ int load(const int* count, int of_rank) const {
+    return load_from_block(count, of_rank);
+  }
+  __device__ void leave() const {
+    if (blocks > 1) __cluster_barrier_arrive_relaxed();
+  }
+  __device__ void await_leaving() const {
+    if (blocks > 1) __cluster_barrier_wait();
+  }
+
+  int blocks;
+  int rank;
+};
 
 // The marks and the positions of a block must fit in its shared memory.
 constexpr int kMostSlice = 256 << 10;
@@ -31,55 +59,31 @@ int blocks_per_row(const TopkArgs& args) {
   return blocks;
 }
 
-Params make_params(const TopkArgs& args) {
-  const int blocks = blocks_per_row(args);
-  const int64_t slice =
-      std::max<int64_t>(divide_up(args.max_len, blocks), std::min(args.max_len, kLengthAlone));
-  const int runs = static_cast<int>(divide_up(slice, kRunLength));
-
-  // Without a copy the second pass relies on L1, which a cluster's barriers empty.
-  constexpr int kRunBytes = kRunLength * sizeof(float);
-  const int room = (kMaxSharedBytes - shared_bytes(runs, 0, args.k)) / kRunBytes;
-  return {.args = args,
-          .blocks = blocks,
-          .most_runs = runs,
-          .copied_runs = runs <= room || blocks > 1 ? std::min(runs, room) : 0};
-}
-
-// A warp for each run, as far as they go, in a number that is a power of two.
-int block_threads(const Params& params) {
-  const int warps = static_cast<int>(std::bit_ceil(static_cast<unsigned>(params.most_runs)));
-  return std::clamp(warps * kWarpSize, kScanThreads, kMostThreads);
-}
-
 }  // namespace
-}  // namespace topk
 
 void require_topk_support(const TopkArgs& args) {
   require_hopper();
-  if (args.k > topk::kMostK) {
-    throw Unsupported("needs k to be at most " + std::to_string(topk::kMostK) + ", not " +
+  if (args.k > kMostK) {
+    throw Unsupported("needs k to be at most " + std::to_string(kMostK) + ", not " +
                       std::to_string(args.k));
   }
-  if (args.max_len > topk::kMostLength) {
-    throw Unsupported("needs rows of at most " + std::to_string(topk::kMostLength) +
-                      " scores, not " + std::to_string(args.max_len));
+  if (args.max_len > kMostLength) {
+    throw Unsupported("needs rows of at most " + std::to_string(kMostLength) + " scores, not " +
+                      std::to_string(args.max_len));
   }
 }
 
 void run_topk(const TopkArgs& args, cudaStream_t stream) {
-  using namespace topk;
   require_topk_support(args);
   if (args.rows == 0 || args.k == 0) return;
-  const Params params = make_params(args);
-  launch(topk_kernel,
+  const Params params = make_params(args, blocks_per_row(args), kMaxSharedBytes);
+  launch(topk_kernel<Cluster>,
          {.grid = dim3(args.rows * params.blocks),
           .threads = block_threads(params),
-          .shared_bytes =
-              static_cast<std::size_t>(shared_bytes(params.most_runs, params.copied_runs, args.k)),
+          .shared_bytes = shared_bytes(params),
           .stream = stream,
           .cluster = params.blocks},
-         params);
+         params, Cluster::Meeting{});
 }
 
 }  // namespace kvgate::kernels::hopper

@@ -1,0 +1,30 @@
+// The sizes that follow from a cache's element, the head dim and the queries of one warp.
+#pragma once
+
+#include "kvgate/kernel.h"
+
+namespace kvgate::kernels::attention {
+
+inline constexpr int kStages = 3;
+inline constexpr int kMostWarps = 8;
+
+// A thread loads this many partial results at once.
+inline constexpr int kMergeBatch = 16;
+
+// FP16 weights are multiplied by this before they are rounded, so that small ones keep their bits.
+inline constexpr int kHalfPrescale = 1 << 14;
+
+constexpr int element_bytes(kvgate_dtype type) {
+  return type == KVGATE_BF16 || type == KVGATE_F16 ? 2 : 1;
+}
+
+// Keys in a tile. K and V together come to 8 KiB, unless 16 or 32 keys make that impossible.
+constexpr int tile_keys(int row_bytes) { return row_bytes <= 128 ? 32 : 16; }
+
+// The wide kernel's blocks take this many queries.
+inline constexpr int kWideQueries = 64;
+
+// Shared memory for one warp's ring of K and V tiles.
+constexpr int ring_bytes(int row_bytes) { return kStages * 2 * tile_keys(row_bytes) * row_bytes; }
+
+}  // namespace kvgate::kernels::attention

@@ -1,0 +1,75 @@
+// A tile of cache rows in shared memory, which one warp gathers from wherever their pages lie.
+#pragma once
+
+#include <cstdint>
+
+#include "gpu/warp.cuh"
+#include "ptx/sm80/copy.cuh"
+#include "ptx/sm80/shared_memory.cuh"
+
+namespace kvgate::kernels {
+
+inline constexpr int kChunkBytes = 16;
+
+// Rows are cut into panels of at most 128 bytes and swizzled, so that neither the copies nor
+// ldmatrix meet a bank conflict. With taller panels, the rows are a warp's part of a larger tile.
+template <int kRows, int kRowBytes, int kPanelRows = kRows>
+struct RowTile {
+  static constexpr int kBytes = kPanelRows * kRowBytes;
+  static constexpr int kPanelBytes = kRowBytes < 128 ? kRowBytes : 128;
+  static constexpr int kPanelChunks = kPanelBytes / kChunkBytes;
+  static constexpr int kRowsPerCopy = kWarpSize / kPanelChunks;
+
+  __device__ static uint32_t offset(uint32_t row, uint32_t chunk) {
+    const uint32_t swizzle = row * kPanelBytes / 128 % kPanelChunks;
+    return (chunk / kPanelChunks * kPanelRows + row) * kPanelBytes +
+           ((chunk % kPanelChunks) ^ swizzle) * kChunkBytes;
+  }
+
+  // Lane r says where row r is. Rows from `valid_rows` on are not read, and become zeros.
+  __device__ static void gather(uint32_t tile, const char* lane_row, int valid_rows) {
+    const uint32_t chunk = threadIdx.x % kPanelChunks;
+#pragma unroll
+    for (int first = 0; first < kRows; first += kRowsPerCopy) {
+      const int row = first + lane_index() / kPanelChunks;
+      const char* from = pointer_of_lane(lane_row, row) + chunk * kChunkBytes;
+      const uint32_t to = tile + offset(row, chunk);
+#pragma unroll
+      for (int byte = 0; byte < kRowBytes; byte += kPanelBytes) {
+        stream_async(to + byte * kPanelRows, from + byte, row < valid_rows);
+      }
+    }
+  }
+
+  // The same for rows that are aligned to only 4 bytes.
+  __device__ static void gather_words(uint32_t tile, const char* lane_row, int valid_rows) {
+    static_assert(kRowBytes <= 4 * kWarpSize);
+    const int byte = 4 * lane_index();
+#pragma unroll 4
+    for (int row = 0; row < kRows; ++row) {
+      const char* from = pointer_of_lane(lane_row, row) + byte;
+      const uint32_t to = tile + offset(row, byte / kChunkBytes) + byte % kChunkBytes;
+      if (byte < kRowBytes) copy_word_async(to, from, row < valid_rows);
+    }
+  }
+
+  // This lane's ldmatrix address for 16 rows by 2 chunks. The four matrices run down, then across;
+  // or across, then down.
+  __device__ static uint32_t down_then_across(int row, int chunk) {
+    const uint32_t lane = lane_index();
+    return moved(offset(lane % 16, lane / 16), row, chunk);
+  }
+  __device__ static uint32_t across_then_down(int row, int chunk) {
+    const uint32_t lane = lane_index();
+    return moved(offset(lane % 8 + lane / 16 * 8, lane / 8 % 2), row, chunk);
+  }
+
+ private:
+  // offset() some multiple of 16 rows and 2 chunks further on, in a form that folds to constants.
+  __device__ static uint32_t moved(uint32_t origin, int row, int chunk) {
+    return (origin ^ (chunk % kPanelChunks * kChunkBytes)) +
+           (chunk / kPanelChunks * kPanelRows + row) * kPanelBytes;
+  }
+};
+
+}  // namespace kvgate::kernels

@@ -1,0 +1,26 @@
+#include "gpu/runtime.hpp"
+
+#include <stdexcept>
+#include <string>
+
+namespace kvgate::kernels {
+
+void check_cuda(cudaError_t status, const char* doing) {
+  if (status == cudaSuccess) return;
+  throw std::runtime_error(std::string(doing) + ": " + cudaGetErrorString(status));
+}
+
+int current_gpu() {
+  int device = 0;
+  check_cuda(cudaGetDevice(&device), "finding the current GPU");
+  return device;
+}
+
+int gpu_attribute(cudaDeviceAttr which) {
+  int value = 0;
+  check_cuda(cudaDeviceGetAttribute(&value, which, current_gpu()),
+             "reading an attribute of the GPU");
+  return value;
+}
+
+}  // namespace kvgate::kernels
