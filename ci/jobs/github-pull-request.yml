@@ -7,7 +7,22 @@ concurrency:
   group: kvgate-${{ github.ref }}
   cancel-in-progress: true
 jobs:
+  # Require this check. GitHub counts a skipped job as passed, so `measure` alone would let a fork's
+  # pull request through untested.
   gate:
+    if: ${{ always() }}
+    needs: measure
+    runs-on: ubuntu-latest
+    timeout-minutes: 5
+    steps:
+      - env:
+          RESULT: ${{ needs.measure.result }}
+        run: |
+          if [ "$RESULT" = skipped ]; then
+            echo "::error::kvgate did not test this fork. Review it, then push it to a branch here."
+          fi
+          [ "$RESULT" = success ]
+  measure:
     # A fork's code does not get to run on your own GPU machine.
     if: github.event.pull_request.head.repo.full_name == github.repository
     runs-on: [self-hosted, linux]

@@ -9,6 +9,8 @@ namespace kvgate::harness {
 namespace {
 
 constexpr Index max_processes = 64;
+// With these, `kvgate compare` finds 5% on one row of the board.
+constexpr Index usual_workers = 5;
 
 class Table {
  public:
@@ -108,8 +110,8 @@ class BenchCommand : public Invocation {
     kernels_.add_to(flags);
     flags.push_back({"--against", "KERNEL", "Time this one too, in turn with the first; repeatable",
                      &kernels_.request.against});
-    flags.push_back({"--workers", "N", "Fresh processes for each kernel. Default: 1",
-                     &options_.workers, 1, max_processes});
+    flags.push_back({"--workers", "N", "Fresh processes for each kernel. Default: 5", &workers_, 1,
+                     max_processes});
     flags.push_back(
         {"--samples", "N", "From each worker. Default: 21", &options_.samples, 1, 100000});
     output_.add_to(flags);
@@ -120,9 +122,12 @@ class BenchCommand : public Invocation {
     const auto selection = cases_.selection("board", true);
     kernels_.request.for_timing = true;
     const auto targets = find_targets(kernels_.request);
-    if (options_.workers * std::ssize(targets.subjects) > max_processes) {
+    const Index kernels = std::max<Index>(std::ssize(targets.subjects), 1);
+    options_.workers =
+        workers_.value_or(std::clamp<Index>(max_processes / kernels, 1, usual_workers));
+    if (options_.workers * kernels > max_processes) {
       throw BadInput("{} kernels with {} workers each is more than the limit of {} processes",
-                     targets.subjects.size(), options_.workers, max_processes);
+                     kernels, options_.workers, max_processes);
     }
     options_.worker = targets.worker;
     options_.max_faults = kernels_.max_faults;
@@ -155,6 +160,7 @@ class BenchCommand : public Invocation {
   SelectionFlags cases_;
   KernelFlags kernels_;
   OutputFlags output_;
+  std::optional<Index> workers_;
   BenchOptions options_;
 };
 

@@ -2,6 +2,8 @@
 
 from kvgate_reports.results import Environment
 
+# Two healthy H100s differed by up to 3.2% on a row beyond what their floor kernels did. A log.
+CARD_DIFFERENCE = 0.035
 _SETTINGS = ("driver", "toolkit", "vbios", "power_limit", "clock")
 # A GPU's clock moves by a few steps with its temperature.
 _CLOCK_SLACK = 0.02
@@ -16,7 +18,7 @@ def changes(old: Environment, new: Environment) -> list[str]:
                 continue
             if not ("clock" in key and _close(a, b)):
                 found.append(f"{key.replace('_', ' ')} changed from {a} to {b}")
-    if old.device.get("uuid") != new.device.get("uuid") and old.model == new.model:
+    if old.card != new.card and old.model == new.model:
         found.append("another card of the same model")
     return found
 

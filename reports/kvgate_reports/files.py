@@ -1,6 +1,7 @@
 """Reading files as people save them, and writing files that are never seen half written."""
 
 import codecs
+import os
 import uuid
 from collections.abc import Iterable
 from pathlib import Path
@@ -44,13 +45,15 @@ def json_bytes(value: object) -> bytes:
 
 def write_atomically(path: Path, content: str | bytes) -> None:
     data = content.encode() if isinstance(content, str) else content
-    # Hidden, so that a reader of the folder passes over what a killed writer left.
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        if path.exists() and not path.is_file():  # Such as /dev/stdout.
-            path.write_bytes(data)
+        if _is_stream(path):
+            with path.open("ab") as stream:
+                stream.write(data)
             return
+        path = Path(os.path.realpath(path))
         path.parent.mkdir(parents=True, exist_ok=True)
+        # Hidden, so that a reader of the folder passes over what a killed writer left.
+        partial = path.with_name(f".{uuid.uuid4().hex}.partial")
         try:
             partial.write_bytes(data)
             partial.replace(path)
@@ -60,6 +63,46 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         raise BadInput(f"cannot write {path}: {error.strerror}") from None
 
 
+def _is_stream(path: Path) -> bool:
+    named = path.parent in (Path("/dev"), Path("/dev/fd"))  # As /dev/stdout, which may be a file.
+    return path.exists() and (named or not (path.is_file() or path.is_dir()))
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None] = ()) -> None:
+    """Refuses outputs that cannot be written, or that are each other or something to be read."""
+    sources = [path for path in inputs if path]
+    folders = [Path(os.path.realpath(path)) for path in sources if path.is_dir()]
+    taken = {_identity(path): f"the input {path}" for path in json_files(sources)}
+    for path in outputs:
+        if path is None or _is_stream(path):
+            continue
+        real = Path(os.path.realpath(path))
+        if other := taken.get(_identity(path)):
+            raise BadInput(f"the output {path} would replace {other}")
+        taken[_identity(path)] = f"the output {path}"
+        for folder in folders:
+            if real.is_relative_to(folder) and _is_read(real.relative_to(folder)):
+                raise BadInput(f"the output {path} would be read as an input from {folder}")
+        parent = next(folder for folder in real.parents if os.path.lexists(folder))
+        if real.is_dir():
+            raise BadInput(f"cannot write {path}: it is a folder")
+        if not (parent.is_dir() and os.access(parent, os.W_OK)):
+            raise BadInput(f"cannot write {path}: {parent} is not a folder that may be written")
+
+
+def _identity(path: Path) -> object:
+    try:
+        status = path.stat()
+    except OSError:
+        return os.path.realpath(path)
+    return status.st_dev, status.st_ino
+
+
+def _is_read(relative: Path) -> bool:
+    hidden = any(part.startswith(".") for part in relative.parts)
+    return relative.suffix.lower() == ".json" and not hidden
+
+
 def json_files(paths: Iterable[Path]) -> list[Path]:
     """The files given, and the JSON files that are not hidden in the folders given."""
     found: list[Path] = []
@@ -67,9 +110,6 @@ def json_files(paths: Iterable[Path]) -> list[Path]:
         if not path.is_dir():
             found.append(path)
             continue
-        found += sorted(
-            file
-            for file in path.rglob("*.[jJ][sS][oO][nN]")
-            if not any(part.startswith(".") for part in file.relative_to(path).parts)
-        )
+        files = path.rglob("*.[jJ][sS][oO][nN]")
+        found += sorted(file for file in files if _is_read(file.relative_to(path)))
     return found

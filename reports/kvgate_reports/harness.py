@@ -25,7 +25,10 @@ def write(arguments: Sequence[str], out: Path, timeout: float | None = None) -> 
 
 def run(arguments: Sequence[str], out: Path) -> results.Results:
     write(arguments, out)
-    return results.load(out)
+    done = results.load(out)
+    if done.error:
+        raise CouldNotRun(done.error)
+    return done
 
 
 def listing(arguments: Sequence[str], shape: type[T]) -> T:

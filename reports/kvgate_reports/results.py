@@ -1,6 +1,6 @@
 """The results document (schemas/results.schema.json), as far as the reports read it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Literal
@@ -13,6 +13,7 @@ from kvgate_reports.status import BadInput
 
 SCHEMA_VERSION = 1
 RESULTS_FILE = "a kvgate results file"
+_KVGATE_BUILD = ("version", "commit")
 
 Facts = dict[str, str | int | float | None]
 Verdict = Literal["pass", "fail", "unsupported", "not_run", "known_failure"]
@@ -53,6 +54,7 @@ class Record(Struct, gc=False):
     facts: Facts | None = None
     finding: Finding | None = None
     timing: Timing | None = None
+    declaration: dict[str, str] | None = None  # What `query` changed of the kernel's own.
 
     @property
     def timed(self) -> Timing | None:
@@ -84,12 +86,19 @@ class Kernel(Struct):
     role: Literal["subject", "against"]
     operators: dict[str, Support]
     given: str = ""
+    hash: str = ""
 
 
 class Suite(Struct, frozen=True, order=True):
     name: str
     version: int
     hash: str
+
+
+class Operator(Struct):
+    """One that a user defined."""
+
+    hash: str = ""
 
 
 class Shard(Struct):
@@ -100,13 +109,18 @@ class Shard(Struct):
 class Environment(Struct):
     kvgate: Facts
     host: Facts
-    device: Facts
+    device: Facts = {}
     readings: Facts = {}
     commit: str = ""
 
     @property
     def model(self) -> str:
         return str(self.device.get("name") or "unknown device")
+
+    @property
+    def card(self) -> str:
+        """Empty where the device has no identity."""
+        return str(self.device.get("uuid") or self.device.get("serial") or "")
 
 
 class Results(Struct):
@@ -119,7 +133,9 @@ class Results(Struct):
     kernels: list[Kernel]
     results: list[Record]
     complete: bool = True
+    error: str = ""  # Why the run could not start or was killed. It then has no records.
     guard: str = ""
+    operators: dict[str, Operator] = {}
     # For each operator, the values that a case id leaves out.
     defaults: dict[str, dict[str, str]] = {}
 
@@ -130,6 +146,21 @@ class Results(Struct):
     @property
     def job(self) -> str:
         return " ".join([self.command, *sorted(suite.name for suite in self.suites)])
+
+    @property
+    def identity(self) -> dict[str, str]:
+        """What the shards of one run have in common."""
+        return {
+            "job": self.job,
+            "kernels": " ".join(kernel.name for kernel in self.kernels),
+            "device": self.environment.model,
+            "commit": self.environment.commit,
+            "number of shards": str(self.shard.count),
+            "build of the kernels": " ".join(kernel.hash for kernel in self.kernels),
+            "version of the suites": " ".join(suite.hash for suite in sorted(self.suites)),
+            "guard": self.guard,
+            "kvgate": " ".join(str(self.environment.kvgate.get(k, "")) for k in _KVGATE_BUILD),
+        }
 
 
 class _Version(Struct):
@@ -148,6 +179,7 @@ def parse(data: bytes, source: object) -> Results:
         raise BadInput(f"{source}: started in the year {results.started.year}")
     if results.shard.index > results.shard.count:
         raise BadInput(f"{source}: shard {results.shard.index} of {results.shard.count}")
+    results.complete &= not results.error
     results.started = results.started.replace(tzinfo=results.started.tzinfo or UTC).astimezone(UTC)
     return results
 
@@ -174,24 +206,43 @@ def load_run(path: Path) -> Results:
     return parts[0] if len(parts) == 1 and not path.is_dir() else merge_shards(parts, path)
 
 
+def gravest(records: Iterable[Record]) -> list[Record]:
+    """The last record of each kernel, case and check, unless an earlier one failed."""
+    kept: dict[tuple[str, str, str], Record] = {}
+    for record in records:
+        key = record.kernel, record.case, record.check
+        if key not in kept or kept[key].verdict != "fail":
+            kept[key] = record
+    return list(kept.values())
+
+
 def merge_shards(parts: Sequence[Results], source: object) -> Results:
-    """The latest file of each shard as one document, which is complete only if all are."""
+    """The latest try at each shard, and the failures of all tries. Complete if every shard is."""
+    if all(part.error for part in parts):
+        return parts[-1]
+    parts = [part for part in parts if not part.error]
     first = parts[0]
+    operators = {name: each for part in parts for name, each in part.operators.items()}
     for part in parts:
-        if _identity(part) != _identity(first):
-            raise BadInput(
-                f"{source}: not the shards of one run: {_identity(first)} and {_identity(part)}"
-            )
+        for what, value in part.identity.items():
+            if value != first.identity[what]:
+                raise BadInput(
+                    f"{source}: not the shards of one run: the {what} is"
+                    f" '{first.identity[what]}' in one and '{value}' in another"
+                )
+        redefined = any(operators[name] != each for name, each in part.operators.items())
+        if redefined or [k.operators for k in part.kernels] != [k.operators for k in first.kernels]:
+            raise BadInput(f"{source}: not the shards of one run: the declarations differ")
     latest = {p.shard.index: p for p in sorted(parts, key=lambda p: (p.complete, p.started))}
+    retried = [part for part in parts if part is not latest[part.shard.index]]
+    records = [record for index in sorted(latest) for record in latest[index].results]
+    if failures := [r for part in retried for r in part.results if r.verdict == "fail"]:
+        records = gravest([*records, *failures])
     return msgspec.structs.replace(
         first,
         shard=Shard(1, 1),
         complete=len(latest) == first.shard.count and all(p.complete for p in latest.values()),
         defaults={op: axes for part in parts for op, axes in part.defaults.items()},
-        results=[record for index in sorted(latest) for record in latest[index].results],
+        operators=operators,
+        results=records,
     )
-
-
-def _identity(part: Results) -> tuple[object, ...]:
-    kernels = " ".join(kernel.name for kernel in part.kernels)
-    return part.job, kernels, part.environment.model, part.environment.commit, part.shard.count

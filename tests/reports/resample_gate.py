@@ -1,4 +1,4 @@
-"""The gate's false alarms and power, by resampling measured workers.
+"""The gate's false alarms and power with default flags, by resampling measured workers.
 
     resample_gate.py WORKERS.json RUNS
 
@@ -18,43 +18,33 @@ from kvgate_reports import results
 from kvgate_reports.compare import gate, pairs
 from kvgate_reports.compare.statistics import Policy
 
-WORKERS, WORKERS_AGAIN = 5, 10  # As in the pull-request job.
-
 
 def load(path):
     return json.loads(Path(path).read_text())["workers_us"]
 
 
-def compare(pool, random, slowed=None):
-    """The verdicts of one run, in which the case `slowed` takes 3% longer."""
-
-    def measure(cases, workers):
-        records = []
-        for case in cases:
-            base, new = random.choice(pool[case], (2, workers))
-            records += [timed(case, new * (1.03 if case == slowed else 1))]
-            records += [timed(case, base, kernel="base")]
-        content = document(records, kernels=[kernel(), kernel("base", "against")])
-        return pairs.within(results.parse(msgspec.json.encode(content), "resampled"))[0]
-
-    first = measure(pool, WORKERS)
-    outcome = gate.judge([first], Policy(), again=lambda _, cases: measure(cases, WORKERS_AGAIN))
-    return {case: row.verdict for (case, _), row in outcome.comparisons[0].timed.items()}
-
-
-def long_cases(pool):
-    return [case for case, times in pool.items() if min(times) > 50]
+def compare(pool, random, slowed=(), by=0.0, workers=5):
+    """The status of one run. A worker keeps all its cases, so what slowed it is drawn with it."""
+    chosen = random.choice(min(map(len, pool.values())), (2, workers), replace=False)
+    records = []
+    for case, times in pool.items():
+        base, new = np.array(times)[chosen]
+        records += [timed(case, new * (1 + by * (case in slowed)))]
+        records += [timed(case, base, kernel="base")]
+    content = document(records, kernels=[kernel(), kernel("base", "against")])
+    pair = pairs.within(results.parse(msgspec.json.encode(content), "resampled"))
+    return gate.judge(pair, Policy()).status
 
 
 if __name__ == "__main__":
     pool, runs, random = load(sys.argv[1]), int(sys.argv[2]), np.random.default_rng(0)
-    alike = [Counter(compare(pool, random).values()) for _ in range(runs)]
-    print(f"false alarms: {sum(verdicts['slower'] > 0 for verdicts in alike)} of {runs} runs")
-    print(f"verdicts: {dict(sum(alike, Counter()))}")
+    print(f"no change: {sum(compare(pool, random) == 0 for _ in range(runs))} of {runs} pass")
+    failed = sum(compare(pool, random, pool, 0.02) == 1 for _ in range(runs))
+    print(f"2% on every row: {failed} of {runs} fail")
     tried, caught = Counter(), Counter()
-    for case in np.resize(long_cases(pool), runs).tolist():
+    for case in np.resize(list(pool), runs).tolist():
         tried[case] += 1
-        caught[case] += compare(pool, random, case)[case] == "slower"
-    print(f"3% slowdowns caught: {caught.total()} of {runs}")
-    for case in tried:
+        caught[case] += compare(pool, random, [case], 0.05) == 1
+    print(f"5% on one row: {caught.total()} of {runs} fail")
+    for case in tried - caught:
         print(f"  {caught[case]} of {tried[case]}  {case}")

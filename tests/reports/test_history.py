@@ -103,6 +103,12 @@ def test_lost_cases_are_trouble(summary, history, tonight):
     assert summary(1).states == [("new", "lost")]
 
 
+def test_a_dropped_operator_is_trouble(summary, history):
+    save(history / "0.json", document([record(A), record("topk/len=9")]))
+    save(history / "1.json", document([record(A)], 1, kernels=[kernel(features=[])]))
+    assert summary(1).status == 1
+
+
 def test_each_kernel_of_a_job_has_its_own_failures(summary, history):
     records = [failed(A), failed(A) | {"kernel": "other"}]
     save(history / "0.json", document(records, kernels=[kernel(), kernel("other")]))

@@ -133,6 +133,15 @@ def test_the_action_on_a_pull_request(repository, tmp_path, change, status, said
     assert (repository.out / "check.xml").exists()
 
 
+@pytest.mark.parametrize("result", ["success", "failure", "cancelled", "skipped"])
+def test_the_required_check_passes_only_if_the_kernel_was_tested(result):
+    gate = yaml.safe_load((JOBS / "github-pull-request.yml").read_text())["jobs"]["gate"]
+    assert (gate["if"], gate["needs"]) == ("${{ always() }}", "measure")
+    script = gate["steps"][0]["run"]
+    done = subprocess.run(["bash", "-ec", script], env=os.environ | {"RESULT": result})
+    assert (done.returncode == 0) == (result == "success")
+
+
 def test_a_pull_request_that_cannot_be_judged_is_not_green(repository):
     script, base = JOBS / "pull-request.sh", repository.commit()
     assert repository.run(script, "no-such-commit").returncode == 2

@@ -11,8 +11,8 @@ from kvgate_reports.compare import gate, pairs, render
 from kvgate_reports.compare.junit import junit
 from kvgate_reports.compare.remeasure import bench_again
 from kvgate_reports.compare.statistics import Policy
-from kvgate_reports.files import write_atomically
-from kvgate_reports.status import BadInput, Status
+from kvgate_reports.files import check_outputs, write_atomically
+from kvgate_reports.status import BadInput, CouldNotRun, Status
 
 
 def main(argv: Sequence[str]) -> int:
@@ -23,6 +23,7 @@ def main(argv: Sequence[str]) -> int:
     for name, meaning in (
         ("tolerance", "a change must be shown to exceed this"),
         ("resolution", "`same` rules out a change of this size"),
+        ("must_see", "a pass rules out a slowdown of this size on every case"),
         ("false_alarms", "chance of any false `slower` in the run"),
     ):
         default = getattr(Policy, name)
@@ -43,14 +44,24 @@ def main(argv: Sequence[str]) -> int:
     return dispatch(parser, argv)
 
 
+def _load(path: Path) -> results.Results:
+    run = results.load_run(path)
+    if run.error:
+        raise CouldNotRun(f"{path}: this run did not happen: {run.error}")
+    return run
+
+
 def _compare(arguments: argparse.Namespace) -> Status:
-    policy = Policy(arguments.false_alarms, arguments.tolerance, arguments.resolution)
+    policy = Policy(
+        arguments.false_alarms, arguments.tolerance, arguments.resolution, arguments.must_see
+    )
+    check_outputs([arguments.markdown, arguments.junit], [arguments.base, arguments.new])
     if arguments.remeasure and arguments.new:
         # Two files may name one path that was rebuilt, and a kernel is never slower than itself.
         raise BadInput("--remeasure needs both builds: give it one file from `bench --against`")
-    base = results.load_run(arguments.base)
+    base = _load(arguments.base)
     if arguments.new:
-        chosen = pairs.between(base, results.load_run(arguments.new), arguments.other_device)
+        chosen = pairs.between(base, _load(arguments.new), arguments.other_device)
     else:
         chosen = pairs.within(base)
     if not chosen:

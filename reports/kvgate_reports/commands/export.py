@@ -8,7 +8,7 @@ from pathlib import Path
 from kvgate_reports import results
 from kvgate_reports.commands.common import dispatch, new_parser
 from kvgate_reports.export import flashinfer, timings
-from kvgate_reports.files import json_files, write_atomically
+from kvgate_reports.files import check_outputs, json_files, write_atomically
 from kvgate_reports.history.store import is_acknowledgement
 from kvgate_reports.status import BadInput, Status
 
@@ -32,6 +32,7 @@ def main(argv: Sequence[str]) -> int:
 
 
 def _export(arguments: argparse.Namespace) -> Status:
+    check_outputs([arguments.out], arguments.results)
     files = json_files(arguments.results)
     runs = [results.load(path) for path in files if not is_acknowledgement(path)]
     if not runs:

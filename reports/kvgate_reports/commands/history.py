@@ -6,7 +6,7 @@ from datetime import date
 from pathlib import Path
 
 from kvgate_reports.commands.common import day, dispatch, new_parser, percentage, report_skipped
-from kvgate_reports.files import json_bytes, json_files, write_atomically
+from kvgate_reports.files import check_outputs, json_bytes, json_files, write_atomically
 from kvgate_reports.history import store, summary, tracks
 from kvgate_reports.history.events import find_events
 from kvgate_reports.history.steps import TOLERANCE
@@ -74,6 +74,7 @@ def _add(arguments: argparse.Namespace) -> Status:
 
 
 def _summary(arguments: argparse.Namespace) -> Status:
+    check_outputs([arguments.markdown, arguments.json], [arguments.history])
     history = tracks.load(arguments.history)
     night = arguments.night or summary.last_due_night(history)
     found = find_events(history, night, arguments.tolerance), history.skipped

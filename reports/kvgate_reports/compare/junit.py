@@ -28,10 +28,13 @@ def _suite(each: Comparison, strict: bool) -> Element:
         key = (change.record.case, change.record.check) if change.record else _WHOLE_RUN
         message = f"{change.what}: {change.detail}" if change.detail else change.what
         said.setdefault(key, []).append((_TAGS.get(change.level, ""), message))
-    speeds = {"slower": "failure", "inconclusive": "error" if strict else "skipped"}
+    speeds = {"slower": "failure", "undecided": "error"}
+    speeds["inconclusive"] = "error" if strict else "skipped"
     for key, row in each.timed.items():
-        message = f"{row.verdict}: {percent(row.estimate.change)} ({render.interval(row)})"
+        message = f"{row.verdict}: {percent(row.estimate.change)} ({render.interval(row.estimate)})"
         said[key].append((speeds.get(row.verdict, ""), message))
+    for name, group in each.slower_groups.items():
+        said[name, "time"] = [("failure", render.group_line(name, group))]
 
     name = plain(f"{each.pair.new.kernel.name} against {each.pair.base.kernel.name}")
     suite = Element("testsuite", name=name, tests=str(len(said)), time="0")

@@ -1,9 +1,10 @@
 """Which kernel of which results is compared with which."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from kvgate_reports.results import Kernel, Record, Results
+from kvgate_reports.results import Kernel, Record, Results, gravest
 from kvgate_reports.status import BadInput
 
 Key = tuple[str, str]  # Case and check.
@@ -16,7 +17,8 @@ class Side:
 
     @cached_property
     def records(self) -> dict[Key, Record]:
-        return {(r.case, r.check): r for r in self.run.results if r.kernel == self.kernel.name}
+        own = gravest(record for record in self.run.results if record.kernel == self.kernel.name)
+        return {(record.case, record.check): record for record in own}
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,18 @@ class Pair:
     @property
     def interleaved(self) -> bool:
         return self.base.run is self.new.run
+
+    @property
+    def added(self) -> bool:
+        """Has only the new run this kernel?"""
+        return self.base.kernel not in self.base.run.kernels
+
+    def timed(self) -> Iterator[tuple[Key, Record, Record]]:
+        """The base's and the new record of each case whose times can be compared."""
+        for key, new in self.new.records.items():
+            old = self.base.records.get(key)
+            if old and old.timed and new.timed and old.timed.timer == new.timed.timer:
+                yield key, old, new
 
 
 def within(run: Results) -> list[Pair]:
@@ -50,9 +64,13 @@ def between(base: Results, new: Results, other_device: bool) -> list[Pair]:
         raise BadInput(f"these are shards {shards}; give the same shard, or folders of shards")
     if len(base.subjects) == len(new.subjects) == 1:
         return [Pair(Side(base, base.subjects[0]), Side(new, new.subjects[0]))]
-    # A kernel that the new run lacks has no operators and no records, so its cases vanish.
-    by_name = {kernel.name: kernel for kernel in new.subjects}
-    return [
-        Pair(Side(base, old), Side(new, by_name.get(old.name, Kernel(old.name, "subject", {}))))
-        for old in base.subjects
-    ]
+    if not base.subjects:
+        return []
+    names = dict.fromkeys(kernel.name for kernel in (*base.subjects, *new.subjects))
+    return [Pair(_side(base, name), _side(new, name)) for name in names]
+
+
+def _side(run: Results, name: str) -> Side:
+    """A kernel that the run lacks has no operators and no records."""
+    named = (kernel for kernel in run.subjects if kernel.name == name)
+    return Side(run, next(named, Kernel(name, "subject", {})))

@@ -35,4 +35,8 @@ def bench_again(pair: Pair, cases: list[str], workers: int, device: str | None) 
             f"the results are from {pair.new.run.environment.model},"
             f" and this machine has {run.environment.model}"
         )
-    return pairs.within(run)[0]
+    fresh = pairs.within(run)[0]
+    for then, now in ((pair.base.kernel, fresh.base.kernel), (pair.new.kernel, fresh.new.kernel)):
+        if then.hash and then.hash != now.hash:
+            raise BadInput(f"{then.given} has changed since these results; run `bench` again")
+    return fresh

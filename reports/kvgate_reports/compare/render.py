@@ -5,9 +5,9 @@ from typing import get_args
 
 from kvgate_reports import text
 from kvgate_reports.compare.coverage import Change, Level
-from kvgate_reports.compare.gate import Comparison, Outcome, Timed
+from kvgate_reports.compare.gate import ALL_CASES, Comparison, Group, Outcome, Timed
 from kvgate_reports.compare.pairs import Side
-from kvgate_reports.compare.statistics import Speed
+from kvgate_reports.compare.statistics import Estimate, Speed
 from kvgate_reports.status import Status
 
 _HEADLINES = {Status.PASSED: "passed", Status.FINDING: "failed", Status.COULD_NOT_RUN: "undecided"}
@@ -21,6 +21,11 @@ def headline(outcome: Outcome) -> str:
     )
     speeds = Counter(row.verdict for each in outcome.comparisons for row in each.timed.values())
     parts = [f"{what} ({number:,})" for what, number in changes.items()]
+    parts += [
+        f"{text.count(len(group.keys), 'case')} slower together"
+        for each in outcome.comparisons
+        for group in each.slower_groups.values()
+    ]
     parts += [f"{speeds[speed]:,} {speed}" for speed in get_args(Speed) if speeds[speed]]
     if not parts:
         shared = sum(
@@ -31,8 +36,21 @@ def headline(outcome: Outcome) -> str:
     return f"Gate {_HEADLINES[outcome.status]}: {', '.join(parts)}"
 
 
-def interval(row: Timed) -> str:
-    return " to ".join(map(text.percent, row.estimate.interval))
+def interval(estimate: Estimate) -> str:
+    return " to ".join(map(text.percent, estimate.interval))
+
+
+def group_line(name: str, group: Group) -> str:
+    change = f"{text.percent(group.estimate.change)} ({interval(group.estimate)})"
+    return f"{name} ({len(group.keys):,}), geometric mean: {change}"
+
+
+def _group_lines(each: Comparison) -> list[tuple[str, str]]:
+    slower = each.slower_groups
+    lines = [("fail", f"slower together: {group_line(*entry)}") for entry in slower.items()]
+    if ALL_CASES in each.groups and ALL_CASES not in slower:
+        lines.append(("note", group_line(ALL_CASES, each.groups[ALL_CASES])))
+    return lines[:_GROUPS]
 
 
 def terminal(outcome: Outcome) -> str:
@@ -42,6 +60,7 @@ def terminal(outcome: Outcome) -> str:
         if each.timed:
             rows = [(*_figures(row), _case(row)) for row in _ordered(each)]
             lines += [*text.columns([("", "change", "interval", "base", "new", "case"), *rows]), ""]
+        lines += [text.plain(f"{level.upper():8}{line}") for level, line in _group_lines(each)]
         for first, cases in _grouped(each):
             detail = f": {first.detail}" if first.detail else ""
             lines.append(text.plain(f"{first.level.upper():8}{first.what}{detail}"))
@@ -57,6 +76,7 @@ def markdown(outcome: Outcome) -> str:
     lines = [f"### {headline(outcome)}", ""]
     for each in outcome.comparisons:
         lines += [f"{code(_label(each.pair.new))} against {code(_label(each.pair.base))}", ""]
+        lines += [f"- **{level}**: {code(line)}" for level, line in _group_lines(each)]
         groups = _grouped(each)
         for first, cases in groups[:_GROUPS]:
             lines.append(f"- **{first.level}**: {first.what} {code(first.detail[:_DETAIL])}")
@@ -98,7 +118,7 @@ def _figures(row: Timed) -> tuple[str, ...]:
     return (
         row.verdict + (" (again)" if row.remeasured else ""),
         text.percent(row.estimate.change),
-        interval(row),
+        interval(row.estimate),
         text.microseconds(row.estimate.base_us),
         text.microseconds(row.estimate.new_us),
     )
@@ -112,8 +132,9 @@ def _grouped(each: Comparison) -> list[tuple[Change, int]]:
     """Changes with one cause as the first of them and their number, the gravest first."""
     groups: dict[tuple[str, ...], list[Change]] = {}
     for change in each.changes:
-        finding = change.record.finding if change.record and change.detail else None
-        cause = f"{finding.kind} {finding.cause}" if finding else change.detail
+        finding = change.record.finding if change.record else None
+        own = finding and change.detail == finding.message
+        cause = f"{finding.kind} {finding.cause}" if finding and own else change.detail
         groups.setdefault((change.level, change.what, cause), []).append(change)
     ordered = sorted(groups.values(), key=lambda group: get_args(Level).index(group[0].level))
     return [(group[0], len(group)) for group in ordered]
@@ -138,6 +159,11 @@ def _footnotes(outcome: Outcome) -> list[str]:
         f"Slower means by more than {policy.tolerance * 100:g}%, with a"
         f" {policy.false_alarms * 100:g}% chance of any false alarm in the run."
     ]
+    if blind := sum(row.verdict == "undecided" for row in rows):
+        notes.append(
+            f"On {text.count(blind, 'case')} a slowdown of {policy.must_see * 100:g}% is not ruled"
+            " out. Use `kvgate bench --against`, more workers or a quieter machine."
+        )
     if unsure := sum(row.verdict == "inconclusive" for row in rows):
         notes.append(
             f"Warning: on {text.count(unsure, 'case')} a change of {policy.resolution * 100:g}%"
@@ -145,6 +171,6 @@ def _footnotes(outcome: Outcome) -> list[str]:
         )
     if not all(row.estimate.replicated for row in rows):
         notes.append(
-            "With one worker the noise is assumed, not measured: give `kvgate bench` --workers 5."
+            "With one worker the noise is assumed, not measured: give `kvgate bench` more workers."
         )
     return notes

@@ -4,7 +4,6 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from kvgate_reports.compare.statistics import worker_times
 from kvgate_reports.files import json_bytes
 from kvgate_reports.results import Record, Results, Timing
 from kvgate_reports.status import BadInput
@@ -21,7 +20,8 @@ def _timed(runs: Sequence[Results]) -> Iterator[tuple[str, Record, Timing, list[
                 if name in seen:
                     raise BadInput(f"{name} was timed twice; export one run at a time")
                 seen.add(name)
-                yield name, record, timing, worker_times(record.workers()) or [timing.median_us]
+                medians = [statistics.median(samples) for samples in record.workers()]
+                yield name, record, timing, medians or [timing.median_us]
     if not seen:
         raise BadInput("there is no timing to export; this format takes results of `kvgate bench`")
 

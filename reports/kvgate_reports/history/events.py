@@ -107,7 +107,7 @@ def _vanished(track: Track) -> Iterator[Event]:
     if len(track.runs) < 2:
         return
     before, now = track.runs[-2:]
-    same_work = before.head.suites == now.head.suites and before.head.kernels == now.head.kernels
+    same_work = before.head.suites == now.head.suites
     if not same_work or "explore" in track.job.split() or now.missing_shards or now.interrupted:
         return
     gone = (track.verdicts[:, -1] == ABSENT) & np.isin(track.verdicts[:, -2], (_PASS, _FAIL))
