@@ -134,6 +134,7 @@ class Results(Struct):
     results: list[Record]
     complete: bool = True
     error: str = ""  # Why the run could not start or was killed. It then has no records.
+    unchecked: list[str] = []  # What was asked for or declared, and has no passing record.
     guard: str = ""
     operators: dict[str, Operator] = {}
     # For each operator, the values that a case id leaves out.
@@ -244,5 +245,6 @@ def merge_shards(parts: Sequence[Results], source: object) -> Results:
         complete=len(latest) == first.shard.count and all(p.complete for p in latest.values()),
         defaults={op: axes for part in parts for op, axes in part.defaults.items()},
         operators=operators,
+        unchecked=list(dict.fromkeys(words for part in parts for words in part.unchecked)),
         results=records,
     )

@@ -1,4 +1,5 @@
 import importlib
+import json
 import os
 import shlex
 import subprocess
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from generated import date_of
 
 ROOT = Path(__file__).parents[2]
 
@@ -33,6 +35,27 @@ def report(capsys):
     return run
 
 
+@pytest.fixture
+def history(tmp_path):
+    return tmp_path / "history"
+
+
+@pytest.fixture
+def summary(report, history, tmp_path):
+    """Summarises `history` as of a night, by its number."""
+
+    def run(night, *options):
+        out = tmp_path / "summary.json"
+        words = history, "--night", date_of(night), "--json", out, *options
+        done = report("history", "summary", *words)
+        done.events = json.loads(out.read_text())["events"]
+        done.open = [event for event in done.events if event["state"] != "past"]
+        done.states = [(event["state"], event["kind"]) for event in done.events]
+        return done
+
+    return run
+
+
 @pytest.fixture(scope="module", autouse=True)
 def command_on_path(tmp_path_factory):
     """Makes `kvgate` and `python -m kvgate` run this checkout, in every process of a test."""
@@ -41,6 +64,8 @@ def command_on_path(tmp_path_factory):
     program.chmod(0o755)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", str(program.parent), prepend=os.pathsep)
+        for name in ("GITHUB_REPOSITORY", "CI_PROJECT_URL"):
+            patch.delenv(name, raising=False)
         patch.setenv("PYTHONPATH", f"{ROOT / 'python'}:{ROOT / 'reports'}")
         patch.setenv(
             "KVGATE_BUILD", str(Path(os.environ.get("KVGATE_BUILD", ROOT / "build")).absolute())

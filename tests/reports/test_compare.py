@@ -164,6 +164,7 @@ OTHER = [{"name": "smoke", "version": 1, "hash": "bb"}]
         ([record(A), record(B), failed(C)], {}, 1, "the base never met"),
         ([record(A)], {"suites": REVISED}, 3, "left the suite"),
         ([record(A), record(B), record(C)], {"suites": REVISED}, 0, "revised"),
+        ([record(A), record(B)], {"unchecked": ["guard never ran"]}, 3, "guard never ran"),
         ([record(A), record(B)], {"guard": "canary"}, 3, "weaker guards"),
         ([record(A), failed(B), record(B)], {}, 1, "new failure"),
         ([record(A), failed(C)], {"suites": REVISED}, 1, "the base never met"),

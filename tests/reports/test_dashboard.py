@@ -111,7 +111,9 @@ def test_a_finding_has_a_picture_and_its_command(page, site):
     visit(page, site)
     follow(page, page.get_by_role("link", name="out-of-bounds read"))
     expect(page.locator(".picture")).to_contain_text("up to 8 bytes past its end")
-    expect(page.locator(".command code")).to_contain_text("kvgate check paged_attention/batch=2")
+    expect(page.locator(".command code").first).to_contain_text(
+        "kvgate check paged_attention/batch=2"
+    )
     expect(page.locator(".heat .fail")).to_have_text(["4 of 4"])
 
 

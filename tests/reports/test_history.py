@@ -1,4 +1,3 @@
-import json
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
@@ -21,23 +20,6 @@ from generated import (
 from kvgate_reports.history import store
 
 A, B = case_ids(2)
-
-
-@pytest.fixture
-def history(tmp_path):
-    return tmp_path / "history"
-
-
-@pytest.fixture
-def summary(report, history, tmp_path):
-    def run(night):
-        out = tmp_path / "summary.json"
-        done = report("history", "summary", history, "--night", date_of(night), "--json", out)
-        done.events = json.loads(out.read_text())["events"]
-        done.states = [(event["state"], event["kind"]) for event in done.events]
-        return done
-
-    return run
 
 
 def slow_fp8_pages(first, last=1000, factor=1.1):
@@ -107,6 +89,76 @@ def test_a_dropped_operator_is_trouble(summary, history):
     save(history / "0.json", document([record(A), record("topk/len=9")]))
     save(history / "1.json", document([record(A)], 1, kernels=[kernel(features=[])]))
     assert summary(1).status == 1
+
+
+REVISED = [{"name": "nightly", "version": 2, "hash": "bb"}]
+
+
+@pytest.mark.parametrize(
+    ("records", "more", "said"),
+    [
+        ([record(A)], {}, "vanished"),
+        ([record(A), record(B)], {"kernels": [kernel(exp="polynomial")]}, "exp went from"),
+        ([record(A), record(B, declaration={"exp": "polynomial"})], {}, "through query"),
+        ([record(A), record(B)], {"unchecked": ["window never ran"]}, "window never ran"),
+        ([record(A), record(B)], {"operators": {"acme.norm": {"hash": "b"}}}, "acme.norm"),
+    ],
+)
+def test_a_loss_stays_open_until_it_is_undone(summary, history, records, more, said):
+    usual = {"kernels": [kernel(exp="hardware")], "operators": {"acme.norm": {"hash": "a"}}}
+    for night, status in enumerate([0, 1, 4, 0]):
+        whole = document([record(A), record(B)], night, **usual)
+        save(
+            history / f"{night}.json", document(records, night, **usual | more) if status else whole
+        )
+        done = summary(night)
+        assert (done.status, said in done.out) == (status, status > 0), done.out
+
+
+@pytest.mark.parametrize(("before", "status"), [(record(B), 0), (failed(B), 1)])
+def test_a_revised_suite_may_drop_only_cases_that_pass(summary, history, before, status):
+    save(history / "0.json", document([record(A), before]))
+    save(history / "1.json", document([record(A)], 1, suites=REVISED))
+    assert summary(1).status == status
+
+
+def test_a_kernel_that_leaves_its_job_is_a_loss(summary, history):
+    both = document([record(A), record(A, kernel="other")], kernels=[kernel(), kernel("other")])
+    save(history / "0.json", both)
+    save(history / "1.json", document([record(A)], 1))
+    assert summary(1).states == [("new", "lost")]
+
+
+def test_a_run_that_could_not_start_is_never_green(summary, history):
+    save(history / "0.json", document([record(A)]))
+    late = {"started": f"{date_of(0)}T05:00:00Z", "kernels": [], "suites": []}
+    save(history / "1.json", document([], error="no GPU", complete=False, **late))
+    assert (summary(0).status, "no GPU" in summary(0).out) == (3, True)
+    save(history / "2.json", document([record(A)], 1))
+    assert summary(1).status == 0
+
+
+def test_shards_of_two_builds_are_not_one_run(summary, history):
+    for index, case in enumerate((A, B), start=1):
+        more = {"shard": {"index": index, "count": 2}, "kernels": [kernel() | {"hash": case}]}
+        save(history / f"{index}.json", document([record(case)], **more))
+    assert summary(0).status == 3
+
+
+def test_a_job_of_weekdays_is_not_missed_at_weekends(summary, history):
+    for night in (night for night in range(4, 30) if night % 7 not in (2, 3)):
+        save(history / f"{night}.json", document([record(A)], night))
+    assert [summary(night).status for night in (29, 30, 31, 32)] == [0, 0, 0, 3]
+
+
+def test_a_model_is_missed_only_if_it_has_a_job_of_its_own(summary, history):
+    for night in range(12):
+        name = "H100" if night % 2 and night < 8 else "H200"
+        save(history / f"{night}.json", document([record(A)], night, {"name": name}))
+    assert summary(11).status == 0
+    for night in range(9):
+        save(history / f"a{night}.json", document([record(A)], night, {"name": "A100"}))
+    assert [(e["device"], e["kind"]) for e in summary(11).events] == [("A100", "missing")]
 
 
 def test_each_kernel_of_a_job_has_its_own_failures(summary, history):

@@ -4,11 +4,11 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from kvgate_reports.commands.common import dispatch, new_parser, report_skipped
-from kvgate_reports.commands.history import add_reading_options
+from kvgate_reports.commands.common import dispatch, new_parser
+from kvgate_reports.commands.history import add_reading_options, read
 from kvgate_reports.dashboard import site
-from kvgate_reports.history import summary, tracks
-from kvgate_reports.history.events import find_events
+from kvgate_reports.files import check_outputs
+from kvgate_reports.history import wording
 from kvgate_reports.status import Status
 from kvgate_reports.text import plain
 
@@ -23,12 +23,8 @@ def main(argv: Sequence[str]) -> int:
 
 def _build(arguments: argparse.Namespace) -> Status:
     site.check_destination(arguments.out)
-    history = tracks.load(arguments.history)
-    night = arguments.night or summary.last_due_night(history)
-    events = find_events(history, night, arguments.tolerance)
-    site.write(arguments.out, history, events, night)
-    report_skipped(history.skipped)
-    print(
-        plain(f"wrote {arguments.out / 'index.html'}: {summary.headline(events, history.skipped)}")
-    )
+    check_outputs([arguments.out / "index.html"], [arguments.history, arguments.acknowledged])
+    history, found = read(arguments)
+    site.write(arguments.out, history, found)
+    print(plain(f"wrote {arguments.out / 'index.html'}: {wording.headline(found)}"))
     return Status.BAD_INPUT if history.skipped else Status.PASSED

@@ -86,6 +86,9 @@ def _of_runs(pair: Pair) -> Iterator[Change]:
         for key in passed
     ):
         yield Change("error", "no case that the base ran passes")
+    for words in new.unchecked:
+        known = words in base.unchecked and not pair.interleaved
+        yield Change("warning" if known else "error", "not checked", words)
     if pair.interleaved:
         return
     if not base.complete:

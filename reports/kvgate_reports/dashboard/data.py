@@ -1,32 +1,34 @@
 """What the pages show, as plain values. static/*.js reads these shapes."""
 
 from collections.abc import Iterator
-from datetime import date
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kvgate_reports import environment
-from kvgate_reports.history import summary
+from kvgate_reports.history import wording
 from kvgate_reports.history.events import Event
-from kvgate_reports.history.tracks import ABSENT, History, Track
+from kvgate_reports.history.links import web_address
+from kvgate_reports.history.review import Review
+from kvgate_reports.history.runs import ABSENT
+from kvgate_reports.history.tracks import History, Track
 
 Json = dict[str, object]
 CHUNK = 50  # Series in one file; a case's page loads only its own.
 _SPARK_RUNS = 60
 
 
-def overview(history: History, events: list[Event], night: date) -> Json:
+def overview(history: History, review: Review) -> Json:
     """All that the first screen needs, and no more."""
     numbers = {id(track): number for number, track in enumerate(history.tracks)}
     return {
-        "night": night,
-        "headline": summary.headline(events, history.skipped),
+        "night": review.night,
+        "headline": wording.headline(review),
         "skipped": history.skipped,
         "chunk": CHUNK,
         "tracks": [_track_summary(track) for track in history.tracks],
-        "events": [_event(event, numbers[id(event.track)]) for event in events],
+        "events": [_event(review, event, numbers[id(event.track)]) for event in review.events],
     }
 
 
@@ -46,7 +48,7 @@ def _track_summary(track: Track) -> Json:
     }
 
 
-def _event(event: Event, number: int) -> Json:
+def _event(review: Review, event: Event, number: int) -> Json:
     track = event.track
     entry: Json = {
         "state": event.state,
@@ -54,13 +56,16 @@ def _event(event: Event, number: int) -> Json:
         "title": event.title,
         "track": number,
         "since": event.since,
-        "where": summary.where(event),
-        "commits": summary.commit_range(event),
-        "range": event.commits,
+        "where": wording.where(event),
+        "commits": wording.commits(event),
+        "commitsUrl": review.repository.commits(*event.commits),
+        "link": web_address(event.link),
+        "again": wording.again(event),
+        "bisect": wording.bisect(event),
         "notes": event.notes,
         "rows": event.rows,
         "shared": event.shared,
-        "column": event.span[1] if event.span else None,
+        "column": event.first,
         "first": track.keys[event.rows[0]] if event.rows else None,
     }
     if event.kind == "failure":

@@ -1,7 +1,6 @@
 """Writes the site. Data travels as scripts, because a page opened from a file cannot fetch."""
 
 import hashlib
-from datetime import date
 from importlib import resources
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import msgspec
 
 from kvgate_reports.dashboard import data
 from kvgate_reports.files import write_atomically
-from kvgate_reports.history.events import Event
+from kvgate_reports.history.review import Review
 from kvgate_reports.history.tracks import History
 from kvgate_reports.status import BadInput
 
@@ -22,7 +21,7 @@ def check_destination(out: Path) -> None:
         raise BadInput(f"{index} is not kvgate's; choose another --out")
 
 
-def write(out: Path, history: History, events: list[Event], night: date) -> None:
+def write(out: Path, history: History, review: Review) -> None:
     folder = out / "kvgate-data"
     written = set()
     stamp = hashlib.sha256()
@@ -38,7 +37,7 @@ def write(out: Path, history: History, events: list[Event], night: date) -> None
         publish(f"latest-{number}", data.latest(track))
         for index, chunk in enumerate(data.series(track)):
             publish(f"series-{number}-{index}", chunk)
-    publish("overview", data.overview(history, events, night))
+    publish("overview", data.overview(history, review))
 
     plotly = resources.files("plotly") / "package_data" / "plotly.min.js"
     write_atomically(out / "kvgate-static" / plotly.name, plotly.read_bytes())

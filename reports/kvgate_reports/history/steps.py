@@ -1,166 +1,265 @@
-"""Change points in series of times, with false steps controlled over all the series."""
+"""The steps in a track's times, once its cards are allowed for."""
 
 import math
-from dataclasses import dataclass
-from itertools import pairwise
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from kvgate_reports.history import machines, segments
+from kvgate_reports.history.segments import CARD_SPREAD, Floats, Jump, Series
 from kvgate_reports.history.tracks import Track
 
-FALSE_STEPS = 0.05  # The chance of any false step in a whole history, if noise is normal.
+FALSE_STEPS = 0.05  # The chance of any false step in a whole track, if noise is normal.
 TOLERANCE = 0.02
 LEAST_RUNS = 4
 _LEAST_NOISE = 0.001
+_LEAST_BAR = 5  # Standard deviations.
+# Where most of a kernel's or an operator's cases step together, each needs only this many.
+_BAR_IN_COMPANY = 2.5
+_LEAST_COMPANY = 5
 # A short series borrows this many degrees of freedom from the typical noise of the others.
 _BORROWED_FREEDOM = 10
-_FLOOR_WINDOW = 10
+_NEARBY_RUNS = 5
 
-Floats = NDArray[np.float64]
+Columns = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
 class Step:
     row: int
-    last_before: int  # Columns of the track: a series may skip runs.
-    first_after: int
-    before_us: float
-    after_us: float
-    floor_change: float  # Of the floor kernel across the step; 0 where it was not timed.
-    machine: bool  # The floor kernel's change accounts for the step.
-    new: bool  # It was not to be seen before the latest run.
+    good: int  # The column of the last run that is surely before it,
+    first: int  # of the likeliest first run after it,
+    bad: int  # and of the first that is surely after it.
+    change: float
+    floor_change: float  # Of this row's floor kernel, beyond that of the other rows.
     undone_at: int | None  # For a slowdown, the column from which the time was back.
-    undone_newly: bool
 
-    @property
-    def change(self) -> float:
-        return self.after_us / self.before_us - 1
+    def overlaps(self, other: "Step") -> bool:
+        return self.good < other.bad and other.good < self.bad
 
 
-@dataclass(frozen=True)
-class _Level:
-    start: int
-    value: float
+@dataclass
+class Steps:
+    by_row: dict[int, list[Step]] = field(default_factory=lambda: defaultdict(list))
+    spikes: list[tuple[int, int, float]] = field(default_factory=list)  # Row, column and change.
+
+    def __iter__(self) -> Iterator[Step]:
+        return (step for steps in self.by_row.values() for step in steps)
 
 
-def find_steps(tracks: list[Track], tolerance: float = TOLERANCE) -> list[list[Step]]:
-    """The steps of each track."""
-    points = sum(int(np.isfinite(track.times).sum()) for track in tracks)
-    risk = FALSE_STEPS / (2 * max(points, 1))
-    return [_of_track(track, risk, math.log1p(tolerance)) for track in tracks]
+class Finder:
+    """The track must have some time."""
+
+    def __init__(self, track: Track, tolerance: float) -> None:
+        self.track, self.tolerance = track, math.log1p(tolerance)
+        self.machines = machines.of(track)
+        self.values = np.log(track.times) - self.machines.expected()
+        self.risk = FALSE_STEPS / (2 * max(int(np.isfinite(self.values).sum()), 1))
+        lots = self.machines.lots[self.machines.of_cell]
+        in_lots = _changes(self.values, lots, track.timers)
+        on_cards = _changes(self.values, self.machines.of_cell, track.timers)
+        noise, pairs = _spread(on_cards, _median(in_lots))
+        among_cards, card_pairs = _spread(in_lots, _median(in_lots))
+        # Where cards seldom come back, their differences cannot be told from noise.
+        few = pairs < np.minimum(3, card_pairs)
+        noise, pairs = np.where(few, among_cards, noise), np.where(few, card_pairs, pairs)
+        self.noise, self.bars = _blend(noise, pairs, self.risk)
+        cards = np.sqrt(np.maximum(among_cards**2 - noise**2, 0))
+        self.card_spreads = np.fmax(np.where(card_pairs > 8, cards, 0), CARD_SPREAD)
+        self._weigh_disturbances()
+        self.company = self._company()
+
+    def _weigh_disturbances(self) -> None:
+        """The other rows are controls too: where most followed the floor, there is less doubt."""
+        doubts = self.machines.state_doubts
+        for index in np.flatnonzero(doubts > CARD_SPREAD).tolist():
+            first, *others = self.machines.states[index].columns[:_NEARBY_RUNS]
+            own = self.values[self.machines.of_cell[:, first] == index]
+            if first and len(own) >= _LEAST_COMPANY:
+                usual = _median(own[:, max(first - _NEARBY_RUNS, 0) : first])
+                misfits = _median(np.abs(own[:, [first, *others]].T - usual))
+                doubts[index] = np.fmin(doubts[index], 2 * misfits.max())
+
+    def find(self, rows: Iterable[int]) -> Steps:
+        found = Steps()
+        for row in rows:
+            for columns in self._stretches(row):
+                values = self.values[row, columns].astype(np.float64)
+                if np.ptp(values) < self.tolerance or not np.isfinite(self.bars[row]):
+                    continue
+                bars = np.full(len(columns), self.bars[row])
+                shared = [jump for rows, jump in self.company if row in rows]
+                for jump in shared:
+                    bars[columns == jump.at] = _BAR_IN_COMPANY
+                series = self._series(row, columns, values, float(self.noise[row]))
+                jumps, spikes = segments.fit(series, bars)
+                found.by_row[row] += self._describe(row, columns, jumps, shared)
+                found.spikes += [
+                    (row, int(columns[at]), math.expm1(size))
+                    for at, size in spikes.items()
+                    if size >= self.tolerance
+                ]
+        self._undo_together(found)
+        return found
+
+    def _undo_together(self, found: Steps) -> None:
+        """Once most cases of a slowdown are back, the others need only be nearer to it than not."""
+        together = defaultdict(list)
+        for step in found:
+            if step.change > 0:
+                together[step.first].append(step)
+        for steps in together.values():
+            undone = [step.undone_at for step in steps if step.undone_at is not None]
+            for step in steps if 2 * len(undone) > len(steps) else []:
+                back, values = statistics.median_low(undone), self.values[None, step.row]
+                (fall,) = _median(values[:, step.first : back]) - _median(values[:, back:])
+                if step.undone_at is None and fall > math.log1p(step.change) / 2:
+                    own = found.by_row[step.row]
+                    own[own.index(step)] = replace(step, undone_at=back)
+
+    def _stretches(self, row: int) -> list[Columns]:
+        """Times from different timers are never compared."""
+        timed = np.flatnonzero(np.isfinite(self.values[row]))
+        timers = self.track.timers[row, timed]
+        apart = [timed[timers == timer] for timer in np.flatnonzero(np.bincount(timers))]
+        return [columns for columns in apart if len(columns) >= LEAST_RUNS]
+
+    def _series(self, row: int, columns: Columns, values: Floats, noise: float) -> Series:
+        states = self.machines.of_cell[row, columns]
+        doubts = self.machines.doubts(self.machines.memory_share[row])
+        variances = self.card_spreads[row] ** 2 + doubts
+        return Series(values, noise, states, variances, self.machines.lots[states])
+
+    def _company(self) -> list[tuple[set[int], Jump]]:
+        """Steps in the mean of a kernel's or an operator's cases that most of them share."""
+        groups = defaultdict(list)
+        for row in np.flatnonzero(np.isfinite(self.bars)).tolist():
+            kernel = self.track.keys[row].kernel
+            groups[kernel, ""].append(row)
+            groups[kernel, self.track.latest[row].operator].append(row)
+        found = []
+        for rows in {tuple(rows) for rows in groups.values() if len(rows) >= _LEAST_COMPANY}:
+            table = self.values[list(rows)]
+            present = np.maximum(np.isfinite(table).sum(axis=0), 1)
+            pooled = np.nansum(table - _median(table)[:, None], axis=0, dtype=np.float64) / present
+            # Shards run on cards of their own, so one row's cards stand for the group only roughly.
+            row = rows[int(np.argmax(np.isfinite(table).sum(axis=1)))]
+            for columns in self._stretches(row):
+                states = self.machines.of_cell[None, row, columns]
+                changes = _changes(pooled[None, columns], states, 0 * states)
+                noise, pairs = _spread(changes, _median(np.abs(np.diff(pooled[None, columns]))))
+                (noise,), (bar,) = _blend(noise, pairs, self.risk)
+                if not np.isfinite(bar):
+                    continue
+                series = self._series(row, columns, pooled[columns], float(noise))
+                for jump in segments.fit(series, np.full(len(columns), bar))[0]:
+                    at, earliest, latest = columns[list(jump[:3])].tolist()
+                    before = _median(table[:, max(at - _NEARBY_RUNS, 0) : at])
+                    (usual,) = _median((_median(table[:, at : at + _NEARBY_RUNS]) - before)[None])
+                    if min(abs(jump.size), usual * np.sign(jump.size)) >= 0.8 * self.tolerance:
+                        found.append((set(rows), Jump(at, earliest, latest, jump.size)))
+        return found
+
+    def _describe(
+        self, row: int, columns: Columns, jumps: list[Jump], shared: list[Jump]
+    ) -> Iterator[Step]:
+        levels = np.cumsum([0, *(jump.size for jump in jumps)]).tolist()
+        counted = 0  # Each step is measured from the last level that counted, so small ones add up.
+        for index, jump in enumerate(jumps, start=1):
+            size = levels[index] - levels[counted]
+            if abs(size) < self.tolerance:
+                continue
+            # A jump that is large enough alone is not blamed on the small ones before it.
+            start = jump
+            if abs(jump.size) < self.tolerance:
+                start = next(each for each in jumps[counted:] if each.size * size > 0)
+            earliest, latest = start.earliest, jump.latest
+            for company in shared:
+                if start is jump and company.at == columns[jump.at]:
+                    ends = np.searchsorted(columns, (company.earliest, company.latest))
+                    earliest, latest = max(earliest, ends[0]), min(latest, ends[1])
+            back = levels[counted] + min(self.tolerance, size / 2)
+            later = zip(jumps[index:], levels[index + 1 :], strict=True)
+            undone = next((each.at for each, level in later if level < back), None)
+            counted = index
+            if size > 0 and self._only_the_floor_moved(row, columns, jump.at):
+                continue
+            yield Step(
+                row=row,
+                good=int(columns[earliest - 1]),
+                first=int(columns[jump.at]),
+                bad=int(columns[latest]),
+                change=math.expm1(size),
+                floor_change=math.expm1(self._own_floor_change(row, columns, jump.at)),
+                undone_at=int(columns[undone]) if size > 0 and undone else None,
+            )
+
+    def _only_the_floor_moved(self, row: int, columns: Columns, at: int) -> bool:
+        """A kernel is no slower for failing to keep up with a card's faster floor."""
+        states = self.machines.of_cell[row, columns]
+        cards = self.machines.cards[states]
+        before = np.flatnonzero(cards[:at] == cards[at])[-_NEARBY_RUNS:]
+        if not len(before) or states[before[-1]] == states[at]:
+            return False
+        times = self.track.times[row, columns]
+        return bool(math.log(times[at] / times[before].min()) < self.tolerance / 2)
+
+    def _own_floor_change(self, row: int, columns: Columns, at: int) -> float:
+        states = self.machines.of_cell[row, columns]
+        reads = np.log(self.track.reads[row, columns]) - self.machines.readings[states]
+        sides = reads[None, max(at - _NEARBY_RUNS, 0) : at], reads[None, at : at + _NEARBY_RUNS]
+        return float(np.nan_to_num(_median(sides[1]) - _median(sides[0]))[0])
 
 
-def _of_track(track: Track, risk: float, tolerance: float) -> list[Step]:
-    series = []
-    for row in map(int, np.flatnonzero(np.isfinite(track.times).any(axis=1))):
-        timed = np.flatnonzero(np.isfinite(track.times[row]))
-        # Times from different timers are never compared.
-        for columns in np.split(timed, np.flatnonzero(np.diff(track.timers[row, timed])) + 1):
-            if len(columns) >= LEAST_RUNS:
-                values = np.log(track.times[row, columns].astype(np.float64))
-                series.append((row, columns, values, _noise(values)))
-    if not series:
-        return []
-    # SciPy and ruptures take a second to load, which `history add` need not wait for.
+def _median(table: NDArray[np.floating]) -> NDArray[np.floating]:
+    """Of each row, without its NaNs. NumPy's own is slow, and warns of an empty row."""
+    ordered = np.sort(table, axis=1)
+    counts = np.isfinite(ordered).sum(axis=1)
+    rows = np.arange(len(table))
+    low, high = ordered[rows, np.maximum(counts - 1, 0) // 2], ordered[rows, counts // 2]
+    return np.asarray((low + high) / 2)
+
+
+def _changes(
+    values: NDArray[np.floating], groups: NDArray[np.integer], timers: NDArray[np.integer]
+) -> NDArray[np.floating]:
+    """How far each value is from the row's last one in the same group and by the same timer."""
+    keys = np.where(np.isfinite(values), groups.astype(np.int32) * 128 + timers, -1)
+    order = np.argsort(keys, axis=1, kind="stable")
+    keys, values = np.take_along_axis(keys, order, 1), np.take_along_axis(values, order, 1)
+    changes = np.abs(np.diff(values, axis=1, prepend=np.float32(np.nan)))
+    changes[:, 1:][keys[:, 1:] != keys[:, :-1]] = np.nan
+    return changes
+
+
+def _spread(
+    changes: NDArray[np.floating], most: NDArray[np.floating]
+) -> tuple[Floats, NDArray[np.intp]]:
+    """Each row's standard deviation, less steps and spikes, and the changes that it rests on.
+
+    In a pool, many of one card's changes span the same step, so `most` caps their median.
+    """
+    typical = np.fmax(np.fmin(_median(changes), 2 * most), _LEAST_NOISE)
+    usual = changes <= 6 * typical[:, None]
+    pairs = usual.sum(axis=1)
+    squares = np.where(usual, changes**2, 0).sum(axis=1, dtype=np.float64)
+    return np.sqrt(squares / np.maximum(2 * pairs, 1)), pairs
+
+
+def _blend(noise: Floats, pairs: NDArray[np.intp], risk: float) -> tuple[Floats, Floats]:
+    """Each row's noise, steadied by the others', and its bar; NaN where nothing can be said."""
+    # SciPy takes a while to load, which `history add` need not wait for.
     from scipy.special import stdtrit
 
-    typical = float(np.median([noise for *_, noise in series]))
-    steps = []
-    for row, columns, values, noise in series:
-        # Successive differences overlap, which costs a third of the degrees of freedom.
-        own = (len(values) - 1) * 2 / 3
-        borrowed = min(_BORROWED_FREEDOM, own * (len(series) - 1))
-        blended = math.sqrt((own * noise**2 + borrowed * typical**2) / (own + borrowed))
-        bar = -float(stdtrit(own + borrowed, risk)) * max(noise, blended, _LEAST_NOISE)
-        levels = _levels(values, bar, tolerance)
-        if len(levels) > 1:
-            ran_last = columns[-1] == len(track.runs) - 1
-            earlier = _levels(values[:-1], bar, tolerance) if ran_last else levels
-            steps += _describe(track, row, columns, levels, earlier, tolerance)
-    return steps
-
-
-def _noise(values: Floats) -> float:
-    """The standard deviation, from differences between runs, less those of steps and spikes."""
-    differences = np.abs(np.diff(values))
-    usual = differences[differences <= 6 * max(np.median(differences), _LEAST_NOISE)]
-    return math.sqrt(float(np.mean(usual**2)) / 2)
-
-
-def _levels(values: Floats, bar: float, tolerance: float) -> list[_Level]:
-    """A step must stand `bar` clear of the noise of one point, or less if it lasts."""
-    if len(values) < LEAST_RUNS:
-        return [_Level(0, float(np.median(values)))]
-    # One odd night between ordinary ones is a spike, not two steps.
-    neighbours = np.stack([np.r_[values[2], values[:-2]], values[:-1], values[1:]])
-    smooth = np.median(neighbours, axis=0)
-    odd = np.abs(values[:-1] - smooth)
-    clean = np.r_[np.where(odd > bar / 2, smooth, values[:-1]), values[-1]]
-    # Nothing follows the last run to show it a spike, so it must outdo all earlier spikes.
-    jump = abs(clean[-1] - np.median(clean[-3:-1]))
-    alone = jump > max(bar, 1.5 * odd.max())
-    if jump > bar / 2 and abs(clean[-1] - clean[-2]) > bar / 2:
-        clean = clean[:-1]
-    ends = [len(clean)]
-    if len(clean) >= LEAST_RUNS:
-        from ruptures import KernelCPD
-
-        ends = KernelCPD("linear", min_size=2).fit_predict((clean - clean[0]) / bar, pen=1)
-    found = [_Level(int(a), float(np.median(clean[a:b]))) for a, b in pairwise([0, *ends])]
-    if len(clean) < len(values) and alone and abs(values[-1] - found[-1].value) > bar:
-        found.append(_Level(len(clean), float(values[-1])))
-    # Measured from the last level that counted, so that small steps add up.
-    levels = found[:1]
-    for level in found[1:]:
-        if abs(level.value - levels[-1].value) >= tolerance:
-            levels.append(level)
-    return levels
-
-
-def _undone(levels: list[_Level], index: int, tolerance: float) -> _Level | None:
-    before, after = levels[index - 1].value, levels[index].value
-    back = before + min(tolerance, (after - before) / 2)
-    return next((level for level in levels[index + 1 :] if level.value < back), None)
-
-
-def _describe(
-    track: Track,
-    row: int,
-    columns: NDArray[np.intp],
-    levels: list[_Level],
-    earlier: list[_Level],
-    tolerance: float,
-) -> list[Step]:
-    def newly_seen(index: int) -> bool:
-        rising = levels[index].value > levels[index - 1].value
-        # One more run may move an old step a little, or tip it over the tolerance elsewhere.
-        known = [b for a, b in pairwise(earlier) if (b.value > a.value) == rising]
-        now = [b for a, b in pairwise(levels) if (b.value > a.value) == rising]
-        return len(now) > len(known) and now.index(levels[index]) >= len(known)
-
-    reads = np.log(track.reads[row, columns].astype(np.float64))
-    starts = [level.start for level in levels] + [len(columns)]
-    steps = []
-    for index, (before, after) in enumerate(pairwise(levels), start=1):
-        left = reads[max(before.start, after.start - _FLOOR_WINDOW) : after.start]
-        right = reads[after.start : min(starts[index + 1], after.start + _FLOOR_WINDOW)]
-        left, right = left[np.isfinite(left)], right[np.isfinite(right)]
-        floor = float(np.median(right) - np.median(left)) if len(left) and len(right) else 0
-        size = after.value - before.value
-        undone = _undone(levels, index, tolerance) if size > 0 else None
-        steps.append(
-            Step(
-                row=row,
-                last_before=int(columns[after.start - 1]),
-                first_after=int(columns[after.start]),
-                before_us=math.exp(before.value),
-                after_us=math.exp(after.value),
-                floor_change=math.expm1(floor),
-                machine=floor / size > 0.5,
-                new=newly_seen(index),
-                undone_at=int(columns[undone.start]) if undone else None,
-                undone_newly=bool(undone and newly_seen(levels.index(undone))),
-            )
-        )
-    return steps
+    known = pairs > 0
+    typical = float(np.median(noise[known])) if known.any() else 0.0
+    # Successive differences overlap, which costs a third of the degrees of freedom.
+    own = np.where(known, pairs * 2 / 3, np.nan)
+    borrowed = np.minimum(_BORROWED_FREEDOM, np.nansum(own) - own)
+    blended = np.sqrt((own * noise**2 + borrowed * typical**2) / (own + borrowed))
+    bars = np.maximum(-stdtrit(own + borrowed, risk), _LEAST_BAR)
+    return np.fmax(np.fmax(noise, blended), _LEAST_NOISE), bars

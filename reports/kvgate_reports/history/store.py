@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator
 from datetime import date
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
@@ -15,14 +16,16 @@ from kvgate_reports.text import file_name
 _ACKNOWLEDGED = "acknowledged"
 
 
-class Acknowledgement(msgspec.Struct, frozen=True):
-    """A slowdown or a loss of cases that began on `night` is accepted for those that match."""
+class Acknowledgement(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The events that began on `night` are accepted, for the cases that match."""
 
     night: date
     reason: str
     cases: str = "*"
     kernel: str = "*"
     device: str = "*"
+    link: str = ""
+    kinds: tuple[Literal["slower", "lost", "failure", "missing"], ...] = ("slower", "lost")
 
 
 def add(history: Path, source: Path) -> tuple[Path, bool]:
@@ -44,6 +47,16 @@ def acknowledge(history: Path, entry: Acknowledgement) -> Path:
     path = history / _ACKNOWLEDGED / f"{entry.night}-{_digest(data)}.json"
     write_atomically(path, data)
     return path
+
+
+def read_list(path: Path) -> list[Acknowledgement]:
+    return read_json(path, list[Acknowledgement], "a list of acknowledgements")
+
+
+def add_to_list(path: Path, entry: Acknowledgement) -> None:
+    entries = read_list(path) if path.exists() else []
+    if entry not in entries:
+        write_atomically(path, json_bytes([*entries, entry]))
 
 
 def is_acknowledgement(path: Path) -> bool:

@@ -1,74 +1,19 @@
 """A history in memory: for each recurring job, a table of its results by run."""
 
-from dataclasses import dataclass, field
-from datetime import date, datetime, timedelta
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from datetime import date
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, get_args
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from kvgate_reports.history import store
-from kvgate_reports.results import Environment, Record, Results, Verdict
+from kvgate_reports.history import lineage, runs, store
+from kvgate_reports.history.lineage import Names
+from kvgate_reports.history.runs import CODES, Gathered, Key, Run
+from kvgate_reports.results import Kernel, Record, Results
 from kvgate_reports.status import BadInput
-
-ABSENT = 0
-CODES = {verdict: code for code, verdict in enumerate(get_args(Verdict), start=1)}
-# Shards of one run start within this time of each other, on either side of midnight.
-_SHARD_SPAN = timedelta(hours=12)
-_NO_SAMPLES = msgspec.Raw(b"[]")
-
-
-class Key(NamedTuple):
-    kernel: str
-    case: str
-    check: str
-
-
-@dataclass
-class _Part:
-    """One file, reduced to arrays so that a year of them fits in memory."""
-
-    head: Results
-    rows: NDArray[np.int32]
-    verdicts: NDArray[np.int8]
-    times: NDArray[np.float32]  # The kernel's and the floor kernel's; NaN where there is none.
-    timers: NDArray[np.int8]
-
-
-@dataclass
-class Run:
-    parts: dict[int, _Part]
-
-    @property
-    def head(self) -> Results:
-        return next(iter(self.parts.values())).head
-
-    @property
-    def night(self) -> date:
-        return self.head.started.date()
-
-    @property
-    def environment(self) -> Environment:
-        return self.head.environment
-
-    @property
-    def missing_shards(self) -> list[int]:
-        return [index for index in range(1, self.head.shard.count + 1) if index not in self.parts]
-
-    @property
-    def interrupted(self) -> bool:
-        return not all(part.head.complete for part in self.parts.values())
-
-    def takes(self, head: Results) -> bool:
-        """Is this another shard of the run, or a second try at one?"""
-        return (
-            (head.shard.count > 1 or self.interrupted)
-            and head.shard.count == self.head.shard.count
-            and head.environment.commit == self.environment.commit
-            and head.started - self.head.started < _SHARD_SPAN
-        )
 
 
 @dataclass
@@ -87,112 +32,120 @@ class Track:
     latest: list[Record]  # For each key, without samples.
     last_failure: dict[int, Record]
     defaults: dict[str, dict[str, str]]
+    names: dict[str, str]  # Of renamed kernels: the old name, and the present one.
 
     @property
     def title(self) -> str:
         return f"{self.kernel}, {self.job}, on {self.device}"
 
+    @cached_property
+    def tonight(self) -> int:
+        """The first column of the latest night."""
+        return next(i for i, run in enumerate(self.runs) if run.night == self.runs[-1].night)
+
+    @cached_property
+    def subjects(self) -> set[str]:
+        """Every kernel that was ever under test here, unlike those that it was timed against."""
+        return {name for run in self.runs for name in self.subjects_of(run)}
+
+    @cached_property
+    def rows(self) -> dict[tuple[str, str, str], int]:
+        return {key: row for row, key in enumerate(self.keys)}
+
+    def subjects_of(self, run: Run) -> dict[str, Kernel]:
+        return {self.names.get(kernel.name, kernel.name): kernel for kernel in run.head.subjects}
+
     def is_subject(self, row: int) -> bool:
-        return any(kernel.name == self.keys[row].kernel for kernel in self.runs[-1].head.subjects)
+        return self.keys[row].kernel in self.subjects
+
+    def before(self, column: int) -> "Track":
+        """As it stood before that run."""
+        return replace(
+            self,
+            runs=self.runs[:column],
+            verdicts=self.verdicts[:, :column],
+            times=self.times[:, :column],
+            reads=self.reads[:, :column],
+            timers=self.timers[:, :column],
+        )
 
 
 @dataclass
 class History:
-    tracks: list[Track]
-    acknowledgements: list[store.Acknowledgement]
-    skipped: list[str]
+    tracks: list[Track] = field(default_factory=list)
+    acknowledgements: list[store.Acknowledgement] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    false_starts: list[Results] = field(default_factory=list)  # Runs that ended with no record.
 
-
-@dataclass
-class _Builder:
-    rows: dict[tuple[str, str, str], int] = field(default_factory=dict)
-    timers: dict[str, int] = field(default_factory=dict)
-    parts: dict[tuple[datetime, int, bool, str], _Part] = field(default_factory=dict)
-    latest: dict[int, tuple[datetime, Record]] = field(default_factory=dict)
-    last_failure: dict[int, tuple[datetime, Record]] = field(default_factory=dict)
-
-    def add(self, run: Results) -> None:
-        rows, times, timers = [], [], []
-        for record in run.results:
-            row = self.rows.setdefault((record.kernel, record.case, record.check), len(self.rows))
-            rows.append(row)
-            if record.timing:
-                record.timing.samples = _NO_SAMPLES  # They hold the whole file in memory.
-            timed = record.timed
-            times.append((timed.median_us, timed.read_us or np.nan) if timed else (np.nan, np.nan))
-            timers.append(
-                self.timers.setdefault(timed.timer, len(self.timers) % 128) if timed else 0
-            )
-            _keep_later(self.latest, row, run.started, record)
-            if record.verdict == "fail":
-                _keep_later(self.last_failure, row, run.started, record)
-        # A copy of a file under another name replaces it.
-        self.parts[run.started, run.shard.index, run.complete, run.environment.commit] = _Part(
-            msgspec.structs.replace(run, results=[]),
-            np.array(rows, np.int32),
-            np.array([CODES[record.verdict] for record in run.results], np.int8),
-            np.array(times, np.float32).reshape(-1, 2),
-            np.array(timers, np.int8),
-        )
-
-    def runs(self) -> list[Run]:
-        runs: list[Run] = []
-        for _, part in sorted(self.parts.items(), key=lambda item: item[0]):
-            # Shards of two commits may overlap in time.
-            run = next((run for run in runs[:-4:-1] if run.takes(part.head)), None)
-            index = part.head.shard.index
-            if run is None:
-                runs.append(Run({index: part}))
-            elif part.head.complete or index not in run.parts:
-                run.parts[index] = part
-        return runs
-
-    def build(self, device: str, kernel: str, job: str) -> Track:
-        runs = self.runs()
-        shape = (len(self.rows), len(runs))
-        verdicts, timers = np.zeros(shape, np.int8), np.zeros(shape, np.int8)
-        times = np.full((2, *shape), np.nan, np.float32)
-        defaults = {}
-        for column, run in enumerate(runs):
-            for part in run.parts.values():
-                verdicts[part.rows, column] = part.verdicts
-                timers[part.rows, column] = part.timers
-                times[:, part.rows, column] = part.times.T
-                defaults.update(part.head.defaults)
-        return Track(
-            device=device,
-            kernel=kernel,
-            job=job,
-            keys=[Key(*key) for key in self.rows],
-            runs=runs,
-            verdicts=verdicts,
-            times=times[0],
-            reads=times[1],
-            timers=timers,
-            latest=[self.latest[row][1] for row in range(len(self.rows))],
-            last_failure={row: record for row, (_, record) in self.last_failure.items()},
-            defaults=defaults,
-        )
-
-
-def _keep_later(
-    kept: dict[int, tuple[datetime, Record]], row: int, started: datetime, record: Record
-) -> None:
-    if row not in kept or kept[row][0] <= started:
-        kept[row] = started, record
+    @property
+    def last_night(self) -> date:
+        return max(track.runs[-1].night for track in self.tracks)
 
 
 def load(folder: Path) -> History:
-    builders: dict[tuple[str, str, str], _Builder] = {}
-    history = History([], [], [])
+    jobs: dict[str, dict[tuple[str, Names], Gathered]] = defaultdict(lambda: defaultdict(Gathered))
+    timers: dict[str, int] = {}
+    history = History()
     for entry in store.read(folder, history.skipped):
         if isinstance(entry, store.Acknowledgement):
             history.acknowledgements.append(entry)
-            continue
-        kernels = " ".join(kernel.name for kernel in entry.subjects)
-        builders.setdefault((entry.environment.model, kernels, entry.job), _Builder()).add(entry)
-    if not builders:
-        why = f"; skipped {history.skipped[0]}" if history.skipped else ""
+        elif entry.error:
+            history.false_starts.append(entry)
+        else:
+            names = tuple(sorted(kernel.name for kernel in entry.subjects))
+            jobs[entry.job][entry.environment.model, names].add(entry, timers)
+    if not jobs:
+        reasons = [*history.skipped, *(run.error for run in history.false_starts)]
+        why = f"; skipped {reasons[0]}" if reasons else ""
         raise BadInput(f"{folder}: no results files in this folder{why}")
-    history.tracks = [builders[name].build(*name) for name in sorted(builders)]
+    history.tracks = [track for job, files in jobs.items() for track in _of_job(job, files)]
+    history.tracks.sort(key=lambda track: (track.device, track.kernel, track.job))
     return history
+
+
+def _of_job(job: str, files: dict[tuple[str, Names], Gathered]) -> list[Track]:
+    heads: dict[Names, list[Results]] = defaultdict(list)
+    for (_, names), gathered in files.items():
+        heads[names] += [part.head for part in gathered.parts.values()]
+    present = lineage.successors(heads)
+    merged: dict[tuple[str, Names], Gathered] = defaultdict(Gathered)
+    renamed: dict[Names, dict[str, str]] = defaultdict(dict)
+    for (model, names), gathered in files.items():
+        new_names = lineage.renames(names, present[names])
+        renamed[present[names]] |= new_names
+        merged[model, present[names]].absorb(gathered, new_names)
+    return [
+        _build(model, " ".join(names), job, gathered, renamed[names])
+        for (model, names), gathered in merged.items()
+    ]
+
+
+def _build(device: str, kernel: str, job: str, files: Gathered, names: dict[str, str]) -> Track:
+    joined = runs.join(files.parts.values())
+    shape = (len(files.rows), len(joined))
+    verdicts, timers = np.zeros(shape, np.int8), np.zeros(shape, np.int8)
+    times, reads = np.full((2, *shape), np.nan, np.float32)
+    defaults = {}
+    for column, run in enumerate(joined):
+        for part in run.parts.values():
+            verdicts[part.rows, column] = part.verdicts
+            timers[part.rows, column] = part.timers
+            times[part.rows, column] = part.times
+            reads[part.rows, column] = part.reads
+            defaults.update(part.head.defaults)
+        verdicts[list(run.failures), column] = CODES["fail"]
+    return Track(
+        device=device,
+        kernel=kernel,
+        job=job,
+        keys=[Key(*key) for key in files.rows],
+        runs=joined,
+        verdicts=verdicts,
+        times=times,
+        reads=reads,
+        timers=timers,
+        latest=[files.latest[row][1] for row in range(len(files.rows))],
+        last_failure={row: record for row, (_, record) in files.last_failure.items()},
+        defaults=defaults,
+        names=names,
+    )

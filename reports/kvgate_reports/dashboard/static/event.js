@@ -78,13 +78,12 @@ function spreadMap(event, track, first) {
   return x && [h("h2", {}, "Cases that have it"), heatMap(rows, x, y, describe, linkOf)];
 }
 
-function bisectRecipe(event, row) {
-  const [good, bad] = event.range;
-  if (!good || !bad || good === bad || event.kind !== "slower") return null;
+function bisectRecipe(event) {
+  if (!event.bisect) return null;
   return [
     h("h2", {}, "Find the commit"),
     muted("With the bisect script of kvgate's CI jobs, and KVGATE_KERNEL and KVGATE_BUILD_COMMAND set as for the nightly job:"),
-    command(["kvgate-jobs/bisect.sh", good, bad, row.case].map(quote).join(" ")),
+    command(event.bisect),
   ];
 }
 
@@ -101,13 +100,13 @@ pages.set("event", async (query) => {
     h("h1", {}, badge(event.state, STATE_SIGNS[event.state]), " ", event.title),
     eventFacts(event),
     h("h2", {}, "Reproduce it"),
-    command(finding?.again || reproduce(track, row)),
+    command(event.again),
     pictures.length > 0 && [h("h2", {}, "Where the error lies"), h("div", { class: "pictures" }, pictures)],
     details.length > 0 && h("dl", {}, details.map(([name, value]) => [h("dt", {}, name), h("dd", {}, String(value))])),
     spreadMap(event, track, row),
     h("h2", { class: "id" }, "History of ", h("a", { href: rowLink(row) }, row.case)),
     (await caseHistory(track, row)).content,
-    bisectRecipe(event, row),
+    bisectRecipe(event),
     event.rows.length > 1 && [h("h2", {}, "All of them, in the latest run"), casesTable(event.rows.map((index) => track.rows[index]), query)],
   ];
 });

@@ -1,7 +1,7 @@
 // The first screen: what broke or slowed, and since when.
 "use strict";
 
-const STATE_SIGNS = { new: "▲", ongoing: "●", infrastructure: "■", fixed: "✓", acknowledged: "○", past: "·" };
+const STATE_SIGNS = { new: "▲", ongoing: "●", infrastructure: "■", flaky: "◐", noted: "□", fixed: "✓", acknowledged: "○", past: "·" };
 const CARDS = 12;
 
 // An event is named by what it is, so that its link outlives tonight's site.

@@ -1,0 +1,42 @@
+"""No output replaces an input or another output, and bad usage touches no file."""
+
+from pathlib import Path
+
+import pytest
+from generated import case_ids, document, save, timed
+
+
+def contents():
+    return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "compare a.json a.json --markdown ./a.json",
+        "compare a.json a.json --junit link.json",
+        "compare a.json a.json --markdown out --junit out",
+        "compare a.json a.json --markdown out --junit runs",
+        "compare a.json a.json --markdown out --junit a.json/x",
+        "compare a.json runs --markdown runs/b.json",
+        "compare a.json missing.json --markdown notes.md",
+        "export a.json --format csv --out a.json",
+        "export runs --format bencher --out runs/new.json",
+        "history summary runs --markdown runs/b.json",
+        "history summary runs --json runs/summary.json",
+        "history summary runs --markdown notes.md --slack notes.md",
+        "history summary runs --markdown notes.md --repository ftp://x",
+        "history acknowledge runs 2026-01-01 --reason x --acknowledged runs/b.json",
+        "dashboard runs --out a.json",
+        "dashboard missing --out site",
+    ],
+)
+def test_it_is_refused_and_nothing_changes(report, tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    for name in ("a.json", "runs/b.json"):
+        save(Path(name), document([timed(case_ids(1)[0], [100])]))
+    Path("link.json").symlink_to("a.json")
+    Path("notes.md").write_text("mine")
+    before = contents()
+    done = report(*command.split())
+    assert (done.status, contents() == before) == (2, True), done.err
