@@ -7,6 +7,8 @@
 #include <fstream>
 #include <limits>
 
+#include "harness/core/control_groups.hpp"
+
 namespace kvgate::harness {
 namespace {
 
@@ -23,22 +25,15 @@ std::string proc_field(const char* file, const std::string& key) {
 
 int usable_cores() {
   cpu_set_t allowed{};
-  Index cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-  Index quota = 0;
-  Index period = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period) {
-    cores = std::min(cores, ceil_div(quota, period));
-  }
-  return static_cast<int>(cores);
+  const Index cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  return static_cast<int>(std::min(cores, group_limits().cores.value_or(cores)));
 }
 
 Index available_memory() {
   const auto kibibytes = proc_field("/proc/meminfo", "MemAvailable");
-  Index bytes = kibibytes.empty() ? std::numeric_limits<Index>::max() : std::stoll(kibibytes) << 10;
-  if (Index limit = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> limit) {
-    bytes = std::min(bytes, limit);
-  }
-  return bytes;
+  const Index bytes =
+      kibibytes.empty() ? std::numeric_limits<Index>::max() : std::stoll(kibibytes) << 10;
+  return std::min(bytes, group_limits().memory_bytes.value_or(bytes));
 }
 
 std::string processor_name() {

@@ -8,7 +8,7 @@
 
 namespace kvgate::harness {
 
-// Both heed the limits of a container.
+// Both heed the limits of a container or a Slurm job.
 int usable_cores();
 Index available_memory();
 

@@ -1,12 +1,15 @@
-// The work of a soak, as a device does it. harness/devices/hardware/soak.hpp judges it.
+// The loads that test a device, as it does them itself. harness/devices/hardware/soak.hpp judges
+// it.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "harness/core/hash.hpp"
 #include "harness/core/integers.hpp"
+#include "harness/devices/collectives.hpp"
 
 namespace kvgate::harness {
 
@@ -26,7 +29,18 @@ struct TileReport {
   std::uint32_t unit;         // The multiprocessor or core that did the work.
 };
 
-// Both functions wait for the device.
+// Matrix products that draw as much power as the device allows.
+class PowerLoad {
+ public:
+  virtual ~PowerLoad() = default;
+  // Queues about a tenth of a second of work, and gives its FLOPs.
+  virtual double queue() = 0;
+  virtual void wait() = 0;
+  // Of the last product, which is always the same on a sound device.
+  virtual std::uint64_t digest() = 0;
+};
+
+// `write` and `work` wait for the device.
 class Soaker {
  public:
   virtual ~Soaker() = default;
@@ -34,6 +48,9 @@ class Soaker {
   virtual int units() const = 0;
   virtual void write(std::byte* data, Index tiles, Index round) = 0;
   virtual std::vector<TileReport> work(const std::byte* data, Index tiles, Index round) = 0;
+  // Null if the device has no such thing.
+  virtual std::unique_ptr<PowerLoad> power_load() { return nullptr; }
+  virtual std::unique_ptr<Collectives> collectives(int /*ranks*/) { return nullptr; }
 };
 
 }  // namespace kvgate::harness

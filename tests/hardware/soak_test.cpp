@@ -70,6 +70,10 @@ TEST(Soak, RotationFindsAUnitThatRepeatsItsMistake) {
   EXPECT_THAT(soak.verify(), HasSubstr("corrupt arithmetic in round 3: units 3 and 5"));
 }
 
+TEST(Link, CarriesItsDataToTheDeviceAndBack) {
+  EXPECT_GT(std::get<double>(measure_host_link(*chosen_device()).at("to_host_gb_s")), 0);
+}
+
 TEST(Link, CarriesItsDataBetweenLogicalDevices) {
   EXPECT_GT(measure_link(*chosen_device(), 1, 0), 0);
 }

@@ -1,6 +1,8 @@
 // Every word passes through shared memory, the tensor cores, and the FP32, special-function and
 // integer units. Each operation is spelt out, so that the digest does not depend on the compiler.
 #include "harness/devices/cuda/cuda_soaker.hpp"
+#include "harness/devices/cuda/matrix_rate.hpp"
+#include "harness/devices/cuda/nccl.hpp"
 #include "harness/devices/cuda/runtime.hpp"
 
 namespace kvgate::harness::cuda {
@@ -115,6 +117,9 @@ class CudaSoaker : public Soaker {
     check(cudaMemcpy(reports.data(), reports_.get(), bytes, cudaMemcpyDeviceToHost), "cudaMemcpy");
     return reports;
   }
+
+  std::unique_ptr<PowerLoad> power_load() override { return make_power_load(); }
+  std::unique_ptr<Collectives> collectives(int ranks) override { return make_collectives(ranks); }
 
  private:
   int units_ = 0;

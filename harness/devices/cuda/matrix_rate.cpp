@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "harness/core/error.hpp"
 #include "harness/core/hash.hpp"
 #include "harness/core/scope_exit.hpp"
 #include "harness/core/stopwatch.hpp"
@@ -35,32 +36,75 @@ std::optional<double> best_rate(Multiply multiply) {
   return rate;
 }
 
+class Bf16Product : public PowerLoad {
+ public:
+  Bf16Product() {
+    if (!cublas_ || cublas_.find<decltype(cublasCreate_v2)>("cublasCreate_v2")(&handle_) !=
+                        CUBLAS_STATUS_SUCCESS) {
+      handle_ = nullptr;
+      return;
+    }
+    matrices_ = allocate(3 * bytes);
+    fill_random(nullptr, matrices_.get(), 2 * bytes);
+  }
+  Bf16Product(const Bf16Product&) = delete;
+  Bf16Product& operator=(const Bf16Product&) = delete;
+  ~Bf16Product() override {
+    if (usable()) cublas_.find<decltype(cublasDestroy_v2)>("cublasDestroy_v2")(handle_);
+  }
+
+  bool usable() const { return handle_ != nullptr; }
+
+  cublasStatus_t multiply() const {
+    using Gemm = cublasStatus_t(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int,
+                                const void*, const void*, cudaDataType, int, const void*,
+                                cudaDataType, int, const void*, void*, cudaDataType, int,
+                                cublasComputeType_t, cublasGemmAlgo_t);
+    auto* a = matrices_.get();
+    return cublas_.find<Gemm>("cublasGemmEx")(
+        handle_, CUBLAS_OP_T, CUBLAS_OP_N, n, n, n, &one, a, CUDA_R_16BF, n, a + bytes, CUDA_R_16BF,
+        n, &zero, a + 2 * bytes, CUDA_R_16BF, n, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+  }
+
+  double queue() override {
+    constexpr int products = 64;
+    for (int i = 0; i < products; ++i) {
+      if (multiply() != CUBLAS_STATUS_SUCCESS) throw CannotRun("cublasGemmEx failed");
+    }
+    return products * 2.0 * n * n * n;
+  }
+
+  void wait() override { check(cudaDeviceSynchronize(), "cudaDeviceSynchronize"); }
+
+  std::uint64_t digest() override {
+    std::vector<std::uint64_t> words(bytes / 8);
+    check(cudaMemcpy(words.data(), matrices_.get() + 2 * bytes, bytes, cudaMemcpyDeviceToHost),
+          "cudaMemcpy");
+    std::uint64_t digest = 0;
+    for (const auto word : words) digest = mix(digest ^ word);
+    return digest;
+  }
+
+ private:
+  static constexpr Index bytes = Index{2} * n * n;
+
+  SharedLibrary cublas_ = load_toolkit_library("cublas");
+  cublasHandle_t handle_ = nullptr;
+  std::shared_ptr<std::byte> matrices_;
+};
+
 }  // namespace
 
 std::optional<double> measure_matrix_rate() {
-  using Gemm =
-      cublasStatus_t(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int,
-                     const void*, const void*, cudaDataType, int, const void*, cudaDataType, int,
-                     const void*, void*, cudaDataType, int, cublasComputeType_t, cublasGemmAlgo_t);
-  const auto cublas = load_toolkit_library("cublas");
-  cublasHandle_t handle = nullptr;
-  if (!cublas ||
-      cublas.find<decltype(cublasCreate_v2)>("cublasCreate_v2")(&handle) != CUBLAS_STATUS_SUCCESS) {
-    return std::nullopt;
-  }
-  const ScopeExit destroy(
-      [&] { cublas.find<decltype(cublasDestroy_v2)>("cublasDestroy_v2")(handle); });
-  auto* gemm = cublas.find<Gemm>("cublasGemmEx");
+  const Bf16Product product;
+  if (!product.usable()) return std::nullopt;
+  return best_rate([&] { return product.multiply(); });
+}
 
-  constexpr Index bytes = Index{2} * n * n;
-  const auto matrices = allocate(3 * bytes);
-  auto* a = matrices.get();
-  fill_random(nullptr, a, 2 * bytes);
-  return best_rate([&] {
-    return gemm(handle, CUBLAS_OP_T, CUBLAS_OP_N, n, n, n, &one, a, CUDA_R_16BF, n, a + bytes,
-                CUDA_R_16BF, n, &zero, a + 2 * bytes, CUDA_R_16BF, n, CUBLAS_COMPUTE_32F,
-                CUBLAS_GEMM_DEFAULT);
-  });
+std::unique_ptr<PowerLoad> make_power_load() {
+  auto product = std::make_unique<Bf16Product>();
+  if (!product->usable()) throw CannotRun("the power test needs cuBLAS");
+  return product;
 }
 
 #define KVGATE_LT(name) lt.find<decltype(name)>(#name)

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <memory>
 #include <optional>
+
+#include "harness/devices/soaker.hpp"
 
 namespace kvgate::harness::cuda {
 
@@ -8,5 +11,7 @@ namespace kvgate::harness::cuda {
 std::optional<double> measure_matrix_rate();
 // The same for E4M3, through cuBLASLt.
 std::optional<double> measure_fp8_matrix_rate();
+// The BF16 product, again and again. Throws CannotRun if cuBLAS is not installed.
+std::unique_ptr<PowerLoad> make_power_load();
 
 }  // namespace kvgate::harness::cuda

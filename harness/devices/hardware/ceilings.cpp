@@ -31,6 +31,22 @@ double copy_rate(Device& device, Stream stream, void* to, const void* from, Inde
   return static_cast<double>(bytes) / median(times) / 1e3;
 }
 
+// By the host's clock, so that it counts the turns that other processes take on the device.
+double sustained_read_rate(Device& device, Stream stream, const DeviceBuffer& memory) {
+  const bool host = device.type() == KVGATE_CPU;
+  const int reads_a_turn = host ? 1 : 32;
+  const double seconds = host ? 0.1 : 1;
+  const Stopwatch watch;
+  double bytes = 0;
+  while (watch.seconds() < seconds) {
+    for (int i = 0; i < reads_a_turn; ++i)
+      device.read_through(stream, memory.data(), memory.bytes());
+    device.synchronize(stream);
+    bytes += static_cast<double>(reads_a_turn * memory.bytes());
+  }
+  return bytes / watch.microseconds() / 1e3;
+}
+
 }  // namespace
 
 Facts measure_ceilings(Device& device) {
@@ -44,6 +60,7 @@ Facts measure_ceilings(Device& device) {
         timer->measure(stream, [&] { device.read_through(stream, memory.data(), memory.bytes()); });
   }
   Facts rates{{"read_gb_s", static_cast<double>(memory.bytes()) / median(times) / 1e3}};
+  rates["sustained_read_gb_s"] = sustained_read_rate(device, stream, memory);
 
   const Index staged = memory.bytes() / 8;
   const auto host = device.allocate_pinned(staged);
@@ -53,6 +70,25 @@ Facts measure_ceilings(Device& device) {
   if (const auto rate = device.matrix_rate()) rates["bf16_tflop_s"] = *rate / 1e12;
   if (const auto rate = device.fp8_matrix_rate()) rates["fp8_tflop_s"] = *rate / 1e12;
   return rates;
+}
+
+Facts measure_host_link(Device& device) {
+  const DeviceBuffer memory(device, bytes_to_read(device) / 16);
+  const Index bytes = memory.bytes();
+  const auto sent = device.allocate_pinned(bytes);
+  const auto received = device.allocate_pinned(bytes);
+  for (Index word = 0; word < bytes / 8; ++word) {
+    const std::uint64_t value = mix(word);
+    std::memcpy(sent.get() + 8 * word, &value, 8);
+  }
+  std::memset(received.get(), 0, bytes);
+  auto* stream = device.stream(0, 0);
+  const double down = copy_rate(device, stream, memory.data(), sent.get(), bytes);
+  const double up = copy_rate(device, stream, received.get(), memory.data(), bytes);
+  if (std::memcmp(sent.get(), received.get(), bytes) != 0) {
+    throw Failure({"corruption", "", "a copy to the device and back is wrong"});
+  }
+  return {{"from_host_gb_s", down}, {"to_host_gb_s", up}};
 }
 
 double measure_link(Device& device, int from, int to) {
