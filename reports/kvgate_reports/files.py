@@ -78,7 +78,7 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None] 
             continue
         real = Path(os.path.realpath(path))
         if other := taken.get(_identity(path)):
-            raise BadInput(f"the output {path} would replace {other}")
+            raise BadInput(f"the output {path} would replace {other}; name another")
         taken[_identity(path)] = f"the output {path}"
         for folder in folders:
             if real.is_relative_to(folder) and _is_read(real.relative_to(folder)):

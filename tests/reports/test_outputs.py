@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 from generated import case_ids, document, save, timed
+from nodes import node
 
 
 def contents():
@@ -29,12 +31,24 @@ def contents():
         "history acknowledge runs 2026-01-01 --reason x --acknowledged runs/b.json",
         "dashboard runs --out a.json",
         "dashboard missing --out site",
+        "qualify judge node --out node",
+        "qualify judge missing.json --out node",
+        "qualify judge node --out a.json",
+        "qualify --device gpu --out node",
+        "qualify --device cpu --profile node/report.json --out node",
+        "qualify profile node --out node/report.json",
+        "fleet node --out a.json",
+        "fleet node",
+        "fleet submit run --nodes a --image x",
+        "fleet submit run --nodes a --kubernetes --image x --claim y --kubeconfig notes.md",
     ],
 )
 def test_it_is_refused_and_nothing_changes(report, tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     for name in ("a.json", "runs/b.json"):
         save(Path(name), document([timed(case_ids(1)[0], [100])]))
+    save(Path("node/report.json"), node(np.random.default_rng(0)))
+    save(Path("node/fleet.json"), node(np.random.default_rng(1)))
     Path("link.json").symlink_to("a.json")
     Path("notes.md").write_text("mine")
     before = contents()

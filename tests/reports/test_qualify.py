@@ -1,9 +1,14 @@
 """Whole qualifications on a plug-in with two devices, of which the second may have a defect."""
 
+import contextlib
 import json
+import shutil
+import signal
+import subprocess
 from pathlib import Path
 
 import pytest
+from waiting import until
 
 from kvgate_reports.commands import qualify
 
@@ -14,7 +19,7 @@ def good(plugin, tmp_path_factory):
     folder = tmp_path_factory.mktemp("good")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DEFECT", "steady")
-        assert qualify.main([f"--device={plugin}", "--soak=0", f"--out={folder}"]) == 3
+        assert qualify.main([f"--device={plugin}", "--soak=1", f"--out={folder}"]) == 0
     assert qualify.main(["profile", str(folder), f"--out={folder / 'profile.json'}"]) == 0
     return folder
 
@@ -34,14 +39,14 @@ def judge(report, good, tmp_path):
         change(document["cards"])
         (tmp_path / "report.json").write_text(json.dumps(document))
         given = ["--profile", good / "profile.json"] if profile else []
-        done = report("qualify", "judge", tmp_path, *given, *options, "--out", tmp_path)
-        return done.status, objections(tmp_path)
+        done = report("qualify", "judge", tmp_path, *given, *options, "--out", tmp_path / "again")
+        return done.status, objections(tmp_path / "again")
 
     return run
 
 
-def test_without_a_profile_the_verdict_is_incomplete(good, judge):
-    assert "times its measured floor; no profile" in objections(good)["speed A6"]
+def test_a_sound_device_qualifies_with_a_profile_and_without(judge):
+    assert judge(profile=False) == (0, {})
     assert judge("--expect", "count=2,model=example,memory_gib=4") == (0, {})
 
 
@@ -57,7 +62,7 @@ def test_a_planted_defect_turns_the_verdict_and_is_named(
     report, plugin, good, tmp_path, monkeypatch, defect, status, test, said
 ):
     monkeypatch.setenv("DEFECT", f"steady {defect}")
-    options = "--soak=0", "--profile", good / "profile.json", "--out", tmp_path
+    options = "--soak=1", "--profile", good / "profile.json", "--out", tmp_path
     done = report("qualify", "--device", f"{plugin}:1", *options)
     assert done.status == status, done.out
     assert said in objections(tmp_path)[test]
@@ -91,10 +96,10 @@ def test_health_readings(judge, sample, status):
 
 def test_a_waiver_is_named_and_covers_only_failures(judge, tmp_path):
     assert judge("--expect", "count=3", "--waive", "count=<b>one is on loan")[0] == 0
-    page = (tmp_path / "report.html").read_text()
+    page = (tmp_path / "again/report.html").read_text()
     assert "Qualified, with 1 waived" in page
     assert "&lt;b&gt;one is on loan" in page
-    assert judge("--waive", "*=anything", profile=False)[0] == 3
+    assert judge("--waive", "*=anything", "--expect", "link_width=16")[0] == 3
 
 
 def test_a_device_that_cannot_be_opened_never_qualifies(report, plugin, tmp_path):
@@ -119,5 +124,51 @@ def test_the_example_meets_the_shipped_profile_and_would_not_if_it_were_slower(r
     for speed in card["speeds"].values():
         speed["us"] *= 1.1
     (tmp_path / "report.json").write_text(json.dumps(document))
-    assert report("qualify", "judge", tmp_path, "--out", tmp_path).status == 1
-    assert len(objections(tmp_path)) == 3 + len(card["speeds"])
+    assert report("qualify", "judge", tmp_path, "--out", tmp_path / "again").status == 1
+    assert {"read_gb_s", "bf16_tflop_s", "fp8_tflop_s"} <= objections(tmp_path / "again").keys()
+
+
+def descendants(process):
+    """The ids of those that are alive."""
+    lists = Path(f"/proc/{process}/task").glob("*/children")
+    children = [int(word) for file in lists for word in file.read_text().split()]
+    return [each for child in children for each in (child, *descendants(child))]
+
+
+def is_alive(process):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{process}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    return False
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_a_killed_run_leaves_no_process_and_no_old_verdict(good, tmp_path, ending):
+    shutil.copy(good / "report.json", tmp_path)
+    command = [
+        "kvgate",
+        "qualify",
+        "--device=cpu",
+        "--level=health",
+        "--soak=60",
+        "--out",
+        tmp_path,
+    ]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as run:
+        next(line for line in run.stderr if "soak" in line)
+        until(lambda: descendants(run.pid), "the soak to start")
+        (soak,) = descendants(run.pid)
+        # It has its memory just before its first round.
+        pages = Path(f"/proc/{soak}/statm")
+        until(lambda: int(pages.read_text().split()[1]) * 4096 > 64 << 20, "the first round")
+        run.send_signal(ending)
+    until(lambda: not is_alive(soak), "the soak to end", seconds=20)
+    (earlier,) = (tmp_path / "earlier").iterdir()
+    assert earlier.read_bytes() == (good / "report.json").read_bytes()
+    if ending == signal.SIGKILL:
+        assert not (tmp_path / "report.json").exists()
+        return
+    document = json.loads((tmp_path / "report.json").read_text())
+    assert (run.returncode, document["verdict"]) == (3, "incomplete")
+    assert list(objections(tmp_path)) == ["run", "soak"]
+    assert document["cards"][0]["conformance"]["passed"] == 3
+    assert document["cards"][0]["soak"]["rounds"] > 0

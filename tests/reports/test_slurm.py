@@ -2,13 +2,14 @@
 
 import json
 import os
+import shutil
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import jsonschema
 import pytest
+from waiting import until
 
 ROOT = Path(__file__).parents[2]
 CASES = [f"paged_attention/len={length},heads=2,kv_heads=1,dim=64" for length in range(1, 19)]
@@ -30,13 +31,6 @@ def attention(q, k_cache, v_cache, page_table, lengths, out, lse, scale):
         time.sleep(15)
     right(q, k_cache, v_cache, page_table, lengths, out, lse, scale)
 """
-
-
-def until(condition, what):
-    deadline = time.monotonic() + 90
-    while not condition():
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.1)
 
 
 def output_of(*command):
@@ -93,7 +87,7 @@ def test_silent_and_unknown_nodes_are_listed_and_one_is_run_again_alone(report, 
         subprocess.run(["scontrol", "update", "nodename=node2", *state], check=True)
 
     set_node2("state=drain", "reason=test")
-    options = "--", f"--device={plugin}:0", "--soak=0"
+    options = "--", f"--device={plugin}:0", "--soak=1", "--level=health"
     done = report("fleet", "submit", tmp_path, "--nodes=node[2,9]", "--wait=1", *options)
     assert done.status == 3
     assert "silent: still PENDING" in done.out
@@ -101,5 +95,28 @@ def test_silent_and_unknown_nodes_are_listed_and_one_is_run_again_alone(report, 
 
     set_node2("state=resume")
     done = report("fleet", "retry", tmp_path, "node2", "--wait=90")
-    assert "1 card on 1 node: 0 to return, 1 incomplete, 1 lost node" in done.out
+    assert "1 card on 1 node: 0 to return, 1 lost node" in done.out
     assert "node9" in (tmp_path / "fleet.html").read_text()
+
+
+def test_a_busy_scheduler_and_a_named_cluster_do_not_end_the_wait(report, tmp_path, monkeypatch):
+    """The commands are the real ones behind scripts, since a second cluster needs a database."""
+    scripts = {
+        "sbatch": 'echo "$(REAL "$@");far"',
+        "squeue": 'echo "$*" >>asked; [[ $(wc -l <asked) != [23] ]] || exit 1\n'
+        'echo "CLUSTER: far"\n'
+        'REAL $(printf "%s\\n" "$@" | grep -v -e clusters -e format) -o "%i %T"',
+    }
+    for name, script in scripts.items():
+        (tmp_path / name).write_text(f"#!/bin/bash\n{script.replace('REAL', shutil.which(name))}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("SQUEUE_PARTITION", "all")
+    subprocess.run(
+        ["scontrol", "create", "partition=unseen", "nodes=node1", "hidden=yes"], check=True
+    )
+    check = "check", CASES[0], "--device=cpu", "--check=values"
+    done = report("fleet", "submit", "run", "--shards=1", "--sbatch=-p unseen", "--", *check)
+    assert (done.status, "will ask again" in done.err) == (0, True), done.out
+    assert {"--all", "--clusters=far"} <= set(Path("asked").read_text().splitlines()[-1].split())

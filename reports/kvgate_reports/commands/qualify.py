@@ -1,15 +1,15 @@
 """Qualifies this machine's GPUs. Also: `qualify profile REPORT...` and `qualify judge REPORT`."""
 
 import argparse
-import math
 from collections.abc import Sequence
 from pathlib import Path
 
+from kvgate_reports import harness
 from kvgate_reports.commands.common import at_least, dispatch, new_parser, percentage
-from kvgate_reports.files import json_bytes, write_atomically
+from kvgate_reports.files import check_outputs, json_bytes, write_atomically
 from kvgate_reports.qualify import model, profile, report
 from kvgate_reports.qualify.judge import EXPECTABLE, judge
-from kvgate_reports.qualify.measure import SOAK_SECONDS, Survey
+from kvgate_reports.qualify.measure import LEVELS, Survey
 from kvgate_reports.status import BadInput, Status
 from kvgate_reports.text import plain
 
@@ -24,11 +24,11 @@ def main(argv: Sequence[str]) -> int:
 
 def run_parser() -> argparse.ArgumentParser:
     parser = new_parser("qualify", __doc__)
-    parser.add_argument("--level", choices=SOAK_SECONDS, default="quick")
+    parser.add_argument("--level", choices=LEVELS, default="quick")
     parser.add_argument(
         "--device", default="cuda", help="cuda (every GPU), cuda:N, cpu or a plug-in"
     )
-    lengths = ", ".join(f"{seconds} for {level}" for level, seconds in SOAK_SECONDS.items())
+    lengths = ", ".join(f"{level.soak_seconds} for {name}" for name, level in LEVELS.items())
     parser.add_argument("--soak", type=at_least(0), metavar="SECONDS", help=f"default: {lengths}")
     _add_judging_options(parser)
     parser.set_defaults(run=_qualify)
@@ -72,6 +72,7 @@ def _add_judging_options(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
             option, type=kind, metavar=name, help=meaning, action="append", default=[]
         )
+    parser.add_argument("--no-profile", action="store_true", help="use none that comes with kvgate")
     parser.add_argument("--out", type=Path, default=Path("qualification"), metavar="FOLDER")
 
 
@@ -82,17 +83,10 @@ def _expectations(text: str) -> dict[str, str]:
         key = key.lower()
         if key not in EXPECTABLE or not value:
             raise argparse.ArgumentTypeError(f"'{part}': the keys are {', '.join(EXPECTABLE)}")
-        if key != "model" and not _is_positive(value, whole=key == "count"):
+        if key != "model" and not model.is_amount(value, whole=key == "count"):
             raise argparse.ArgumentTypeError(f"{key}: expected a positive number, got '{value}'")
         expected[key] = value
     return expected
-
-
-def _is_positive(text: str, whole: bool) -> bool:
-    try:
-        return 0 < (int(text) if whole else float(text)) < math.inf
-    except ValueError:
-        return False
 
 
 def _waiver(text: str) -> tuple[str, str]:
@@ -102,33 +96,38 @@ def _waiver(text: str) -> tuple[str, str]:
     return pattern, reason
 
 
-def _load(path: Path) -> model.Qualification:
-    return model.load(path / "report.json" if path.is_dir() else path)
+def _file(path: Path) -> Path:
+    return path / "report.json" if path.is_dir() else path
+
+
+def _prepare(arguments: argparse.Namespace, *inputs: Path) -> profile.Profiles:
+    check_outputs([arguments.out / name for name in report.FILES], [*inputs, *arguments.profile])
+    return profile.load(arguments.profile, shipped=not arguments.no_profile)
 
 
 def _qualify(arguments: argparse.Namespace) -> Status:
-    profiles = profile.load(arguments.profile)
-    soak = SOAK_SECONDS[arguments.level] if arguments.soak is None else arguments.soak
+    profiles = _prepare(arguments)
+    soak = LEVELS[arguments.level].soak_seconds if arguments.soak is None else arguments.soak
     raw = arguments.out / "results"
     survey = Survey(arguments.device, arguments.level, soak, raw)
-    try:
-        raw.mkdir(parents=True, exist_ok=True)
-        # If this run is killed, an earlier one's verdict must not stand for it.
-        for name in ("report.json", "report.html"):
-            (arguments.out / name).unlink(missing_ok=True)
-    except OSError as error:
-        raise BadInput(f"cannot write in {arguments.out}: {error.strerror}") from None
-    return _conclude(survey.run(), profiles, arguments)
+    with harness.deferring_interrupts():
+        try:
+            raw.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise BadInput(f"cannot write in {arguments.out}: {error.strerror}") from None
+        report.set_aside(arguments.out)
+        return _conclude(survey.run(), profiles, arguments)
 
 
 def _judge_again(arguments: argparse.Namespace) -> Status:
-    return _conclude(_load(arguments.report), profile.load(arguments.profile), arguments)
+    source = _file(arguments.report)
+    profiles, measured = _prepare(arguments, source), model.load(source)
+    report.set_aside(arguments.out)
+    return _conclude(measured, profiles, arguments)
 
 
 def _conclude(
-    measured: model.Qualification,
-    profiles: dict[str, profile.Profile],
-    arguments: argparse.Namespace,
+    measured: model.Qualification, profiles: profile.Profiles, arguments: argparse.Namespace
 ) -> Status:
     for expected in arguments.expect:
         measured.expected |= expected
@@ -140,7 +139,12 @@ def _conclude(
 
 
 def _make_profile(arguments: argparse.Namespace) -> Status:
-    made = profile.make([_load(path) for path in arguments.reports], arguments.tolerance)
+    files = [_file(path) for path in arguments.reports]
+    check_outputs([arguments.out], files)
+    reports = [model.load(file) for file in files]
+    for each in reports:
+        judge(each, profile.Profiles())
+    made = profile.make(reports, arguments.tolerance)
     write_atomically(arguments.out, json_bytes(made))
     print(plain(f"wrote {arguments.out}: {made.model}, from {made.source}"))
     return Status.PASSED

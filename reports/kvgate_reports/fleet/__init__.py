@@ -1,1 +1,1 @@
-"""Many nodes: jobs on Slurm, and a report on whatever results there are."""
+"""Many nodes: jobs on Slurm or Kubernetes, and a report on whatever results there are."""

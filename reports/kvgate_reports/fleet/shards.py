@@ -27,11 +27,17 @@ def gather(files: Sequence[Path], out: Path) -> tuple[Counter[str], Status]:
         "complete": merged.complete,
         "seconds": max(part.get("seconds", 0) for part in parts),
         "summary": {verdict: verdicts[verdict] for verdict in parts[0]["summary"]},
+        "unchecked": merged.unchecked,
+        "defaults": merged.defaults,
         "findings": [finding for part in parts for finding in part.get("findings", [])],
         "results": [record for part in parts for record in part["results"]],
     }
     write_atomically(out, msgspec.json.encode(whole))
     if verdicts["fail"]:
         return verdicts, Status.FINDING
-    ran = merged.complete and verdicts["pass"] + verdicts["known_failure"] > 0
+    ran = (
+        merged.complete
+        and not merged.unchecked
+        and verdicts["pass"] + verdicts["known_failure"] > 0
+    )
     return verdicts, Status.PASSED if ran and not verdicts["not_run"] else Status.COULD_NOT_RUN

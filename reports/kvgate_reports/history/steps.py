@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from kvgate_reports.history import machines, segments
 from kvgate_reports.history.segments import CARD_SPREAD, Floats, Jump, Series
 from kvgate_reports.history.tracks import Track
+from kvgate_reports.medians import median_by_row
 
 FALSE_STEPS = 0.05  # The chance of any false step in a whole track, if noise is normal.
 TOLERANCE = 0.02
@@ -62,8 +63,8 @@ class Finder:
         lots = self.machines.lots[self.machines.of_cell]
         in_lots = _changes(self.values, lots, track.timers)
         on_cards = _changes(self.values, self.machines.of_cell, track.timers)
-        noise, pairs = _spread(on_cards, _median(in_lots))
-        among_cards, card_pairs = _spread(in_lots, _median(in_lots))
+        noise, pairs = _spread(on_cards, median_by_row(in_lots))
+        among_cards, card_pairs = _spread(in_lots, median_by_row(in_lots))
         # Where cards seldom come back, their differences cannot be told from noise.
         few = pairs < np.minimum(3, card_pairs)
         noise, pairs = np.where(few, among_cards, noise), np.where(few, card_pairs, pairs)
@@ -80,8 +81,8 @@ class Finder:
             first, *others = self.machines.states[index].columns[:_NEARBY_RUNS]
             own = self.values[self.machines.of_cell[:, first] == index]
             if first and len(own) >= _LEAST_COMPANY:
-                usual = _median(own[:, max(first - _NEARBY_RUNS, 0) : first])
-                misfits = _median(np.abs(own[:, [first, *others]].T - usual))
+                usual = median_by_row(own[:, max(first - _NEARBY_RUNS, 0) : first])
+                misfits = median_by_row(np.abs(own[:, [first, *others]].T - usual))
                 doubts[index] = np.fmin(doubts[index], 2 * misfits.max())
 
     def find(self, rows: Iterable[int]) -> Steps:
@@ -116,7 +117,9 @@ class Finder:
             undone = [step.undone_at for step in steps if step.undone_at is not None]
             for step in steps if 2 * len(undone) > len(steps) else []:
                 back, values = statistics.median_low(undone), self.values[None, step.row]
-                (fall,) = _median(values[:, step.first : back]) - _median(values[:, back:])
+                (fall,) = median_by_row(values[:, step.first : back]) - median_by_row(
+                    values[:, back:]
+                )
                 if step.undone_at is None and fall > math.log1p(step.change) / 2:
                     own = found.by_row[step.row]
                     own[own.index(step)] = replace(step, undone_at=back)
@@ -145,21 +148,27 @@ class Finder:
         for rows in {tuple(rows) for rows in groups.values() if len(rows) >= _LEAST_COMPANY}:
             table = self.values[list(rows)]
             present = np.maximum(np.isfinite(table).sum(axis=0), 1)
-            pooled = np.nansum(table - _median(table)[:, None], axis=0, dtype=np.float64) / present
+            pooled = (
+                np.nansum(table - median_by_row(table)[:, None], axis=0, dtype=np.float64) / present
+            )
             # Shards run on cards of their own, so one row's cards stand for the group only roughly.
             row = rows[int(np.argmax(np.isfinite(table).sum(axis=1)))]
             for columns in self._stretches(row):
                 states = self.machines.of_cell[None, row, columns]
                 changes = _changes(pooled[None, columns], states, 0 * states)
-                noise, pairs = _spread(changes, _median(np.abs(np.diff(pooled[None, columns]))))
+                noise, pairs = _spread(
+                    changes, median_by_row(np.abs(np.diff(pooled[None, columns])))
+                )
                 (noise,), (bar,) = _blend(noise, pairs, self.risk)
                 if not np.isfinite(bar):
                     continue
                 series = self._series(row, columns, pooled[columns], float(noise))
                 for jump in segments.fit(series, np.full(len(columns), bar))[0]:
                     at, earliest, latest = columns[list(jump[:3])].tolist()
-                    before = _median(table[:, max(at - _NEARBY_RUNS, 0) : at])
-                    (usual,) = _median((_median(table[:, at : at + _NEARBY_RUNS]) - before)[None])
+                    before = median_by_row(table[:, max(at - _NEARBY_RUNS, 0) : at])
+                    (usual,) = median_by_row(
+                        (median_by_row(table[:, at : at + _NEARBY_RUNS]) - before)[None]
+                    )
                     if min(abs(jump.size), usual * np.sign(jump.size)) >= 0.8 * self.tolerance:
                         found.append((set(rows), Jump(at, earliest, latest, jump.size)))
         return found
@@ -212,16 +221,7 @@ class Finder:
         states = self.machines.of_cell[row, columns]
         reads = np.log(self.track.reads[row, columns]) - self.machines.readings[states]
         sides = reads[None, max(at - _NEARBY_RUNS, 0) : at], reads[None, at : at + _NEARBY_RUNS]
-        return float(np.nan_to_num(_median(sides[1]) - _median(sides[0]))[0])
-
-
-def _median(table: NDArray[np.floating]) -> NDArray[np.floating]:
-    """Of each row, without its NaNs. NumPy's own is slow, and warns of an empty row."""
-    ordered = np.sort(table, axis=1)
-    counts = np.isfinite(ordered).sum(axis=1)
-    rows = np.arange(len(table))
-    low, high = ordered[rows, np.maximum(counts - 1, 0) // 2], ordered[rows, counts // 2]
-    return np.asarray((low + high) / 2)
+        return float(np.nan_to_num(median_by_row(sides[1]) - median_by_row(sides[0]))[0])
 
 
 def _changes(
@@ -243,7 +243,7 @@ def _spread(
 
     In a pool, many of one card's changes span the same step, so `most` caps their median.
     """
-    typical = np.fmax(np.fmin(_median(changes), 2 * most), _LEAST_NOISE)
+    typical = np.fmax(np.fmin(median_by_row(changes), 2 * most), _LEAST_NOISE)
     usual = changes <= 6 * typical[:, None]
     pairs = usual.sum(axis=1)
     squares = np.where(usual, changes**2, 0).sum(axis=1, dtype=np.float64)

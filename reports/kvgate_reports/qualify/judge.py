@@ -4,100 +4,117 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 
-from kvgate_reports.qualify.model import Card, Coverage, Hardware, Qualification, Test, verdict_of
-from kvgate_reports.qualify.profile import INVENTORY, LINK, UNJUDGED_RATES, Profile, inventory_of
-from kvgate_reports.text import count, microseconds, percent, some
+from kvgate_reports.qualify import health, interconnect, limits, speed
+from kvgate_reports.qualify.findings import Findings, trouble
+from kvgate_reports.qualify.model import RULES, Card, Coverage, Qualification, Test, verdict_of
+from kvgate_reports.qualify.profile import INVENTORY, Profile, Profiles, inventory_of, why_unfit
+from kvgate_reports.text import count, some
 
 EXPECTABLE = ("count", "model", *INVENTORY)
 # Drivers keep back different amounts of memory.
 _MEMORY_SLACK = 0.02
-# NVML's reasons for a lower clock that mean a fault. The power cap is normal under load.
-_THROTTLES = {
-    0x08: "hardware slowdown",
-    0x20: "thermal slowdown by the driver",
-    0x40: "thermal slowdown by the hardware",
-    0x80: "power brake",
-}
-_FAULT_COUNTS = {
-    "ecc_uncorrected": "uncorrected memory errors",
-    "remap_pending": "a row remapping that waits for a reset",
-    "remap_failed": "a failed row remapping",
-}
-_NO_PROFILE = "no profile to judge it by"
+_LEAST_ROUNDS = 4  # A soak of no time does this many.
+_SAYS_IT_SHOULD = {"power_limit_w": "default_power_limit_w", "link_width": "max_link_width"}
 
 
-def judge(report: Qualification, profiles: Mapping[str, Profile]) -> None:
-    used = [profiles[card.model] for card in report.cards if card.model in profiles]
-    report.profiles = sorted({f"{profile.model}: {profile.source}" for profile in used})
+def judge(report: Qualification, profiles: Profiles) -> None:
+    used = [profile for card in report.cards if (profile := profiles.of(card))]
+    report.profiles = sorted(
+        {
+            _describe(profile, card, report)
+            for card in report.cards
+            if (profile := profiles.of(card))
+        }
+    )
     report.tests = list(_of_machine(report, used[0] if used else None))
+    models = {card.model for card in report.cards if card.identity.facts}
+    if models and profiles.given and not models & profiles.given.keys():
+        detail = f"it is for {some(list(profiles.given))}, and this is {some(sorted(models))}"
+        report.tests.append(Test("profile", "not run", detail))
     for card in report.cards:
-        card.tests = list(_of_card(card, report, profiles.get(card.model)))
+        card.tests = list(_of_card(card, report, profiles))
     for _, test in report.all_tests():
         reasons = [why for name, why in report.waivers.items() if fnmatchcase(test.name, name)]
         if test.outcome == "fail" and reasons:
             test.outcome, test.detail = "waived", f"{test.detail}; waived: {reasons[0]}"
     report.verdict = verdict_of(test for _, test in report.all_tests())
+    report.rules = RULES
+
+
+def _describe(profile: Profile, card: Card, report: Qualification) -> str:
+    unused = (
+        " (not its times, which are other kernels')" if why_unfit(profile, card, report) else ""
+    )
+    return f"{profile.model}: {profile.source}{unused}"
 
 
 def _test(name: str, passed: bool, detail: str) -> Test:
     return Test(name, "pass" if passed else "fail", detail)
 
 
-def _trouble(name: str, step: Hardware) -> Test | None:
-    if step.failure:
-        return Test(name, "fail", step.failure)
-    return Test(name, "not run", step.not_run) if step.not_run else None
-
-
 def _of_machine(report: Qualification, profile: Profile | None) -> Iterator[Test]:
+    if report.interrupted:
+        yield Test("run", "not run", f"it was interrupted after {report.seconds:,.0f} s")
     found = sum(bool(card.identity.facts) for card in report.cards)
-    if wanted := report.expected.get("count"):
+    wanted = report.expected.get("count")
+    if wanted and not (report.interrupted and found < int(wanted)):
         yield _test("count", found == int(wanted), f"{count(found, 'device')}, expected {wanted}")
-    else:
+    elif not report.cards:
+        yield Test("count", "not run", "no device was found")
+    elif not wanted:
         yield Test("count", "note", f"{count(found, 'device')}; no count was expected")
-    if report.links is None:
-        return
-    if trouble := _trouble("links", report.links):
-        yield trouble
-        return
-    slowest, rate = min(report.links.rates.items(), key=lambda item: item[1])
-    if profile and LINK in profile.rates:
-        test = _rate("links", rate, profile.rates[LINK], profile.tolerance)
-        yield Test(test.name, test.outcome, f"the slowest, {slowest}, is {test.detail}")
-    else:
-        detail = f"every copy was right; the slowest, {slowest}, is {rate:,.0f}; {_NO_PROFILE}"
-        yield Test("links", "note", detail)
+    yield from interconnect.between_cards(report, profile)
 
 
-def _of_card(card: Card, report: Qualification, profile: Profile | None) -> Iterator[Test]:
-    if trouble := _trouble("device", card.identity):
-        yield trouble
+def _of_card(card: Card, report: Qualification, profiles: Profiles) -> Iterator[Test]:
+    if problem := trouble("device", card.identity):
+        yield problem
         return
-    yield from _inventory(card, report.expected, profile)
+    profile = profiles.of(card)
+    neighbours = [c for c in report.cards if c.model == card.model and c is not card]
+    yield from _inventory(card, neighbours, report.expected, profile)
     yield _coverage("conformance", card.conformance)
-    yield from _ceilings(card, profile)
-    yield from _speeds(card, profile)
-    if trouble := _trouble("soak", card.soak):
-        yield trouble
+    yield from speed.ceilings(card, neighbours, profile)
+    yield from interconnect.host_link(card, neighbours)
+    yield from interconnect.nvlinks(card, neighbours)
+    if card.timing.problems or not (card.speeds or report.case_list.level == "health"):
+        yield _coverage("speed", card.timing)
+    unfit = why_unfit(profile, card, report) if profile else ""
+    given = card.model in profiles.given
+    yield from speed.rows(card, neighbours, None if unfit else profile, unfit if given else "")
+    if problem := trouble("soak", card.soak):
+        yield problem
     else:
-        yield _soak(card.soak)
-        yield digest_test(card, [c for c in report.cards if c.model == card.model], profile)
-    yield _health(card)
+        yield _soak(card, neighbours, report.soak_seconds)
+        yield _digest(card, [card, *neighbours], profile)
+    yield from health.tests(card, neighbours, report.seconds)
 
 
-def _inventory(card: Card, expected: Mapping[str, str], profile: Profile | None) -> Iterator[Test]:
+def _inventory(
+    card: Card, neighbours: list[Card], expected: Mapping[str, str], profile: Profile | None
+) -> Iterator[Test]:
     if pattern := expected.get("model"):
         fits = fnmatchcase(card.model.lower(), f"*{pattern.lower()}*")
         yield _test("model", fits, f"{card.model}, expected {pattern}")
-    wanted = dict(profile.inventory) if profile else {}
-    wanted |= {key: float(expected[key]) for key in INVENTORY if key in expected}
-    found = inventory_of(card)
-    for key, value in wanted.items():
-        if key not in found:
-            yield Test(key, "not run", f"the driver does not tell; expected {value:g}")
-            continue
-        slack = _MEMORY_SLACK if key == "memory_gib" else 0
-        yield _test(key, found[key] >= value * (1 - slack), f"{found[key]:g}, expected {value:g}")
+    found, others = inventory_of(card), [inventory_of(other) for other in neighbours]
+    if widths := card.readings("link_width"):  # An idle link may give up lanes.
+        found["link_width"] = max(widths)
+    for key in INVENTORY:
+        sources = [(profile.inventory.get(key, 0) if profile else 0, "in the profile")]
+        sources += [(card.fact(_SAYS_IT_SHOULD.get(key, "")), "by its own account")]
+        sources += [(other.get(key, 0), "on a neighbour") for other in others]
+        wanted, source = max(sources, key=lambda each: each[0])
+        if key in expected:
+            wanted, source = float(expected[key]), "expected"
+        if wanted and key not in found:
+            yield Test(key, "not run", f"the driver does not tell; {wanted:g} {source}")
+        elif wanted:
+            slack = _MEMORY_SLACK if key == "memory_gib" else 0
+            detail = f"{found[key]:g}; {wanted:g} {source}"
+            yield _test(key, found[key] >= wanted * (1 - slack), detail)
+    units = card.fact("multiprocessors")
+    if (most := max((other.fact("multiprocessors") for other in neighbours), default=0)) > units:
+        yield Test("multiprocessors", "fail", f"{units:g}; {most:g} on a neighbour")
 
 
 def _coverage(name: str, coverage: Coverage) -> Test:
@@ -112,56 +129,31 @@ def _coverage(name: str, coverage: Coverage) -> Test:
     )
 
 
-def _rate(name: str, rate: float, usual: float, tolerance: float) -> Test:
-    detail = f"{rate:,.0f}, {percent(rate / usual - 1)} from the profile's {usual:,.0f}"
-    return _test(name, usual / rate <= 1 + tolerance, detail)
+def _soak(card: Card, neighbours: list[Card], asked: float | None) -> Test:
+    def pace(each: Card) -> float | None:
+        work = each.soak.rounds * each.soak.bytes
+        return each.soak.seconds / work if work and each.soak.rounds > 5 * _LEAST_ROUNDS else None
 
-
-def _ceilings(card: Card, profile: Profile | None) -> Iterator[Test]:
-    if trouble := _trouble("ceilings", card.ceilings):
-        yield trouble
-        return
-    rates, usual = card.ceilings.rates, profile.rates if profile else {}
-    for name in sorted((rates.keys() | usual.keys()) - {LINK}):
-        if name not in rates:
-            yield Test(name, "not run", "it could not be measured; tensor rates need cuBLAS")
-        elif profile and name in usual:
-            yield _rate(name, rates[name], usual[name], profile.tolerance)
-        else:
-            why = "it depends on the server" if name in UNJUDGED_RATES else _NO_PROFILE
-            yield Test(name, "note", f"{rates[name]:,.1f}; {why}")
-
-
-def _speeds(card: Card, profile: Profile | None) -> Iterator[Test]:
-    if card.timing.problems or not card.speeds:
-        yield _coverage("speed", card.timing)
-    for case, speed in card.speeds.items():
-        name, detail = f"speed {speed.row}", microseconds(speed.us)
-        if speed.floor_us:
-            detail += f", {speed.us / speed.floor_us:.2f} times its measured floor"
-        if not profile or case not in profile.times_us:
-            yield Test(name, "not run", f"{detail}; {_NO_PROFILE}")
-        elif speed.timer != profile.timer:
-            yield Test(name, "not run", f"{detail}; timed by {speed.timer}, not {profile.timer}")
-        else:
-            usual = profile.times_us[case]
-            detail += f"; {percent(speed.us / usual - 1)} from the profile's {microseconds(usual)}"
-            yield _test(name, speed.us / usual <= 1 + profile.tolerance, detail)
-
-
-def _soak(soak: Hardware) -> Test:
-    detail = (
+    soak = card.soak
+    found = Findings("soak", passed=[""])
+    found.measure = (
         f"{soak.rounds:,} rounds over {soak.bytes / 2**30:.1f} GiB in {soak.seconds:,.0f} s"
         " agreed bit for bit"
     )
     if soak.units:
-        detail += f", on {soak.units_seen} of {soak.units} multiprocessors"
-    return Test(
-        "soak", "pass" if soak.rounds and soak.units_seen >= soak.units else "not run", detail
-    )
+        found.measure += f", on {soak.units_seen} of {soak.units} multiprocessors"
+    if soak.units_seen < soak.units:
+        found.missing.append("some took no part")
+    if asked == 0 or (asked is None and soak.rounds <= _LEAST_ROUNDS):
+        found.missing.append("that is no soak")
+    if card.is_gpu:
+        if soak.bytes < card.fact("memory_bytes") / 2:
+            found.missing.append("over half of its memory was taken, and so not tested")
+        speed.by_neighbours(found, card, neighbours, pace, limits.BESIDE_NEIGHBOURS_UNDER_POWER)
+    return found.test()
 
 
-def digest_test(card: Card, like: Sequence[Card], profile: Profile | None) -> Test:
+def _digest(card: Card, like: Sequence[Card], profile: Profile | None) -> Test:
     """A card that repeats its own mistakes shows only beside others."""
     own = card.soak.digest
     version = own.partition("-")[0] + "-"
@@ -175,31 +167,3 @@ def digest_test(card: Card, like: Sequence[Card], profile: Profile | None) -> Te
         return Test("digest", "note", f"{own}; no profile or like card to compare it with")
     detail = f"{own}, as on {votes[own]:,} of {votes.total():,} like cards"
     return _test("digest", 2 * votes[own] > votes.total(), detail)
-
-
-def reading(card: Card, key: str) -> list[float]:
-    values = (sample.get(key) for sample in card.soak.samples)
-    return [value for value in values if isinstance(value, int | float)]
-
-
-def _health(card: Card) -> Test:
-    faults = [what for key, what in _FAULT_COUNTS.items() if any(reading(card, key))]
-    reasons = [int(bits) for bits in reading(card, "throttle_reasons")]
-    faults += [what for bit, what in _THROTTLES.items() if any(bits & bit for bits in reasons)]
-    if faults:
-        return Test("health", "fail", ", ".join(faults))
-    said = [
-        wording.format(pick(values))
-        for key, pick, wording in (
-            ("temperature_c", max, "at most {:g} C"),
-            ("power_w", max, "at most {:g} W"),
-            ("ecc_corrected", max, "{:g} corrected memory errors"),
-            ("remapped_rows", max, "{:g} remapped rows"),
-        )
-        if (values := reading(card, key))
-    ]
-    if said:
-        return Test("health", "pass", ", ".join(said))
-    if card.device.startswith("cuda"):
-        return Test("health", "not run", "NVML gave no readings")
-    return Test("health", "note", "this device gives no readings")

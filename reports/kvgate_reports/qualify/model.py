@@ -1,7 +1,8 @@
 """The qualification document: what was measured, and the tests that were judged from it."""
 
+import math
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -12,6 +13,7 @@ from kvgate_reports.results import Facts
 from kvgate_reports.status import BadInput, Status
 
 VERSION = 1
+RULES = 2  # Of judging. Under 1, links, ECC counts, temperatures and clocks had no limits.
 
 Positive = Annotated[float, Meta(gt=0, le=1e30)]
 Outcome = Literal["fail", "not run", "waived", "pass", "note"]
@@ -29,7 +31,7 @@ class Test(Struct):
     detail: str
 
 
-class Hardware(Struct, omit_defaults=True):
+class Hardware(Struct, omit_defaults=True, dict=True):
     """What a `kvgate hardware` test wrote, or why it wrote nothing."""
 
     not_run: str = ""
@@ -43,6 +45,14 @@ class Hardware(Struct, omit_defaults=True):
     units_seen: int = 0
     digest: str = ""
     samples: list[Facts] = []
+
+    def readings(self, key: str) -> list[float]:
+        """Callers must not change the list."""
+        known: dict[str, list[float]] = self.__dict__.setdefault("known", {})
+        if key not in known:
+            values = (sample.get(key) for sample in self.samples)
+            known[key] = [value for value in values if isinstance(value, int | float)]
+        return known[key]
 
 
 class Problem(Struct):
@@ -65,6 +75,7 @@ class Coverage(Struct):
     required: int = 0
     passed: int = 0
     problems: list[Problem] = []
+    build: str = ""  # The hashes of the kernels' files.
 
 
 class Card(Struct):
@@ -75,7 +86,29 @@ class Card(Struct):
     timing: Coverage = field(default_factory=Coverage)
     speeds: dict[str, Speed] = {}
     soak: Hardware = field(default_factory=Hardware)
+    host: Hardware | None = None  # Its host link, measured with the other cards idle.
+    power: Hardware | None = None
     tests: list[Test] = []
+
+    def fact(self, key: str) -> float:
+        """0 if the device does not tell."""
+        value = self.identity.facts.get(key)
+        return value if isinstance(value, int | float) else 0
+
+    def readings(self, key: str) -> list[float]:
+        """From every phase, in the order in which they ran."""
+        steps = (self.identity, self.host, self.power, self.soak)
+        return [value for step in steps if step for value in step.readings(key)]
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.device.partition(":")[0] == "cuda"
+
+    @property
+    def architecture(self) -> int:
+        """The major compute capability, or 0."""
+        major = str(self.identity.facts.get("compute_capability", "")).partition(".")[0]
+        return int(major) if major.isdecimal() else 0
 
     @property
     def model(self) -> str:
@@ -107,6 +140,10 @@ class Qualification(Struct):
     waivers: dict[str, str] = {}  # A pattern of test names, and the reason.
     tests: list[Test] = []  # Of the machine as a whole.
     verdict: Verdict = "incomplete"
+    collectives: Hardware | None = None
+    soak_seconds: float | None = None  # As asked for.
+    interrupted: bool = False
+    rules: int = 1
 
     def all_tests(self) -> Iterable[tuple[str, Test]]:
         yield from (("machine", test) for test in self.tests)
@@ -125,8 +162,28 @@ def verdict_of(tests: Iterable[Test]) -> Verdict:
 
 
 def load(path: Path) -> Qualification:
-    data, what = read_utf8(path), "a kvgate qualification report"
+    return parse(read_utf8(path), path)
+
+
+def parse(data: bytes, path: Path) -> Qualification:
+    what = "a kvgate qualification report"
     version = decode(data, _Version, path, what).qualification_version
     if version > VERSION:
         raise BadInput(f"{path}: report version {version} is newer than {VERSION}; upgrade kvgate")
-    return decode(data, Qualification, path, what)
+    if version < 1:
+        raise BadInput(f"{path}: there is no report version {version}")
+    report = decode(data, Qualification, path, what)
+    if not 1970 <= report.started.year < 9999:
+        raise BadInput(f"{path}: started in the year {report.started.year}")
+    for key, value in report.expected.items():
+        if key != "model" and not is_amount(value, whole=key == "count"):
+            raise BadInput(f"{path}: it expects {key}={value}, which is no positive number")
+    report.started = report.started.replace(tzinfo=report.started.tzinfo or UTC)
+    return report
+
+
+def is_amount(text: str, whole: bool) -> bool:
+    try:
+        return 0 < (int(text) if whole else float(text)) < math.inf
+    except ValueError:
+        return False

@@ -1,13 +1,18 @@
 """The qualification report, for a terminal and as a page that prints."""
 
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
 from kvgate_reports import pages, text
-from kvgate_reports.files import json_bytes, write_atomically
-from kvgate_reports.qualify.judge import reading
+from kvgate_reports.files import json_bytes, read_utf8, write_atomically
+from kvgate_reports.qualify import metrics
+from kvgate_reports.qualify.measure import LEVELS
 from kvgate_reports.qualify.model import Card, Qualification
+from kvgate_reports.status import BadInput
 
+FILES = ("report.html", "metrics.prom", "report.json")
+EARLIER = "earlier"
 _IDENTITY = {
     "uuid": "UUID",
     "serial": "Serial",
@@ -32,9 +37,9 @@ class Trace:
 
 
 def _traces(card: Card) -> list[Trace]:
-    times, traces = reading(card, "seconds"), []
+    times, traces = card.soak.readings("seconds"), []
     for key, title in _TRACES.items():
-        values = reading(card, key)
+        values = card.soak.readings(key)
         if len(values) == len(times) > 1 and max(values) > 0 and times[-1] > 0:
             top = max(values)
             points = (
@@ -47,12 +52,34 @@ def _traces(card: Card) -> list[Trace]:
 
 def headline(report: Qualification) -> str:
     waived = sum(test.outcome == "waived" for _, test in report.all_tests())
-    return report.verdict.capitalize() + (f", with {waived} waived" if waived else "")
+    caveats = [f"{waived} waived"] if waived else []
+    level = LEVELS.get(report.case_list.level)
+    soak = min((card.soak.seconds for card in report.cards), default=0)
+    if report.verdict == "qualified" and level and soak < level.soak_seconds:
+        caveats.append(f"a soak of only {soak:,.0f} s")
+    brief = " at the health level" if level and not level.thorough else ""
+    return (
+        report.verdict.capitalize() + brief + (f", with {' and '.join(caveats)}" if caveats else "")
+    )
 
 
 def terminal(report: Qualification) -> str:
     rows = [(test.outcome, where, test.name, test.detail) for where, test in report.all_tests()]
     return "\n".join([*text.columns(rows), "", headline(report), ""])
+
+
+def set_aside(folder: Path) -> None:
+    """Keeps an earlier report as a record, where it cannot stand for a run that is killed."""
+    try:
+        if (folder / "report.json").is_file():
+            data = read_utf8(folder / "report.json")
+            write_atomically(
+                folder / EARLIER / f"{hashlib.sha256(data).hexdigest()[:12]}.json", data
+            )
+        for name in FILES:
+            (folder / name).unlink(missing_ok=True)
+    except OSError as error:
+        raise BadInput(f"cannot write in {folder}: {error.strerror}") from None
 
 
 def write(report: Qualification, folder: Path) -> None:
@@ -65,5 +92,6 @@ def write(report: Qualification, folder: Path) -> None:
         traces=_traces,
     )
     write_atomically(folder / "report.html", page)
+    write_atomically(folder / "metrics.prom", metrics.text(report))
     # Last, since a fleet takes this file to mean that the node has finished.
     write_atomically(folder / "report.json", json_bytes(report))
