@@ -16,6 +16,7 @@ workers=${KVGATE_WORKERS:-5}
 out=$(realpath -m "${KVGATE_OUT:-kvgate-out}")
 read -ra check_options <<<"${KVGATE_CHECK_OPTIONS-}"
 read -ra bench_options <<<"${KVGATE_BENCH_OPTIONS-}"
+read -ra compare_options <<<"${KVGATE_COMPARE_OPTIONS-}"
 
 # The kernel of the checkout at $1. {root} lets an option, such as python=, point into it too.
 kernel_in() {
@@ -40,10 +41,12 @@ check_out() {
 }
 
 # Runs `kvgate ARGUMENT...` with its results in the file $1. Fails only if that left no results:
-# findings are for the comparison or the summary to judge.
+# findings are for the comparison or the summary to judge. Leaves kvgate's status in $measured.
+# shellcheck disable=SC2034 # bisect.sh uses it.
 measure() {
   rm -f "$1"
-  kvgate "${@:2}" --device "$device" --out "$1" || true
+  measured=0
+  kvgate "${@:2}" --device "$device" --out "$1" || measured=$?
   [[ -f $1 ]]
 }
 
@@ -61,5 +64,6 @@ bench() {
 
 # compare_speed FILE OPTION...
 compare_speed() {
-  kvgate compare "$@" --remeasure $((workers < 16 ? 2 * workers : 32)) --device "$device"
+  kvgate compare "$@" --remeasure $((workers < 16 ? 2 * workers : 32)) --device "$device" \
+    "${compare_options[@]}"
 }

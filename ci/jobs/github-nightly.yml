@@ -17,6 +17,8 @@ jobs:
         with:
           submodules: recursive
       - uses: ./kvgate-jobs
+        env:
+          KVGATE_SLACK_WEBHOOK: ${{ secrets.KVGATE_SLACK_WEBHOOK }}
         with:
           job: nightly
           kernel: build/my_kernel.so

@@ -27,6 +27,9 @@ jobs:
     if: github.event.pull_request.head.repo.full_name == github.repository
     runs-on: [self-hosted, linux]
     timeout-minutes: 60
+    permissions:
+      contents: read
+      pull-requests: write # For the comment.
     steps:
       - uses: actions/checkout@v4
         with:
@@ -38,6 +41,11 @@ jobs:
           kernel: build/my_kernel.so
           build: cmake -S . -B build && cmake --build build
           install: ${{ vars.KVGATE_REQUIREMENT }}
+      - if: ${{ !cancelled() }}
+        continue-on-error: true
+        env:
+          KVGATE_COMMENT_TOKEN: ${{ github.token }}
+        run: kvgate-jobs/comment.py kvgate-out/summary.md
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v4
         with:

@@ -16,6 +16,9 @@ kvgate-merge-request:
   script:
     # The first is set only where the pipeline runs on the merged result.
     - kvgate-jobs/pull-request.sh "${CI_MERGE_REQUEST_TARGET_BRANCH_SHA:-$CI_MERGE_REQUEST_DIFF_BASE_SHA}"
+  after_script:
+    # The job's own token cannot write notes. Set this to a project token with the scope `api`.
+    - if [ -n "$KVGATE_COMMENT_TOKEN" ]; then kvgate-jobs/comment.py kvgate-out/summary.md; fi
   artifacts:
     when: always
     expose_as: kvgate

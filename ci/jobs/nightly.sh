@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # nightly.sh: checks and times this checkout, adds the results to the history, and leaves
-# summary.md and site/ in $KVGATE_OUT. Exits as `kvgate history summary` does.
+# summary.md, news.md, slack.json and site/ in $KVGATE_OUT.
+# Exits as `kvgate history summary` does.
 # The history is the folder $KVGATE_HISTORY, or else the branch $KVGATE_HISTORY_BRANCH of origin.
 set -euo pipefail
 # shellcheck source-path=SCRIPTDIR
@@ -10,6 +11,9 @@ night=$(date -u +%F)
 history=${KVGATE_HISTORY:-$scratch/history}
 branch=${KVGATE_HISTORY_BRANCH:-kvgate-history}
 remote=${KVGATE_HISTORY_REMOTE:-origin}
+# The build and the kernel need not see it.
+webhook=${KVGATE_SLACK_WEBHOOK-}
+unset KVGATE_SLACK_WEBHOOK
 
 in_history() {
   git -C "$history" -c user.name=kvgate -c user.email=kvgate@invalid "$@"
@@ -40,7 +44,7 @@ push_history() {
 }
 
 mkdir -p "$out"
-rm -f "$out"/{check,bench}.json "$out/summary.md"
+rm -f "$out"/{check,bench,slack}.json "$out"/{summary,news}.md
 [[ ${KVGATE_HISTORY-} ]] || fetch_history || die 3 "could not fetch the branch $branch"
 
 # Whatever goes wrong here, the site is rebuilt, so that it shows the missing night.
@@ -56,10 +60,20 @@ for file in "$out"/{check,bench}.json; do
 done
 [[ ${KVGATE_HISTORY-} ]] || push_history || trouble+=("the history was not pushed")
 
+reading=("$history" --night "$night")
+accepted=${KVGATE_ACKNOWLEDGED:-kvgate-acknowledged.json}
+if [[ ${KVGATE_ACKNOWLEDGED-} || -f $accepted ]]; then reading+=(--acknowledged "$accepted"); fi
 status=0
-kvgate history summary "$history" --night "$night" --markdown "$out/summary.md" || status=$?
-kvgate dashboard "$history" --night "$night" --out "$out/site" || ((status == 2)) ||
+kvgate history summary "${reading[@]}" --markdown "$out/summary.md" \
+  --news "$out/news.md" --slack "$out/slack.json" || status=$?
+kvgate dashboard "${reading[@]}" --out "$out/site" || ((status == 2)) ||
   trouble+=("the site is incomplete")
+# The address is a secret, so it stays off the command line.
+if [[ $webhook && -s $out/slack.json ]]; then
+  curl --config - --fail --silent --show-error --max-time 60 --output /dev/null \
+    --header 'Content-Type: application/json' --data-binary "@$out/slack.json" \
+    <<<"url = \"$webhook\"" || trouble+=("the news was not posted")
+fi
 for what in "${trouble[@]}"; do
   printf '\n**Infrastructure: %s.**\n' "$what" | tee -a "$out/summary.md" >&2
   ((status == 1)) || status=3

@@ -1,13 +1,16 @@
 """The ready-made CI jobs, on a small repository whose package has a Python kernel."""
 
+import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import yaml
+from web_server import serving
 
 from kvgate import paths
 
@@ -84,7 +87,7 @@ class Repository:
 
     def commit(self, gain=1, time=100):
         (self.folder / "source.txt").write_text(f"GAIN, TIME = {gain}, {time}")
-        self.git("add", "kernel.py", "source.txt")
+        self.git("add", "kernel.py", "source.txt", *self.folder.glob("*.json"))
         self.git("commit", "--allow-empty", "-m", "A change")
         return self.git("rev-parse", "HEAD")
 
@@ -142,6 +145,19 @@ def test_the_required_check_passes_only_if_the_kernel_was_tested(result):
     assert (done.returncode == 0) == (result == "success")
 
 
+def test_taking_a_case_out_of_the_suite_does_not_hide_its_failure(repository):
+    def suite(lengths):
+        groups = [{"case": CASE.replace("len=9", f"len={length}")} for length in lengths]
+        (repository.folder / "suite.json").write_text(json.dumps({"groups": groups}))
+
+    suite([1, 9])  # With one key, the scale does not matter.
+    base = repository.commit()
+    suite([1])
+    repository.commit(gain=2)
+    done = repository.run(JOBS / "pull-request.sh", base, KVGATE_CHECK_SUITE="suite.json")
+    assert (done.returncode, "len=9" in repository.summary) == (1, True)
+
+
 def test_a_pull_request_that_cannot_be_judged_is_not_green(repository):
     script, base = JOBS / "pull-request.sh", repository.commit()
     assert repository.run(script, "no-such-commit").returncode == 2
@@ -151,14 +167,25 @@ def test_a_pull_request_that_cannot_be_judged_is_not_green(repository):
 
 def test_nights_gather_on_a_branch_and_a_red_one_still_has_its_site(repository):
     good = repository.commit()
-    assert repository.run(JOBS / "nightly.sh").returncode == 0
-    bad = repository.commit(gain=2)
-    assert repository.run(JOBS / "nightly.sh", KVGATE_BENCH_SUITE="no-such-suite").returncode == 1
+    posted = []
+    with serving(lambda *request: posted.append(request[-1]) or (200, "ok")) as address:
+        repository.environment |= {"KVGATE_SLACK_WEBHOOK": address, "no_proxy": "*"}
+        assert repository.run(JOBS / "nightly.sh").returncode == 0
+        bad = repository.commit(gain=2)
+        done = repository.run(JOBS / "nightly.sh", KVGATE_BENCH_SUITE="no-such-suite")
+    assert done.returncode == 1
+    assert [message["text"].rpartition(": ")[2] for message in posted] == ["1 new"]
     assert f"{good[:12]}..{bad[:12]}" in repository.summary
     assert "Infrastructure: bench did not run" in repository.summary
     assert bad in (repository.out / "site/kvgate-data/overview.js").read_text()
     kept = repository.git("-C", repository.remote, "ls-tree", "-r", "kvgate-history")
     assert len(kept.splitlines()) == 3
+
+
+def test_bisect_finds_the_commit_that_broke_a_case(repository):
+    commits = [repository.commit(gain=gain) for gain in (1, 1, 2, 2)]
+    done = repository.run(JOBS / "bisect.sh", commits[0], commits[-1], CASE, KVGATE_TRIES="1")
+    assert f"{commits[2]} is the first bad commit" in done.stdout
 
 
 def test_bisect_finds_the_slow_commit(repository):
@@ -179,6 +206,17 @@ def test_bisect_finds_the_slow_commit(repository):
 def test_the_yaml_follows_its_schema(schema, files):
     linter = [sys.executable, "-m", "check_jsonschema", f"--builtin-schema=vendor.{schema}"]
     subprocess.run([*linter, *JOBS.glob(files)], check=True)
+
+
+def test_the_workflows_pass_actionlint(tmp_path):
+    """Laid out as in a user's repository, so that the action's inputs are checked too."""
+    assert shutil.which("actionlint"), "this test needs actionlint; ci/test installs it"
+    shutil.copytree(JOBS, tmp_path / "kvgate-jobs")
+    (tmp_path / ".github/workflows").mkdir(parents=True)
+    for workflow in JOBS.glob("github-*.yml"):
+        shutil.copy(workflow, tmp_path / ".github/workflows")
+    subprocess.run(["git", "init", "--quiet"], cwd=tmp_path, check=True)
+    subprocess.run(["actionlint"], cwd=tmp_path, check=True)
 
 
 def test_the_scripts_pass_shellcheck():
