@@ -1,10 +1,12 @@
 """The site, opened from a file in Chromium."""
 
 import shutil
+from statistics import geometric_mean
 
 import pytest
 from generated import (
     case_ids,
+    commit_of,
     date_of,
     document,
     failed,
@@ -15,6 +17,7 @@ from generated import (
     write_history,
 )
 from playwright.sync_api import expect, sync_playwright
+from pool import Pool
 
 from kvgate_reports.commands import dashboard
 
@@ -59,6 +62,7 @@ def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dashboard")
     write_example(folder / "history")
     arguments = [folder / "history", "--out", folder / "site", "--night", date_of(NIGHTS - 1)]
+    arguments += ["--repository", "https://git.example.org/a/b"]
     assert dashboard.main(list(map(str, arguments))) == 0
     return (folder / "site" / "index.html").as_uri()
 
@@ -105,6 +109,29 @@ def test_the_first_screen_says_what_broke_and_since_when(page, site):
     expect(slowdown).to_contain_text(f"since {date_of(20)} (9 days)")
     expect(slowdown).to_contain_text("8 cases, all with page=64, kv=fp8")
     expect(slowdown).to_be_in_viewport()
+    assert (page.locator("#new .card").count(), page.locator("#open .card").count()) == (2, 2)
+    address = f"https://git.example.org/a/b/compare/{commit_of(19)}...{commit_of(20)}"
+    expect(slowdown.get_by_role("link", name="commits")).to_have_attribute("href", address)
+
+
+def test_a_pool_has_its_trend_beside_its_peer_and_a_series_for_each_card(page, report, tmp_path):
+    pool = Pool(tmp_path / "history", 50, 3)
+    pool.change(30, code={"": 1.1})
+    pool.write_all()
+    pool.change(0, name="peer", code={"": 2.2})
+    for night in range(50):
+        pool.write(night, "-peer")
+    assert report("dashboard", tmp_path / "history", "--out", tmp_path / "site").status == 0
+    visit(page, (tmp_path / "site/index.html").as_uri())
+    expect(page.locator(".trend")).to_be_in_viewport()
+    _, ratio, change, over_peer = (
+        page.locator(".panel tbody tr").first.locator("td").all_inner_texts()
+    )
+    assert float(ratio) == pytest.approx(1.1 * geometric_mean(pool.usual) / 80, abs=0.02)
+    assert (float(change.rstrip("%")), over_peer) == (pytest.approx(10, abs=0.5), "0.50")
+    follow(page, page.get_by_role("link", name="slower"))
+    names = sorted(page.locator(".legendtext").all_text_contents())
+    assert names[:3] == ["GPU-0", "GPU-1", "GPU-2"]
 
 
 def test_a_finding_has_a_picture_and_its_command(page, site):

@@ -94,7 +94,15 @@ def _explain(event: Event) -> None:
     if good is None:
         return
     before, after = track.runs[good], track.runs[bad]
-    event.notes += environment.changes(before.environment, after.environment)
+    changes = environment.changes(before.environment, after.environment)
+    if (
+        event.change
+        and event.kind != "machine"
+        and before.environment.card != after.environment.card
+    ):
+        changes = [words for words in changes if "vbios" not in words and "card" not in words]
+        changes.append("on another card, which is allowed for")
+    event.notes += changes
     if before.same_code(after):
         event.notes.append("the commit did not change")
     names = [{kernel.name for kernel in run.head.subjects} for run in (before, after)]

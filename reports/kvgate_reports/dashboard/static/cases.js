@@ -43,6 +43,24 @@ function verdictStrip(track, verdicts) {
       codes.length > 1 && ` to ${night(index + codes.length - 1)} (${whole(codes.length)} runs)`)));
 }
 
+// A series for each card, unless there are too many to tell apart.
+function cardTraces(track, series, x, common) {
+  const cards = series.cards ?? track.runs.map((run) => run.card);
+  const columns = groupBy(series.us.flatMap((time, column) => (time == null ? [] : column)), (column) => cards[column]);
+  if (columns.size < 2 || columns.size > MARKERS.length) {
+    return [{ ...common, name: "kernel", x, y: series.us, mode: "lines+markers", marker: { size: 5 }, line: { width: 1, color: seriesColour(0) } }];
+  }
+  return [...columns].map(([card, own], index) => ({
+    ...common,
+    name: label(track.cards[card].slice(0, 12) || "unnamed card"),
+    x: own.map((column) => x[column]),
+    y: own.map((column) => series.us[column]),
+    text: own.map((column) => common.text[column]),
+    mode: "markers",
+    marker: { size: 6, symbol: MARKERS[index], color: seriesColour(index) },
+  }));
+}
+
 function historyChart(track, series, events) {
   const x = track.runs.map((run) => run.started);
   const text = track.runs.map((run) => label([run.commit.slice(0, 12), ...run.changes].join(" · ")));
@@ -57,7 +75,7 @@ function historyChart(track, series, events) {
   const note = (column, words, y) => ({ x: x[column], yref: "paper", y, yanchor: "bottom", text: label(words), showarrow: false });
   const steps = events.filter((event) => ["slower", "faster", "machine"].includes(event.kind));
   return chart("Time of this case and of the floor kernel, run by run", [
-    { name: "kernel", x, y: series.us, text, hovertemplate, mode: "lines+markers", marker: { size: 5 }, line: { width: 1, color: seriesColour(0) } },
+    ...cardTraces(track, series, x, { text, hovertemplate }),
     { name: "floor kernel (reads as many bytes)", x, y: series.read, text, hovertemplate, mode: x.length > 1 ? "lines" : "markers", line: { width: 1, dash: "dot", color: colour("muted") } },
   ], {
     xaxis: { type: "date" },

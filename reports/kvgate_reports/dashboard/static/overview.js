@@ -1,8 +1,8 @@
-// The first screen: what broke or slowed, and since when.
+// The first screen: what is new tonight, what is still open, and each kernel's trend.
 "use strict";
 
 const STATE_SIGNS = { new: "▲", ongoing: "●", infrastructure: "■", flaky: "◐", noted: "□", fixed: "✓", acknowledged: "○", past: "·" };
-const CARDS = 12;
+const CARDS = 4;
 
 // An event is named by what it is, so that its link outlives tonight's site.
 function eventLink(event) {
@@ -15,11 +15,14 @@ function since(event) {
   return `since ${event.since}${days > 0 ? ` (${whole(days)} day${days > 1 ? "s" : ""})` : ""}`;
 }
 
+const outward = (href, ...content) => (href ? h("a", { href, rel: "noreferrer" }, content) : content);
+
 function eventFacts(event) {
+  const commits = event.commits && [" · ", outward(event.commitsUrl, h("code", {}, event.commits))];
   return [
     event.where && h("p", { class: "id" }, event.where),
-    muted(h("b", {}, since(event)), event.commits && [" · ", h("code", {}, event.commits)], " · ", trackName(site.tracks[event.track])),
-    event.notes.length > 0 && muted(event.notes.join(" · ")),
+    muted(h("b", {}, since(event)), commits, " · ", trackName(site.tracks[event.track])),
+    event.notes.length > 0 && muted(event.notes.join(" · "), event.link && [" · ", outward(event.link, event.link)]),
   ];
 }
 
@@ -30,10 +33,14 @@ function eventCard(event) {
     event.spark && sparkline(event.spark));
 }
 
-function eventCards(events, query) {
-  const shown = query.get("all") ? events : events.slice(0, CARDS);
+function eventSection(key, title, states, query, nothing) {
+  const events = site.events.filter((event) => states.includes(event.state));
+  const shown = query.get("all") === key ? events : events.slice(0, CARDS);
   const rest = events.length - shown.length;
-  return [shown.map(eventCard), rest > 0 && h("p", {}, h("a", { href: linkWith({ all: 1 }) }, `Show ${whole(rest)} more`))];
+  return (events.length > 0 || nothing != null) && h("section", { id: key },
+    h("h2", {}, title),
+    events.length ? shown.map(eventCard) : muted(nothing),
+    rest > 0 && h("p", {}, h("a", { href: linkWith({ all: key }) }, `Show ${whole(rest)} more`)));
 }
 
 function jobsTable() {
@@ -50,17 +57,20 @@ function jobsTable() {
 }
 
 pages.set("overview", (query) => {
-  const current = site.events.filter((event) => event.state !== "past");
-  const past = site.events.filter((event) => event.state === "past");
   // A job that died cannot rebuild the site to say so.
   const age = Math.floor((Date.now() - new Date(site.night)) / 864e5);
   return [
     h("h1", {}, `Night of ${site.night}: ${site.headline}`),
     age > 2 && h("p", { role: "status" }, badge("infrastructure", "■"), ` This site is ${whole(age)} days old.`),
-    eventCards(current, query),
-    site.skipped.map((problem) => h("p", { class: "id" }, badge("unreadable", "■"), " ", problem)),
+    h("div", { class: "front" },
+      h("div", {},
+        eventSection("new", "New tonight", ["new", "infrastructure"], query, "Nothing."),
+        eventSection("open", "Still open", ["ongoing", "flaky", "noted"], query, "Nothing."),
+        site.skipped.map((problem) => h("p", { class: "id" }, badge("unreadable", "■"), " ", problem)),
+        eventSection("closed", "Fixed tonight, or acknowledged", ["fixed", "acknowledged"], query)),
+      site.trends.length > 0 && h("div", {}, h("h2", {}, "Time over the floor"), site.trends.map(trendPanel))),
     h("h2", {}, "Latest runs"),
     jobsTable(),
-    past.length > 0 && [h("h2", {}, "Earlier changes"), eventCards(past, query)],
+    eventSection("past", "Earlier changes", ["past"], query),
   ];
 });
