@@ -92,6 +92,7 @@ def _add_present_rules(report: model.Qualification) -> None:
 
 def _of_report(report: model.Qualification, file: Path) -> Node:
     if report.rules < model.RULES:
+        model.check_readings(report, file)
         _add_present_rules(report)
     place = file.parents[1] if file.parent.name == EARLIER else file.parent
     scheduled = len(place.parts) == 2 and place.parts[0] == "nodes"

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 
 from kvgate_reports.qualify.model import Card
 
@@ -54,7 +55,12 @@ _MODULES = (
 
 
 def module(card: Card) -> Module | None:
-    return next((each for each in _MODULES if re.search(each.name, card.model)), None)
+    return _module_named(card.model)
+
+
+@cache
+def _module_named(model: str) -> Module | None:
+    return next((each for each in _MODULES if re.search(each.name, model)), None)
 
 
 def least_read_rate(card: Card) -> tuple[float, float]:

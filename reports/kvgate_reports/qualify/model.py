@@ -3,10 +3,12 @@
 import math
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from functools import cached_property
+from itertools import repeat
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Raw, Struct, field
 
 from kvgate_reports.files import decode, read_utf8
 from kvgate_reports.results import Facts
@@ -23,6 +25,7 @@ STATUSES: dict[Verdict, Status] = {
     "not qualified": Status.FINDING,
     "incomplete": Status.COULD_NOT_RUN,
 }
+_NO_SAMPLES = Raw(b"[]")
 
 
 class Test(Struct):
@@ -44,15 +47,24 @@ class Hardware(Struct, omit_defaults=True, dict=True):
     units: int = 0
     units_seen: int = 0
     digest: str = ""
-    samples: list[Facts] = []
+    # Most of a report's bytes, which a fleet seldom needs: decoded on demand.
+    samples: Raw = _NO_SAMPLES
+
+    @cached_property
+    def _readings(self) -> dict[str, list[float]]:
+        samples = decode(bytes(self.samples), list[Facts], "its samples", "lists of readings")
+        found: dict[str, list[float]] = {}
+        for key in set().union(*samples):
+            values = list(map(dict.get, samples, repeat(key)))
+            plain = set(map(type, values)) <= {int, float}
+            found[key] = cast(
+                list[float], values if plain else [v for v in values if isinstance(v, int | float)]
+            )
+        return found
 
     def readings(self, key: str) -> list[float]:
         """Callers must not change the list."""
-        known: dict[str, list[float]] = self.__dict__.setdefault("known", {})
-        if key not in known:
-            values = (sample.get(key) for sample in self.samples)
-            known[key] = [value for value in values if isinstance(value, int | float)]
-        return known[key]
+        return self._readings.get(key, [])
 
 
 class Problem(Struct):
@@ -98,7 +110,10 @@ class Card(Struct):
     def readings(self, key: str) -> list[float]:
         """From every phase, in the order in which they ran."""
         steps = (self.identity, self.host, self.power, self.soak)
-        return [value for step in steps if step for value in step.readings(key)]
+        found: list[float] = []
+        for step in filter(None, steps):
+            found += step.readings(key)
+        return found
 
     @property
     def is_gpu(self) -> bool:
@@ -162,17 +177,28 @@ def verdict_of(tests: Iterable[Test]) -> Verdict:
 
 
 def load(path: Path) -> Qualification:
-    return parse(read_utf8(path), path)
+    report = parse(read_utf8(path), path)
+    check_readings(report, path)
+    return report
+
+
+def check_readings(report: Qualification, path: Path) -> None:
+    try:
+        for card in report.cards:
+            card.readings("seconds")
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}") from None
 
 
 def parse(data: bytes, path: Path) -> Qualification:
     what = "a kvgate qualification report"
-    version = decode(data, _Version, path, what).qualification_version
-    if version > VERSION:
-        raise BadInput(f"{path}: report version {version} is newer than {VERSION}; upgrade kvgate")
-    if version < 1:
-        raise BadInput(f"{path}: there is no report version {version}")
-    report = decode(data, Qualification, path, what)
+    try:
+        report = decode(data, Qualification, path, what)
+    except BadInput:
+        # A later version may have any shape, and "upgrade" is then the better message.
+        _check_version(decode(data, _Version, path, what).qualification_version, path)
+        raise
+    _check_version(report.qualification_version, path)
     if not 1970 <= report.started.year < 9999:
         raise BadInput(f"{path}: started in the year {report.started.year}")
     for key, value in report.expected.items():
@@ -180,6 +206,13 @@ def parse(data: bytes, path: Path) -> Qualification:
             raise BadInput(f"{path}: it expects {key}={value}, which is no positive number")
     report.started = report.started.replace(tzinfo=report.started.tzinfo or UTC)
     return report
+
+
+def _check_version(version: int, path: Path) -> None:
+    if version > VERSION:
+        raise BadInput(f"{path}: report version {version} is newer than {VERSION}; upgrade kvgate")
+    if version < 1:
+        raise BadInput(f"{path}: there is no report version {version}")
 
 
 def is_amount(text: str, whole: bool) -> bool:
