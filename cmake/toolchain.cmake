@@ -85,6 +85,7 @@ endif()
 # Sets `variable` to the C++ sources under this folder, and the CUDA ones if they can be built.
 function(kvgate_glob_sources variable folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp ${folder}/*.cu)
+  list(FILTER sources EXCLUDE REGEX "/devices/hip/[^/]*$")  # A plug-in, with a build of its own.
   if(NOT KVGATE_CUDA)
     list(FILTER sources EXCLUDE REGEX "(\\.cu|/devices/cuda/[^/]*)$")
   endif()

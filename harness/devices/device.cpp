@@ -20,10 +20,13 @@ std::vector<double> Timer::sample(Stream stream, const Task& launch, int count) 
 
 DeviceName DeviceName::parse(const std::string& text) {
   if (text == "cpu") return {KVGATE_CPU};
-  if (text == "cuda") return {KVGATE_CUDA};
-  if (text.starts_with("cuda:")) {
-    const auto ordinal = parse_integer(text.substr(5));
-    if (ordinal && *ordinal >= 0 && *ordinal < 1024) return {KVGATE_CUDA, *ordinal};
+  for (const DeviceName& gpu :
+       {DeviceName{KVGATE_CUDA}, DeviceName{KVGATE_PLUGIN, {}, hip_plugin}}) {
+    const auto name = gpu.text();
+    if (text == name) return gpu;
+    if (!text.starts_with(name + ':')) continue;
+    const auto ordinal = parse_integer(text.substr(name.size() + 1));
+    if (ordinal && *ordinal >= 0 && *ordinal < 1024) return {gpu.type, *ordinal, gpu.plugin};
   }
   if (text.find('/') != std::string::npos) {
     const auto colon = std::min(text.rfind(':'), text.size() - 1);
@@ -32,7 +35,8 @@ DeviceName DeviceName::parse(const std::string& text) {
     const auto path = numbered ? text.substr(0, colon) : text;
     return {plugin_device_type(path), numbered ? std::optional<int>(*ordinal) : std::nullopt, path};
   }
-  throw BadInput("{}", unknown("device", text, {"cpu", "cuda", "cuda:N", "./PLUGIN.so"}));
+  throw BadInput("{}",
+                 unknown("device", text, {"cpu", "cuda", "cuda:N", "hip", "hip:N", "./PLUGIN.so"}));
 }
 
 std::string DeviceName::text() const {

@@ -1,4 +1,5 @@
-/* EXPERIMENTAL: the interface between kvgate and a device back end. It may change in any release.
+/* The interface between kvgate and a device back end. It is stable: its structs begin with their
+ * size and only ever grow at their end, so either side may be the older one.
  *
  * A plug-in is a shared object that exports kvgate_device(), and is chosen with
  * `--device PATH[:N]`. docs/devices.md says how to test one. */
@@ -22,7 +23,20 @@ enum kvgate_device_status {
 
 enum kvgate_access { KVGATE_NO_ACCESS = 0, KVGATE_READ = 1, KVGATE_READ_WRITE = 2 };
 
-/* A process opens one device. Every function is required, and int32_t results are statuses. */
+/* A memory fault that the device's runtime is about to end the process for. */
+typedef struct kvgate_fault {
+  size_t size;
+  uint64_t address;   /* The start of the page, if the device knows no more. */
+  int32_t exact;      /* 0 if it may be another access's. */
+  int32_t hardware;   /* 1 if the memory failed, and not the kernel. */
+  const char* reason; /* In the runtime's words. */
+} kvgate_fault;
+
+/* May be called from any thread, and need not return. */
+typedef void (*kvgate_fault_handler)(void* context, const kvgate_fault* fault);
+
+/* A process opens one device. Every function up to `measure` is required, and int32_t results are
+ * statuses. */
 typedef struct kvgate_device_plugin {
   size_t size;
   int32_t interface_version; /* KVGATE_DEVICE_INTERFACE_VERSION */
@@ -73,6 +87,19 @@ typedef struct kvgate_device_plugin {
 
   /* Empties the caches, calls launch(argument), waits, and gives the time of the queued work. */
   int32_t (*measure)(void* stream, void (*launch)(void*), void* argument, double* microseconds);
+
+  /* The rest may be null or 0. */
+
+  /* For Python kernels: the name by which they ask for this device, such as "hip"; the type of a
+   * PyTorch device that addresses its memory, such as "cuda"; and its DLDeviceType. */
+  const char* platform;
+  const char* torch_device;
+  int32_t dlpack_device;
+  /* Keeps the stream busy for about half a millisecond, so that the host runs ahead of it. Without
+   * this, a kernel that fails to wait for its stream is seldom caught. */
+  int32_t (*stall)(void* stream);
+  /* Called after open, for a device whose faults come back from no call. */
+  void (*watch_faults)(kvgate_fault_handler handler, void* context);
 } kvgate_device_plugin;
 
 /* The one symbol that a plug-in exports. It must not touch a device. */

@@ -1,13 +1,18 @@
 #include "harness/devices/plugin/plugin_device.hpp"
 
+#include <cstddef>
+#include <cstring>
 #include <deque>
 #include <exception>
+#include <filesystem>
 #include <map>
 #include <vector>
 
 #include "harness/core/error.hpp"
+#include "harness/core/files.hpp"
 #include "harness/core/shared_library.hpp"
 #include "harness/core/text.hpp"
+#include "harness/devices/plugin/fatal_fault.hpp"
 #include "kvgate/device.h"
 
 namespace kvgate::harness {
@@ -20,13 +25,31 @@ bool all_set(Functions... functions) {
   return ((functions != nullptr) && ...);
 }
 
-const Plugin& load(const std::string& path) {
-  const SharedLibrary library({path});
-  if (!library) throw BadInput("--device: {}", library.error());
+// What the first release of the interface had.
+constexpr std::size_t required_bytes = offsetof(Plugin, measure) + sizeof(Plugin::measure);
+
+SharedLibrary load_library(const std::string& path) {
+  if (path != hip_plugin) {
+    SharedLibrary library({path});
+    if (!library) throw BadInput("--device: {}", library.error());
+    return library;
+  }
+  const auto file = prefix_folder() / "lib/kvgate/devices/hip.so";
+  if (!std::filesystem::exists(file)) {
+    throw CannotRun("this kvgate was built without HIP; build it again with ROCm in ROCM_PATH");
+  }
+  SharedLibrary library({file});
+  if (!library) throw CannotRun("no HIP GPU can be used: {}", library.error());
+  return library;
+}
+
+// What an older plug-in lacks is null.
+Plugin load(const std::string& path) {
+  const SharedLibrary library = load_library(path);
   auto* entry = library.find<decltype(kvgate_device)>("kvgate_device");
   const auto* p = entry != nullptr ? entry() : nullptr;
   if (p == nullptr) throw BadInput("{} is no device plug-in: see kvgate/device.h", path);
-  if (p->interface_version != KVGATE_DEVICE_INTERFACE_VERSION || p->size < sizeof(Plugin)) {
+  if (p->interface_version != KVGATE_DEVICE_INTERFACE_VERSION || p->size < required_bytes) {
     throw BadInput("{} has version {} of the device interface; this kvgate has {}", path,
                    p->interface_version, KVGATE_DEVICE_INTERFACE_VERSION);
   }
@@ -40,7 +63,9 @@ const Plugin& load(const std::string& path) {
                p->launch_graph, p->free_graph, p->measure)) {
     throw BadInput("{} leaves a function of kvgate_device_plugin null", path);
   }
-  return *p;
+  Plugin plugin{};
+  std::memcpy(&plugin, p, std::min(p->size, sizeof plugin));
+  return plugin;
 }
 
 Facts parse_facts(const char* lines) {
@@ -59,7 +84,10 @@ Facts parse_facts(const char* lines) {
 // All logical devices lie on the one that the plug-in opened.
 class PluginDevice : public Device {
  public:
-  PluginDevice(const Plugin& plugin, int ordinal) : plugin_(plugin) { check(plugin.open(ordinal)); }
+  PluginDevice(const Plugin& plugin, int ordinal) : plugin_(plugin) {
+    check(plugin.open(ordinal));
+    if (plugin.watch_faults != nullptr) plugin.watch_faults(end_process, nullptr);
+  }
 
   kvgate_device_type type() const override {
     return static_cast<kvgate_device_type>(plugin_.device_type);
@@ -70,6 +98,9 @@ class PluginDevice : public Device {
         !std::holds_alternative<Index>(facts["memory_bytes"])) {
       throw CannotRun("the device plug-in's facts lack name or memory_bytes");
     }
+    if (plugin_.platform != nullptr) facts["platform"] = plugin_.platform;
+    if (plugin_.torch_device != nullptr) facts["torch_device"] = plugin_.torch_device;
+    if (plugin_.dlpack_device != 0) facts["dlpack_device"] = Index{plugin_.dlpack_device};
     return facts;
   }
   Facts readings() const override { return parse_facts(plugin_.readings()); }
@@ -145,6 +176,10 @@ class PluginDevice : public Device {
     return [this, stream, held] { check(plugin_.launch_graph(stream, held.get())); };
   }
 
+  void stall(Stream stream) override {
+    if (plugin_.stall != nullptr) check(plugin_.stall(stream));
+  }
+
   std::unique_ptr<Timer> make_timer() override { return std::make_unique<PluginTimer>(*this); }
 
  private:
@@ -163,6 +198,11 @@ class PluginDevice : public Device {
    private:
     PluginDevice& device_;
   };
+
+  static void end_process(void* /*context*/, const kvgate_fault* fault) {
+    report_fatal_fault({fault->address, fault->exact != 0, fault->hardware != 0,
+                        fault->reason != nullptr ? fault->reason : "no reason given"});
+  }
 
   static void run_task(void* task) { (*static_cast<Task*>(task))(); }
 
@@ -184,10 +224,11 @@ class PluginDevice : public Device {
     const char* said = plugin_.last_error();
     const std::string why = said != nullptr ? said : "no reason given";
     if (status == KVGATE_DEVICE_LOST) throw DeviceFault("{}", why);
-    throw CannotRun("device plug-in: {}", why);
+    throw CannotRun("{}: {}", plugin_.platform != nullptr ? plugin_.platform : "device plug-in",
+                    why);
   }
 
-  const Plugin& plugin_;
+  const Plugin plugin_;
   int current_ = 0;
   std::map<std::pair<int, int>, Stream> streams_;
   std::vector<Event> events_;

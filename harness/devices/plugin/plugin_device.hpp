@@ -8,6 +8,9 @@
 
 namespace kvgate::harness {
 
+// In place of a path: the plug-in that comes with kvgate.
+inline constexpr const char* hip_plugin = "hip";
+
 // Loads the plug-in, but opens no device. Throws BadInput.
 kvgate_device_type plugin_device_type(const std::string& path);
 
