@@ -85,7 +85,7 @@ def headline(fleet: Fleet) -> str:
 def terminal(fleet: Fleet) -> str:
     cleared = [m for m in _retested(fleet) if not m.faults and any(e.failed for e in m.earlier)]
     sections = (
-        [("return", m.node.name, m.device, "; ".join(m.faults)) for m in _to_return(fleet)],
+        [("return", m.node.name, m.device, text.some(m.faults, 2)) for m in _to_return(fleet)],
         [("faulty node", node, "", why) for node, why in _node_faults(fleet)],
         [("lost", node, "", why) for node, why in _lost(fleet).items()],
         [("incomplete", m.node.name, m.device, m.gaps[0]) for m in _incomplete(fleet)],

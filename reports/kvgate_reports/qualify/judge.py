@@ -144,7 +144,8 @@ def _soak(card: Card, neighbours: list[Card], asked: float | None) -> Test:
         found.measure += f", on {soak.units_seen} of {soak.units} multiprocessors"
     if soak.units_seen < soak.units:
         found.missing.append("some took no part")
-    if asked == 0 or (asked is None and soak.rounds <= _LEAST_ROUNDS):
+    brief = card.is_gpu and soak.seconds < limits.LEAST_SOAK_SECONDS
+    if brief or asked == 0 or (asked is None and soak.rounds <= _LEAST_ROUNDS):
         found.missing.append("that is no soak")
     if card.is_gpu:
         if soak.bytes < card.fact("memory_bytes") / 2:

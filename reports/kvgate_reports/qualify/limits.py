@@ -28,6 +28,7 @@ OVER_FLOOR_ON_HOPPER, OVER_FLOOR_ELSEWHERE = 1.15, 2.5
 ANY_ROW_OVER_FLOOR, LAUNCH_US = 2.0, 15
 LONG_ROW_US = 50
 
+LEAST_SOAK_SECONDS = 3  # A GPU is still cold before that.
 HOTTEST_C = 85  # Where the card does not tell its own.
 CORRECTED_ERRORS = 10
 PCIE_REPLAYS_A_MINUTE = 8
@@ -50,6 +51,7 @@ class Module:
 _MODULES = (
     Module(r"H100 80GB HBM3$", 5120, 450, 778),
     Module(r"H200$", 6016, 450, 778),
+    Module(r"\bB200$", 7680, 900),
     Module(r"A100-SXM4-\d+GB$", 5120, 300),
 )
 
