@@ -51,6 +51,7 @@ def test_generated_results_follow_the_schema():
         ([90, 115, 100, 108, 95], "undecided", 3),
         ([97, 103, 100, 102, 98], "inconclusive", 0),
         ([108], "slower", 1),
+        ([*scaled(1.05)[1:], 112], "slower", 1),
         ([102], "inconclusive", 0),
         ([100], "inconclusive", 0),
         ([150], "slower", 1),

@@ -21,6 +21,8 @@ _COMMON_SHARE = 0.2
 # The chance of ruling out a slowdown that is there. Every case must rule it out for a run to
 # pass, so this needs no correction for their number.
 _MISS = 0.01
+# A worker this many assumed spreads slower than the others, which agree, is left out.
+_STRAY, _LEAST_AGREEING = 3.5, 4
 _WIDEST = math.log(1e6)
 
 
@@ -104,6 +106,8 @@ def together(cases: Sequence[Evidence]) -> Evidence:
 
 def estimate(times: Evidence, risk: float, drift: Drift) -> Estimate:
     """The truth is beyond either end of the interval with probability `risk`."""
+    spread = times.assumed_spread
+    times = Evidence(_less_stray(times.base, spread), _less_stray(times.new, spread), spread)
     base, new = statistics.fmean(times.base), statistics.fmean(times.new)
     half, margin = _half_width(times, risk), _half_width(times, max(_MISS, risk))
     least, most = new - base - drift.high, new - base - drift.low
@@ -114,6 +118,14 @@ def estimate(times: Evidence, risk: float, drift: Drift) -> Estimate:
         math.expm1(most + margin),
         min(len(times.base), len(times.new)) > 1,
     )
+
+
+def _less_stray(values: list[float], spread: float) -> list[float]:
+    """On some rows one worker in a hundred takes 6% longer, which would hide a real change."""
+    *others, slowest = sorted(values)
+    if len(others) < _LEAST_AGREEING or others[-1] - others[0] > _STRAY * spread:
+        return values
+    return others if slowest - statistics.median(others) > _STRAY * spread else values
 
 
 def _half_width(times: Evidence, risk: float) -> float:

@@ -4,11 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import date
 
 import numpy as np
 
 from kvgate_reports.history.events import Event, Flakiness, State
-from kvgate_reports.history.runs import ABSENT, CODES
+from kvgate_reports.history.runs import ABSENT, CODES, Run
 from kvgate_reports.history.tracks import Track
 
 _PASS, _FAIL, _KNOWN = CODES["pass"], CODES["fail"], CODES["known_failure"]
@@ -30,7 +31,8 @@ class _Life:
     always_seen: bool = False  # Some failure of it repeated every time.
     streak: int = 1
     ended: int | None = None
-    quiet: set[object] = field(default_factory=set)  # The nights of passes since it last failed.
+    listed: bool = False  # The known-failures file has taken it over.
+    quiet: set[date] = field(default_factory=set)  # The nights of passes since it last failed.
     failing_cards: set[str] = field(default_factory=set)
     passing_cards: set[str] = field(default_factory=set)
     short_lives: int = 0  # Of one run each, that came shortly before this one.
@@ -64,49 +66,58 @@ def _follow(track: Track, row: int) -> _Life:
             good = column
             if life:
                 _pass(track, row, column, life)
-        elif life and life.ended is None:  # From here on the known-failures file speaks for it.
-            life.ended, life.quiet = -1, set(range(QUIET_NIGHTS))
+        elif life and life.ended is None:
+            life.ended, life.listed = column, True
     assert life
     return life
 
 
 def _fail(track: Track, row: int, column: int, old: _Life | None, good: int | None) -> _Life:
+    """`good` is the last pass, if there was one since the last failure."""
     run = track.runs[column]
-    kind, repeats = run.failures[row]
-    card = run.card(row)
+    (kind, repeats), card = run.failures[row], run.card(row)
     life = _Life(kind, good, [column])
-    if old and (old.kind == kind or (old.ended is None and _takes_turns(track, row, old, kind))):
-        recent = len(old.quiet) < QUIET_NIGHTS
-        if old.ended is not None and recent:
-            # It was taken for fixed, but only other cards have passed, or it keeps coming back.
-            one_card = bool(card) and old.failing_cards == {card} and card not in old.passing_cards
-            life.short_lives = old.short_lives + 1 if len(old.failures) == 1 else 0
-            if one_card or life.short_lives > 1:
-                old.ended, old.flaky = None, True
-        if old.ended is None and _has_hardened(old, repeats):
+    if old and old.ended is not None and old.kind == kind:
+        life.short_lives = _short_lives(old)
+        if life.short_lives > 1 or _follows_one_card(old, card):
+            old.ended, old.flaky = None, True  # It was not fixed after all.
+    if old and old.ended is None:
+        if old.kind != kind and not _takes_turns(track, row, old, kind):
+            life.good = old.failures[-1] if good is None else good
+        elif _has_hardened(old, repeats):
             life.was_flaky = True
-        elif old.ended is None:
+        else:
             life = old
             life.failures.append(column)
             life.runs, life.streak, life.quiet = life.runs + 1, life.streak + 1, set()
-    elif old and old.ended is None:
-        life.good = old.failures[-1] if good is None else good
-    retried = any(row in part.rows and row not in part.failures for part in run.parts.values())
-    passed_as_it_is = good is not None and run.same_code(track.runs[good])
-    if life.failures == [column] or not life.was_flaky:
-        life.flaky |= bool(_SOMETIMES.search(repeats)) or retried
-        life.flaky |= passed_as_it_is and not life.was_flaky and _same_machine(track, good, column)
+    if not (life.was_flaky and life is not old):
+        passed_before = good is not None and _same_conditions(track.runs[good], run)
+        life.flaky |= bool(_SOMETIMES.search(repeats)) or passed_before or _passed_retry(run, row)
     life.always_seen |= repeats == _ALWAYS
     life.failing_cards.add(card)
     return life
 
 
-def _same_machine(track: Track, good: int | None, column: int) -> bool:
+def _short_lives(old: _Life) -> int:
+    brief = len(old.failures) == 1 and len(old.quiet) < QUIET_NIGHTS and not old.listed
+    return old.short_lives + 1 if brief else 0
+
+
+def _follows_one_card(old: _Life, card: str) -> bool:
+    only_others_passed = old.failing_cards == {card} and card not in old.passing_cards
+    return bool(card) and only_others_passed and not old.listed
+
+
+def _passed_retry(run: Run, row: int) -> bool:
+    parts = run.parts.values() if run.retried else ()
+    return any(row in part.rows and row not in part.failures for part in parts)
+
+
+def _same_conditions(before: Run, after: Run) -> bool:
     """A new driver or build can break a commit for good."""
-    assert good is not None
-    a, b = track.runs[good].head, track.runs[column].head
-    drivers = a.environment.device.get("driver"), b.environment.device.get("driver")
-    return drivers[0] == drivers[1] and a.identity == b.identity
+    drivers = {run.environment.device.get("driver") for run in (before, after)}
+    same_build = before.head.identity == after.head.identity
+    return before.same_code(after) and same_build and len(drivers) == 1
 
 
 def _takes_turns(track: Track, row: int, life: _Life, kind: str) -> bool:
@@ -149,8 +160,7 @@ def _pass(track: Track, row: int, column: int, life: _Life) -> None:
 
 def _state(track: Track, row: int, life: _Life) -> State | None:
     if life.ended is not None:
-        # Failed and fixed within one night, it was never reported.
-        return "fixed" if life.ended >= track.tonight else None
+        return "fixed" if life.ended >= track.tonight and not life.listed else None
     if life.failures[0] >= track.tonight:
         return "new"
     if track.verdicts[row, -1] == ABSENT and track.runs[-1].whole:

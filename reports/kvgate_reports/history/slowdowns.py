@@ -19,6 +19,7 @@ _MAJORITY_FROM = 4  # Of fewer cases, the range of every one is kept.
 _RECENT_RUNS = 90
 _FOLLOWED = 0.7  # A control that moved by this share of a step explains it.
 _HABIT = 2  # After this many passing disturbances, another is no news until it lasts.
+_SMALL_RISE = 0.05
 _SLOWER_CARD = 0.05  # A new card is trouble if its controls are this far behind the others'.
 
 
@@ -58,14 +59,19 @@ def _long_undone(track: Track, step: Step) -> bool:
 
 
 def _unconfirmed(candidates: list[Step], steps: Steps, runs: int) -> set[Step]:
-    """Rises in the last run alone, on a track that has often had as much and gone back."""
+    """Rises in the last run alone, on a track that has had half as much and gone back."""
     last = [step for step in candidates if step.first == runs - 1 and step.change > 0]
     by_run = defaultdict(list)
     for _, column, change in steps.spikes:
         if column >= runs - _RECENT_RUNS:
             by_run[column].append(change)
     like = [max(changes) for changes in by_run.values() if 3 * len(changes) >= len(last)]
-    return {step for step in last if sum(1.5 * spike > step.change for spike in like) > _HABIT}
+
+    def habit(step: Step) -> int:
+        """One earlier spike is enough to doubt a small rise in a case or two."""
+        return 0 if step.change < _SMALL_RISE and len(last) <= 2 else _HABIT
+
+    return {step for step in last if sum(2 * size > step.change for size in like) > habit(step)}
 
 
 def _turned_out_spikes(steps: Steps, known: dict[int, list[Step]]) -> Iterator[Step]:
@@ -159,7 +165,7 @@ def _event(
     if len(members) > 1:
         event.notes.append(f"the largest change is {percent(members[0].change)}")
     if state == "noted":
-        event.notes.append("this job has often had such a run and gone back, so the next will tell")
+        event.notes.append("this job has had such runs and gone back, so the next will tell")
     elif first == len(track.runs) - 1:
         event.notes.append("seen in one run so far")
     if kind == "slower" and (undone := members[0].undone_at) is not None:

@@ -46,7 +46,7 @@ class Step:
 @dataclass
 class Steps:
     by_row: dict[int, list[Step]] = field(default_factory=lambda: defaultdict(list))
-    spikes: list[tuple[int, int, float]] = field(default_factory=list)  # Row, column and change.
+    spikes: list[tuple[int, int, float]] = field(default_factory=list)  # Row, column and size.
 
     def __iter__(self) -> Iterator[Step]:
         return (step for steps in self.by_row.values() for step in steps)
@@ -100,9 +100,7 @@ class Finder:
                 jumps, spikes = segments.fit(series, bars)
                 found.by_row[row] += self._describe(row, columns, jumps, shared)
                 found.spikes += [
-                    (row, int(columns[at]), math.expm1(size))
-                    for at, size in spikes.items()
-                    if size >= self.tolerance
+                    (row, int(columns[at]), math.expm1(abs(size))) for at, size in spikes.items()
                 ]
         self._undo_together(found)
         return found
