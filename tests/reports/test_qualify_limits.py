@@ -112,6 +112,15 @@ def test_neighbours_show_what_a_card_alone_does_not(judge, sick, change, test):
     assert (status, test in objections) == (1, True), objections
 
 
+@pytest.mark.parametrize("margin", [5, 2**32 - 2])
+def test_a_margin_is_not_taken_for_a_temperature_limit(judge, margin):
+    content = node(np.random.default_rng(0), 1)
+    facts(max_temperature_c=margin, max_memory_temperature_c=margin)(content["cards"][0])
+    assert judge(content)[0] == 0
+    late(temperature_c=86)(content["cards"][0])
+    assert judge(content) == (1, {"temperature"})
+
+
 def test_a_card_of_another_lot_may_differ_more(judge):
     content = node(np.random.default_rng(0))
     slow_down(content["cards"][0], 1.08)

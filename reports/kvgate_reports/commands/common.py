@@ -1,6 +1,7 @@
 """What the commands share: argument types, and turning errors into exit statuses."""
 
 import argparse
+import io
 import math
 import os
 import sys
@@ -20,6 +21,8 @@ def new_parser(command: str, description: str | None) -> argparse.ArgumentParser
 def dispatch(parser: argparse.ArgumentParser, argv: Sequence[str]) -> int:
     """Calls the `run` that the parser has as a default."""
     arguments = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return int(arguments.run(arguments))
     except (BadInput, CouldNotRun) as error:

@@ -75,14 +75,19 @@ def _ecc(card: Card, neighbours: list[Card]) -> Test:
     return Test("ecc", "pass" if grown <= limits.CORRECTED_ERRORS else "fail", detail)
 
 
+def _stated_limit(card: Card, key: str) -> float:
+    """Newer GPUs may give a margin in place of a temperature, which is no limit."""
+    return card.fact(key) if card.fact(key) in limits.PLAUSIBLE_LIMITS_C else 0
+
+
 def _temperature(card: Card, neighbours: list[Card]) -> Test:
     hottest = max(card.readings("temperature_c"))
     found = Findings("temperature", f"at most {hottest:g} C")
-    stated = [card.fact(key) for key in ("max_temperature_c", "slowdown_temperature_c")]
+    stated = [_stated_limit(card, key) for key in ("max_temperature_c", "slowdown_temperature_c")]
     if limit := min(filter(None, stated), default=limits.HOTTEST_C if card.is_gpu else 0):
         found.judge(hottest < limit, f"its limit is {limit:g} C")
     memory = max(card.readings("memory_temperature_c"), default=0)
-    if limit := card.fact("max_memory_temperature_c"):
+    if limit := _stated_limit(card, "max_memory_temperature_c"):
         found.forbid(memory >= limit, f"its memory reached {memory:g} C, of {limit:g} allowed")
     if others := [max(r) for other in neighbours if (r := other.readings("temperature_c"))]:
         warmer = hottest - statistics.median(others)

@@ -30,6 +30,7 @@ LONG_ROW_US = 50
 
 LEAST_SOAK_SECONDS = 3  # A GPU is still cold before that.
 HOTTEST_C = 85  # Where the card does not tell its own.
+PLAUSIBLE_LIMITS_C = range(60, 130)
 CORRECTED_ERRORS = 10
 PCIE_REPLAYS_A_MINUTE = 8
 NVLINK_CRC_ERRORS_A_SECOND = 100
