@@ -1,4 +1,8 @@
 // Tests of the device itself. No kernel is under test, so they run in the command's own process.
+#include <unistd.h>
+
+#include <filesystem>
+
 #include "harness/cli/command.hpp"
 #include "harness/cli/console.hpp"
 #include "harness/core/interrupt.hpp"
@@ -40,9 +44,11 @@ class HardwareCommand : public Invocation {
         {"soak", &HardwareCommand::soak}};
     if (!tests.contains(test_)) {
       std::vector<std::string> names;
+      names.reserve(tests.size());
       for (const auto& test : tests) names.push_back(test.first);
       throw BadInput("{}", unknown("test", test_, names));
     }
+    refuse_unwritable_output();
     try {
       (this->*tests.at(test_))(DeviceName::parse(device_));
     } catch (const DeviceFault& fault) {
@@ -59,6 +65,21 @@ class HardwareCommand : public Invocation {
   }
 
  private:
+  // Before a soak of hours, and not after it.
+  void refuse_unwritable_output() const {
+    if (out_.empty()) return;
+    auto folder = std::filesystem::absolute(out_).parent_path();
+    while (access(folder.c_str(), F_OK) != 0) folder = folder.parent_path();
+    if (std::filesystem::is_directory(out_) || !is_directory(folder) ||
+        (access(folder.c_str(), W_OK) != 0 && access(out_.c_str(), W_OK) != 0)) {
+      throw BadInput("--out: cannot write {}", out_);
+    }
+    const auto plugin = DeviceName::parse(device_).plugin;
+    if (std::error_code missing; std::filesystem::equivalent(out_, plugin, missing)) {
+      throw BadInput("--out: {} is the device's plug-in", out_);
+    }
+  }
+
   void save() const {
     if (!out_.empty()) write_file(out_, dump(outcome_, 1) + "\n");
   }

@@ -1,5 +1,7 @@
 """No output replaces an input or another output, and bad usage touches no file."""
 
+import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -54,3 +56,12 @@ def test_it_is_refused_and_nothing_changes(report, tmp_path, monkeypatch, comman
     before = contents()
     done = report(*command.split())
     assert (done.status, contents() == before) == (2, True), done.err
+
+
+@pytest.mark.parametrize("out", [".", "device.so", "device.so/soak.json"])
+def test_a_soak_is_refused_before_it_starts(plugin, tmp_path, monkeypatch, out):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(plugin, "device.so")
+    before = contents()
+    command = ["kvgate", "hardware", "soak", "--device=./device.so", "--seconds=600", "--out", out]
+    assert (subprocess.run(command, timeout=60).returncode, contents()) == (2, before)
