@@ -102,6 +102,17 @@ def test_a_second_kernel_is_not_a_rename(summary, history):
     assert summary(11).events == []
 
 
+@pytest.mark.parametrize("first", [1, 2])
+def test_a_gross_slowdown_needs_no_long_history(summary, history, first):
+    pool = Pool(history, 8, 2)
+    pool.change(first, code={"splits=4": 1.3})
+    for night in range(8):
+        pool.write(night)
+        done = summary(night)
+        assert done.status == (0 if night < first else 1 if night == first else 4), night
+        assert all(blames(event, first) for event in done.open)
+
+
 def test_a_slow_creep_adds_up_and_its_range_reaches_back(summary, history):
     pool = Pool(history, 50, 1)
     for night in range(20, 50):

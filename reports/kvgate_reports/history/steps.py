@@ -16,7 +16,9 @@ from kvgate_reports.medians import median_by_row
 
 FALSE_STEPS = 0.05  # The chance of any false step in a whole track, if noise is normal.
 TOLERANCE = 0.02
-LEAST_RUNS = 4
+LEAST_RUNS = 4  # To measure a series' noise.
+# With fewer, or from the first run alone, only so gross a change on a GPU is a step.
+_GROSS = math.log(1.1)
 _LEAST_NOISE = 0.001
 _LEAST_BAR = 5  # Standard deviations.
 # Where most of a kernel's or an operator's cases step together, each needs only this many.
@@ -27,6 +29,7 @@ _BORROWED_FREEDOM = 10
 _NEARBY_RUNS = 5
 
 Columns = NDArray[np.intp]
+Spikes = dict[int, float]
 
 
 @dataclass(frozen=True)
@@ -88,22 +91,38 @@ class Finder:
     def find(self, rows: Iterable[int]) -> Steps:
         found = Steps()
         for row in rows:
-            for columns in self._stretches(row):
-                values = self.values[row, columns].astype(np.float64)
-                if np.ptp(values) < self.tolerance or not np.isfinite(self.bars[row]):
-                    continue
-                bars = np.full(len(columns), self.bars[row])
-                shared = [jump for rows, jump in self.company if row in rows]
-                for jump in shared:
-                    bars[columns == jump.at] = _BAR_IN_COMPANY
-                series = self._series(row, columns, values, float(self.noise[row]))
-                jumps, spikes = segments.fit(series, bars)
+            shared = [jump for rows, jump in self.company if row in rows]
+            for columns in self._stretches(row, least=2):
+                jumps, spikes = self._fit(row, columns, shared)
                 found.by_row[row] += self._describe(row, columns, jumps, shared)
                 found.spikes += [
                     (row, int(columns[at]), math.expm1(abs(size))) for at, size in spikes.items()
                 ]
         self._undo_together(found)
         return found
+
+    def _fit(self, row: int, columns: Columns, shared: list[Jump]) -> tuple[list[Jump], Spikes]:
+        values = self.values[row, columns].astype(np.float64)
+        if np.ptp(values) < self.tolerance:
+            return [], {}
+        if len(columns) < LEAST_RUNS or not np.isfinite(self.bars[row]):
+            changes = enumerate(np.diff(values).tolist(), start=1)
+            gross = [(at, size) for at, size in changes if self._is_gross(row, columns, at, size)]
+            return [Jump(at, at, at, size) for at, size in gross], {}
+        bars = np.full(len(columns), self.bars[row])
+        for jump in shared:
+            bars[columns == jump.at] = _BAR_IN_COMPANY
+        series = self._series(row, columns, values, float(self.noise[row]))
+        jumps, spikes = segments.fit(series, bars)
+        # A first run may be slow for being cold, but it is not fast by chance.
+        if spikes.get(0, 0) < 0 and self._is_gross(row, columns, 1, spikes[0]):
+            jumps.insert(0, Jump(1, 1, 1, -spikes.pop(0)))
+        return jumps, spikes
+
+    def _is_gross(self, row: int, columns: Columns, at: int, size: float) -> bool:
+        states = self.machines.of_cell[row, columns[at - 1 : at + 1]]
+        doubt = self.machines.state_doubts[states].max() if states[0] != states[1] else 0
+        return self.track.latest[row].device == "cuda" and abs(size) > _GROSS + _LEAST_BAR * doubt
 
     def _undo_together(self, found: Steps) -> None:
         """Once most cases of a slowdown are back, the others need only be nearer to it than not."""
@@ -122,12 +141,12 @@ class Finder:
                     own = found.by_row[step.row]
                     own[own.index(step)] = replace(step, undone_at=back)
 
-    def _stretches(self, row: int) -> list[Columns]:
+    def _stretches(self, row: int, least: int = LEAST_RUNS) -> list[Columns]:
         """Times from different timers are never compared."""
         timed = np.flatnonzero(np.isfinite(self.values[row]))
         timers = self.track.timers[row, timed]
         apart = [timed[timers == timer] for timer in np.flatnonzero(np.bincount(timers))]
-        return [columns for columns in apart if len(columns) >= LEAST_RUNS]
+        return [columns for columns in apart if len(columns) >= least]
 
     def _series(self, row: int, columns: Columns, values: Floats, noise: float) -> Series:
         states = self.machines.of_cell[row, columns]
