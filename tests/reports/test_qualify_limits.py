@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -50,6 +51,15 @@ def old_generation(card):
 def far_from_the_floor(card):
     for speed in card["speeds"].values():
         speed["us"] *= 1.17 if speed["row"] == "A1" else 1.2
+
+
+@pytest.mark.parametrize(
+    ("name", "outcome"),
+    [("alone", (0, set())), ("rival", (1, {"sustained_read_gb_s", "bf16_tflop_s"}))],
+)
+def test_a_real_h200_qualifies_unless_it_is_shared(judge, name, outcome):
+    measured = Path(__file__).parent / f"measured_h200/{name}.json"
+    assert judge(json.loads(measured.read_text())) == outcome
 
 
 @pytest.mark.parametrize("cards", [1, 2, 4, 8])
