@@ -48,7 +48,7 @@ def write(arguments: Sequence[str], out: Path, timeout: float | None = None) -> 
 def run(arguments: Sequence[str], out: Path, timeout: float | None = None) -> results.Results:
     write(arguments, out, timeout)
     done = results.load(out)
-    if done.error:
+    if done.never_started:
         raise CouldNotRun(done.error)
     return done
 

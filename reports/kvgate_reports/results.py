@@ -133,7 +133,7 @@ class Results(Struct):
     kernels: list[Kernel]
     results: list[Record]
     complete: bool = True
-    error: str = ""  # Why the run could not start or was killed. It then has no records.
+    error: str = ""  # Why the run could not start or go on.
     unchecked: list[str] = []  # What was asked for or declared, and has no passing record.
     guard: str = ""
     operators: dict[str, Operator] = {}
@@ -143,6 +143,10 @@ class Results(Struct):
     @property
     def subjects(self) -> list[Kernel]:
         return [kernel for kernel in self.kernels if kernel.role == "subject"]
+
+    @property
+    def never_started(self) -> bool:
+        return bool(self.error) and not self.results
 
     @property
     def job(self) -> str:
@@ -219,9 +223,9 @@ def gravest(records: Iterable[Record]) -> list[Record]:
 
 def merge_shards(parts: Sequence[Results], source: object) -> Results:
     """The latest try at each shard, and the failures of all tries. Complete if every shard is."""
-    if all(part.error for part in parts):
+    if all(part.never_started for part in parts):
         return parts[-1]
-    parts = [part for part in parts if not part.error]
+    parts = [part for part in parts if not part.never_started]
     first = parts[0]
     operators = {name: each for part in parts for name, each in part.operators.items()}
     for part in parts:

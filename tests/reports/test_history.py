@@ -138,6 +138,12 @@ def test_a_run_that_could_not_start_is_never_green(summary, history):
     assert summary(1).status == 0
 
 
+def test_a_run_that_could_not_go_on_keeps_its_failures(report, summary, history):
+    good = save(history / "0.json", document([record(A), record(B)]))
+    cut = save(history / "1.json", document([failed(A)], 1, error="disk full", complete=False))
+    assert (summary(1).status, report("compare", good, cut).status) == (1, 1)
+
+
 def test_shards_of_two_builds_are_not_one_run(summary, history):
     for index, case in enumerate((A, B), start=1):
         more = {"shard": {"index": index, "count": 2}, "kernels": [kernel() | {"hash": case}]}

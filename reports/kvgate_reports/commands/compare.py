@@ -46,7 +46,7 @@ def main(argv: Sequence[str]) -> int:
 
 def _load(path: Path) -> results.Results:
     run = results.load_run(path)
-    if run.error:
+    if run.never_started:
         raise CouldNotRun(f"{path}: this run did not happen: {run.error}")
     return run
 

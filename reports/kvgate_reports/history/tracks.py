@@ -89,7 +89,7 @@ def load(folder: Path) -> History:
     for entry in store.read(folder, history.skipped):
         if isinstance(entry, store.Acknowledgement):
             history.acknowledgements.append(entry)
-        elif entry.error:
+        elif entry.never_started:
             history.false_starts.append(entry)
         else:
             names = tuple(sorted(kernel.name for kernel in entry.subjects))
