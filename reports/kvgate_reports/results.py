@@ -135,6 +135,7 @@ class Results(Struct):
     complete: bool = True
     error: str = ""  # Why the run could not start or go on.
     unchecked: list[str] = []  # What was asked for or declared, and has no passing record.
+    sources: dict[str, str] = {}  # Fingerprints of the code that ran, by path.
     guard: str = ""
     operators: dict[str, Operator] = {}
     # For each operator, the values that a case id leaves out.
@@ -151,6 +152,12 @@ class Results(Struct):
     @property
     def job(self) -> str:
         return " ".join([self.command, *sorted(suite.name for suite in self.suites)])
+
+    def changed_module(self, other: "Results") -> str:
+        """A Python file that both ran, in different versions. Other sources may differ by node."""
+        both = sorted(self.sources.keys() & other.sources.keys())
+        modules = (path for path in both if path.endswith(".py"))
+        return next((path for path in modules if self.sources[path] != other.sources[path]), "")
 
     @property
     def identity(self) -> dict[str, str]:
@@ -235,6 +242,8 @@ def merge_shards(parts: Sequence[Results], source: object) -> Results:
                     f"{source}: not the shards of one run: the {what} is"
                     f" '{first.identity[what]}' in one and '{value}' in another"
                 )
+        if module := part.changed_module(first):
+            raise BadInput(f"{source}: not the shards of one run: {module} changed between them")
         redefined = any(operators[name] != each for name, each in part.operators.items())
         if redefined or [k.operators for k in part.kernels] != [k.operators for k in first.kernels]:
             raise BadInput(f"{source}: not the shards of one run: the declarations differ")

@@ -290,10 +290,12 @@ def test_folders_of_shards(report, tmp_path):
         {"kernels": [kernel(exp="polynomial")]},
         {"suites": REVISED},
         {"guard": "canary"},
+        {"sources": {"/a/helper.py": "2"}},
     ],
 )
 def test_shards_of_two_runs_are_refused(report, tmp_path, other):
-    save(tmp_path / "1.json", document([record(A)], shard={"index": 1, "count": 2}))
+    first = document([record(A)], shard={"index": 1, "count": 2}, sources={"/a/helper.py": "1"})
+    save(tmp_path / "1.json", first)
     save(tmp_path / "2.json", document([record(B)], shard={"index": 2, "count": 2}, **other))
     done = report("compare", tmp_path, tmp_path)
     assert (done.status, "not the shards of one run" in done.err) == (2, True)

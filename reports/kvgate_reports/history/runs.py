@@ -91,8 +91,8 @@ class Run:
         return next((part.head.environment.card for part in parts), "")
 
     def same_code(self, other: "Run") -> bool:
-        """As far as can be told: a file's hash does not cover what it imports."""
-        return self.environment.commit == other.environment.commit != ""
+        same_commit = self.environment.commit == other.environment.commit != ""
+        return same_commit and not self.head.changed_module(other.head)
 
     def takes(self, head: Results) -> bool:
         """Is this another shard of the run, or a second try at one?"""
@@ -100,6 +100,7 @@ class Run:
             (head.shard.count > 1 or self.interrupted)
             and head.started - self.head.started < _SHARD_SPAN
             and head.identity == self.head.identity
+            and not head.changed_module(self.head)
         )
 
 
