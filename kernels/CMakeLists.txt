@@ -73,4 +73,5 @@ if(KVGATE_CUDA)
   set_target_properties(kvgate_tuned PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
   add_subdirectory(hopper)
+  add_subdirectory(mma)
 endif()

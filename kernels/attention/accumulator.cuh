@@ -1,6 +1,7 @@
 // One warp's online softmax over its tiles of keys.
 #pragma once
 
+#include "attention/bias.cuh"
 #include "attention/operands.cuh"
 
 namespace kvgate::kernels::attention {
@@ -28,15 +29,21 @@ __device__ WarpMemory<C>& warp_memory(int warp) {
 template <class C>
 class Accumulator {
  public:
-  // `scale` takes a product of true Q and stored K to a score.
-  __device__ Accumulator(const Params& params, const Role& role, const Segment& segment,
-                         const Queries<C>& queries, float scale)
-      : queries_(queries), cap_(params.args.softcap * kLog2e) {
+  // The warp's queries begin with number `first`. `scale` takes a product of true Q and stored K to
+  // a score.
+  __device__ Accumulator(const Params& params, const Piece& piece, const Segment& segment,
+                         int kv_head, int first, const Queries<C>& queries, float scale)
+      : params_(params),
+        piece_(piece),
+        kv_head_(kv_head),
+        first_(first),
+        queries_(queries),
+        cap_(params.args.softcap * kLog2e) {
     const AttentionArgs& args = params.args;
     scale *= args.softcap != 0.0f ? params.inverse_softcap : kLog2e;
     for_each_column([&](Column& column, int n, int j) {
       const int index = fragment_column() + j;
-      const Query query(params, role.kv_head, role.member * C::kQueries + n * 8 + index);
+      const Query query(params, kv_head, first + n * 8 + index);
       column.scale = scale * __shfl_sync(kAllLanes, queries.factor[n], 4 * index);
       column.keys =
           query.token < segment.tokens.count ? segment.visible(args, query.token) : KeyRange{};
@@ -119,8 +126,21 @@ class Accumulator {
     if (cap_ != 0.0f) {
       for_each_score(scores, [&](float& score, Column&, int) { score = cap_ * tanhf(score); });
     }
+    if (Bias::reaches(params_, piece_, first_key + C::kKeys)) add_bias(scores, first_key);
     for_each_score(scores, [&](float& score, Column& column, int key) {
       if (!column.keys.has(first_key + key)) score = -INFINITY;
+    });
+  }
+
+  __device__ void add_bias(Scores& scores, int first_key) {
+    for_each_column([&](Column&, int n, int j) {
+      const int index = not_hoisted(first_) + n * 8 + fragment_column() + j;
+      const Bias bias(params_, piece_, Query(params_, kv_head_, index));
+#pragma unroll
+      for (int row = 0; row < 2 * C::kKeySteps; ++row) {
+        float& score = scores[row / 2][n][row % 2 * 2 + j];
+        score = bias.apply(score, first_key + 8 * row + fragment_row());
+      }
     });
   }
 
@@ -174,6 +194,10 @@ class Accumulator {
     }
   }
 
+  const Params& params_;
+  const Piece& piece_;
+  int kv_head_;
+  int first_;
   const Queries<C>& queries_;
   float cap_;
   Column columns_[2 * C::kQuerySteps];

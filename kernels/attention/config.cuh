@@ -94,25 +94,22 @@ struct LaneSoftmax {
 };
 
 // A piece of the schedule, in keys.
-struct Segment {
+struct Segment : Row {
   __device__ Segment(const Params& params, const Piece& piece)
-      : request(piece.row),
-        tokens(params.args.queries(request)),
-        length(piece.length),
-        begin(first_visible_key(params.args, length, tokens.count) +
-              piece.first_tile * params.grain),
-        end(min(begin + (piece.end_tile - piece.first_tile) * params.grain, length)) {}
+      : Row(params.rows.at(params.args, piece.row)),
+        position(first_position(params.args, *this, piece.length)),
+        begin(first_visible_key(params.args, position) + piece.first_tile * params.grain),
+        end(min(begin + (piece.end_tile - piece.first_tile) * params.grain, piece.length)) {}
 
-  // The keys that a query token sees, as far as this piece goes.
+  // The keys that a query token may see, as far as this piece goes.
   __device__ KeyRange visible(const AttentionArgs& args, int token) const {
-    const int after = length - tokens.count + token + 1;
-    const int first = args.window != 0 && after > args.window ? after - args.window : 0;
-    return {first, static_cast<unsigned>(max(min(after, end) - first, 0))};
+    const int own = position + token;
+    const int first = first_visible_key(args, own);
+    const int after = args.tree_mask != nullptr && own >= 0 ? end : min(own + 1, end);
+    return {first, static_cast<unsigned>(max(after - first, 0))};
   }
 
-  int request;
-  TokenRange tokens;
-  int length;
+  int position;  // Of the first token.
   int begin;
   int end;
 };
@@ -126,5 +123,16 @@ struct Query {
   int token;
   int head;
 };
+
+// The first of the block's queries on each of its KV heads.
+__device__ inline int first_query(const Params& params) {
+  return static_cast<int>(blockIdx.z) * params.layout.queries();
+}
+
+// How many it has of them.
+__device__ inline int block_queries(const Params& params, const Segment& segment) {
+  const int left = segment.tokens.count * params.group.value() - first_query(params);
+  return max(min(left, params.layout.queries()), 0);
+}
 
 }  // namespace kvgate::kernels::attention

@@ -11,8 +11,8 @@ namespace kvgate::kernels::attention {
 // One thread's dims of one query of one of the block's KV heads.
 struct Item {
   int block_head;
-  int index;   // Among the queries of that KV head.
-  int number;  // Among those of the request.
+  int index;   // Among the block's queries of that KV head.
+  int number;  // Among those of the row.
   OutputPlace place;
 };
 
@@ -22,12 +22,12 @@ __device__ void for_each_item(const Params& params, const Role& role, const Segm
                               Visit visit) {
   constexpr unsigned kLanes = C::kDim / 4 / kQuads;
   const BlockLayout& layout = params.layout;
-  const unsigned count = segment.tokens.count * params.group.value() * kLanes << layout.log_heads;
+  const unsigned count = block_queries(params, segment) * kLanes << layout.log_heads;
 #pragma unroll 1
   for (unsigned item = threadIdx.x; item < count; item += blockDim.x) {
     const int block_head = static_cast<int>(item / kLanes) & (layout.heads() - 1);
     const int index = static_cast<int>(item / kLanes) >> layout.log_heads;
-    const Query query(params, role.first_head + block_head, index);
+    const Query query(params, role.first_head + block_head, first_query(params) + index);
     visit(Item{block_head,
                index,
                query.token * params.args.heads + query.head,
@@ -66,7 +66,7 @@ __device__ void write_partial(const Schedule& schedule, int slot, const Item& it
   if (item.place.column == 0) *partial_lse(schedule, slot, item.number) = part.lse;
 }
 
-// Blends the partial results of all the pieces of a request.
+// Blends the partial results of all the pieces of a row.
 __device__ inline Partial<1> blend_pieces(const Schedule& schedule, const Piece& piece,
                                           const Item& item) {
   const float* first = partial_out(schedule, piece.first_slot, item.number) + item.place.column;
@@ -107,16 +107,17 @@ template <class C>
 __device__ void finish_piece(const Params& params, const Role& role, const Piece& piece,
                              const Segment& segment) {
   // With more outputs than threads, a thread takes more of each query rather than several queries.
-  const int outputs = segment.tokens.count * params.group.value() * C::kDim / 4;
+  const int outputs = block_queries(params, segment) * C::kDim / 4;
   if (C::kQueries > 8 || outputs > params.layout.turns() * kWarpSize) {
     write_piece<C, 4>(params, role, piece, segment);
   } else {
     write_piece<C, 1>(params, role, piece, segment);
   }
 
-  // The last piece of a request to finish merges them all.
+  // The last piece of a row to finish merges them all.
   if (piece.slot == kNone || params.arrivals == nullptr) return;
-  unsigned* arrivals = params.arrivals + segment.request * gridDim.x + blockIdx.x;
+  unsigned* arrivals =
+      params.arrivals + (piece.row * gridDim.z + blockIdx.z) * gridDim.x + blockIdx.x;
   if (!arrives_last(arrivals, piece.slots)) return;
   for_each_item<C, 1>(params, role, segment, [&](const Item& item) {
     write_output(params.args, item.place, blend_pieces(params.schedule, piece, item));

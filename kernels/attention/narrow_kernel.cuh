@@ -26,7 +26,8 @@ __device__ void sync_team(const BlockLayout& layout, const Role& role) {
 
 // In each round every member of a team loads one tile, and all of them use all those tiles.
 template <class C>
-__device__ void attend(const Params& params, const Role& role, const Segment& segment) {
+__device__ void attend(const Params& params, const Role& role, const Piece& piece,
+                       const Segment& segment) {
   const AttentionArgs& args = params.args;
   const int team_keys = params.layout.team_warps() * C::kKeys;
   const int stride = params.layout.turns() * team_keys;
@@ -35,11 +36,12 @@ __device__ void attend(const Params& params, const Role& role, const Segment& se
 
   // Start every load before waiting for any.
   Loader<C> loader(params, segment, role.kv_head, first + role.member * C::kKeys, stride);
-  Queries<C> queries(params, segment, role.kv_head, role.member * C::kQueries);
+  const int query = first_query(params) + role.member * C::kQueries;
+  Queries<C> queries(params, segment, role.kv_head, query);
   const HeadScales scales = scales_of<C>(args, role.kv_head);
   loader.fill(ring);
   queries.convert(args.q.dtype);
-  Accumulator<C> accumulator(params, role, segment, queries, scales.score);
+  Accumulator<C> accumulator(params, piece, segment, role.kv_head, query, queries, scales.score);
 
   // Every team runs the last round, even with no keys in it: compute-sanitizer reports races that
   // are none once a block's warps have passed different numbers of named barriers.
@@ -75,7 +77,7 @@ __global__ void __launch_bounds__(kMostWarps* kWarpSize, 1)
     Piece next{};
     if (piece.row != kNone) {
       const Segment segment(params, piece);
-      attend<C>(params, role, segment);
+      attend<C>(params, role, piece, segment);
       if (piece.next != kNone) next = pieces[piece.next];
       __syncthreads();
       finish_piece<C>(params, role, piece, segment);
@@ -92,7 +94,8 @@ template <class C>
 void launch_narrow(const Params& params, cudaStream_t stream) {
   const BlockLayout& layout = params.layout;
   launch(narrow_kernel<C>,
-         {.grid = dim3(params.args.kv_heads / layout.heads(), params.schedule.workers),
+         {.grid = dim3(params.args.kv_heads / layout.heads(), params.schedule.workers,
+                       params.rows.query_blocks),
           .threads = layout.warps() * kWarpSize,
           .shared_bytes = std::size_t{C::kRingBytes} * layout.warps(),
           .stream = stream},

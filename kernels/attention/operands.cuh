@@ -112,9 +112,9 @@ struct Queries {
   float factor[C::kQuerySteps];  // The true query of this lane's row is the operand times this.
 
  private:
-  using Row = uint2[C::kDimSteps];
+  using Steps = uint2[C::kDimSteps];
 
-  __device__ static void load_row(Row& row, const HeadRows& q, int64_t offset) {
+  __device__ static void load_row(Steps& row, const HeadRows& q, int64_t offset) {
     const auto* halves = static_cast<const uint16_t*>(q.data) + offset;
     const int part = lane_index() % 4;
     if constexpr (!C::kFp8) {
@@ -135,7 +135,7 @@ struct Queries {
   }
 
   // Returns the factor that undoes the scaling.
-  __device__ static float rescale_to_half(Row& row) {
+  __device__ static float rescale_to_half(Steps& row) {
     HalfRange own;
 #pragma unroll
     for (const uint2& step : row) own.cover(step.x, step.y);

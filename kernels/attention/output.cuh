@@ -3,8 +3,9 @@
 
 #include <cfloat>
 
-#include "attention/config.cuh"
+#include "common/attention.hpp"
 #include "ptx/sm80/convert.cuh"
+#include "split/merge.cuh"
 
 namespace kvgate::kernels::attention {
 
@@ -27,6 +28,14 @@ struct Partial {
   float4 quads[kQuads];
   float lse;  // In base 2.
 };
+
+template <int kQuads>
+__device__ Partial<kQuads> as_partial(const Merged<kQuads>& merged) {
+  Partial<kQuads> partial{.lse = merged.lse};
+#pragma unroll
+  for (int quad = 0; quad < kQuads; ++quad) partial.quads[quad] = merged.values[quad];
+  return partial;
+}
 
 // Joins load(0) to load(count - 1), in that order. Latency is the cost, so a batch's loads are all
 // made at once, and those past the end repeat the last.

@@ -2,7 +2,9 @@
 #include "attention/params.hpp"
 
 #include <algorithm>
+#include <string>
 
+#include "kvgate/kernel.hpp"
 #include "split/estimate.hpp"
 
 namespace kvgate::kernels::attention {
@@ -12,10 +14,9 @@ namespace {
 // less time than its merge takes.
 constexpr int kGrainBytes = 64 << 10;
 
-int resident_workers(const AttentionArgs& args, const BlockLayout& layout) {
-  const int blocks =
-      layout.wide ? args.kv_heads * wide_blocks(args) : args.kv_heads / layout.heads();
-  return std::max(layout.blocks / std::max(blocks, 1), 1);
+int resident_workers(const AttentionArgs& args, const BlockLayout& layout, const Rows& rows) {
+  const int64_t blocks = int64_t{args.kv_heads} / layout.heads() * rows.query_blocks;
+  return static_cast<int>(std::max<int64_t>(layout.blocks / std::max<int64_t>(blocks, 1), 1));
 }
 
 struct Sharing {
@@ -24,12 +25,12 @@ struct Sharing {
 };
 
 // The lengths are not known here, so a choice must suit a full batch and one long request alike.
-Sharing choose_sharing(const AttentionArgs& args, const Tuning& tuning) {
-  WorkShape shape{.rows = args.batch,
+Sharing choose_sharing(const AttentionArgs& args, const Tuning& tuning, const Rows& rows) {
+  WorkShape shape{.rows = rows.count,
                   .most_tiles = divide_up(most_visible_keys(args), tuning.grain),
-                  .queries = args.q_tokens * args.heads,
+                  .queries = rows.tokens * args.heads,
                   .width = args.v_dim,
-                  .resident_workers = resident_workers(args, tuning.layout),
+                  .resident_workers = resident_workers(args, tuning.layout, rows),
                   .costs = tuning.costs,
                   .forced_splits = args.splits};
   const Forecast full = forecast(shape, Filling::full), lone = forecast(shape, Filling::lone);
@@ -51,8 +52,47 @@ Sharing choose_sharing(const AttentionArgs& args, const Tuning& tuning) {
 
 }  // namespace
 
-std::size_t arrivals_bytes(const AttentionArgs& args) {
-  return sizeof(unsigned) * args.batch * args.kv_heads;
+void require_supported(const AttentionArgs& args) {
+  if (!has_kernel(args.qk_dim) || args.v_dim != args.qk_dim) {
+    throw Unsupported("needs a head dim of 64, 128, 256 or 512, not " +
+                      std::to_string(args.qk_dim));
+  }
+  if (args.k.dtype == KVGATE_E4M3_FNUZ) throw Unsupported("NVIDIA's GPUs have no E4M3 FNUZ");
+  if (args.tokens * args.heads > INT32_MAX / args.v_dim)
+    throw Unsupported("out must have under 2^31 elements");
+}
+
+Rows rows_of(const AttentionArgs& args, const BlockLayout& layout) {
+  const int group = std::max(args.group(), 1);
+  const auto blocks_for = [&](int tokens) {
+    return static_cast<int>(divide_up(int64_t{tokens} * group, layout.queries()));
+  };
+
+  // Two blocks that read the same keys at once find them in L2.
+  const bool ragged = args.is_ragged();
+  if (args.q_tokens <= 1 || int64_t{args.q_tokens} * group <= layout.queries() * (ragged ? 1 : 2))
+    return {args.batch, args.q_tokens, std::max(blocks_for(args.q_tokens), 1), nullptr};
+
+  // A ragged request's runs are numbered from its first token, so each may leave a number unused.
+  const int tokens = std::max(layout.queries() / group, 1);
+  const int64_t count =
+      ragged ? args.tokens / tokens + args.batch : args.batch * divide_up(args.q_tokens, tokens);
+  return {static_cast<int>(count), tokens, blocks_for(tokens), nullptr};
+}
+
+BlockLayout spread_warps(const AttentionArgs& args, BlockLayout layout,
+                         const std::function<int(int)>& resident) {
+  // While the batch would need a second round of blocks, warps stop taking turns: they go to the
+  // next KV head or, failing that, to a block of their own.
+  const Rows rows = rows_of(args, layout);
+  const int64_t batch_heads = int64_t{rows.count} * rows.query_blocks * args.kv_heads;
+  layout.blocks = resident(layout.warps());
+  while (layout.log_turns > 0 && batch_heads / layout.heads() > layout.blocks) {
+    --layout.log_turns;
+    if (args.kv_heads % (2 * layout.heads()) == 0) ++layout.log_heads;
+    layout.blocks = resident(layout.warps());
+  }
+  return layout;
 }
 
 int narrow_grain(const AttentionArgs& args, const BlockLayout& layout) {
@@ -62,20 +102,28 @@ int narrow_grain(const AttentionArgs& args, const BlockLayout& layout) {
 }
 
 Params make_params(const AttentionArgs& args, const Tuning& tuning, void* workspace) {
-  const Sharing sharing = choose_sharing(args, tuning);
+  Rows rows = rows_of(args, tuning.layout);
+  const Sharing sharing = choose_sharing(args, tuning, rows);
   const Schedule schedule(sharing.shape, workspace);
+
+  // The runs and the counters follow the schedule.
+  const std::size_t runs_bytes = rows.tokens < args.q_tokens ? sizeof(Row) * rows.count : 0;
   unsigned* arrivals = nullptr;
-  if (workspace != nullptr && sharing.in_place) {
-    arrivals =
-        reinterpret_cast<unsigned*>(static_cast<char*>(workspace) + schedule.workspace_bytes);
+  if (workspace != nullptr) {
+    char* rest = static_cast<char*>(workspace) + schedule.workspace_bytes;
+    if (runs_bytes > 0) rows.runs = reinterpret_cast<Row*>(rest);
+    if (sharing.in_place) arrivals = reinterpret_cast<unsigned*>(rest + runs_bytes);
   }
   const PageTable& table = args.table;
   return {.schedule = schedule,
+          .rows = rows,
           .layout = tuning.layout,
           .grain = tuning.grain,
           .group = Divisor(args.group()),
           .page_size = Divisor(table.page_size),
           .inverse_softcap = args.softcap != 0.0f ? 1.0f / args.softcap : 0.0f,
+          .biased = args.alibi_slopes != nullptr || args.tree_mask != nullptr,
+          .workspace_bytes = schedule.workspace_bytes + runs_bytes + arrivals_bytes(args, rows),
           .arrivals = arrivals,
           .table_entries =
               table.indptr != nullptr ? 0 : (args.batch - 1) * table.row_stride + table.width,

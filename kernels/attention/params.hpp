@@ -1,6 +1,7 @@
 // What the host passes to the kernel.
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "attention/shape.hpp"
@@ -22,6 +23,7 @@ struct BlockLayout {
   KVGATE_PORTABLE int heads() const { return 1 << log_heads; }
   KVGATE_PORTABLE int turns() const { return 1 << log_turns; }
   KVGATE_PORTABLE int team_warps() const { return 1 << log_team_warps; }
+  KVGATE_PORTABLE int queries() const { return wide ? kWideQueries : warp_queries * team_warps(); }
   KVGATE_PORTABLE int warps() const { return 1 << (log_heads + log_turns + log_team_warps); }
 };
 
@@ -34,16 +36,38 @@ inline int64_t most_visible_keys(const AttentionArgs& args) {
   return smaller(args.most_keys(), int64_t{args.window} + args.q_tokens - 1);
 }
 
-// The schedule's rows are requests, and its workers are rows of the grid: block x has the x-th run
-// of KV heads. A partial result numbers its queries by token, then by head.
+// Some consecutive query tokens of a request.
+struct alignas(16) Row {
+  int request;
+  TokenRange tokens;
+  int later;  // The request's tokens after these.
+};
+
+// A row of the schedule is a request's tokens or, if they are too many for a block, a run of them.
+struct Rows {
+  KVGATE_PORTABLE Row at(const AttentionArgs& args, int row) const {
+    return runs != nullptr ? runs[row] : Row{row, args.queries(row), 0};
+  }
+
+  int count;
+  int tokens;        // The most that one has.
+  int query_blocks;  // That share out its queries on a KV head.
+  Row* runs;         // Null if rows are requests.
+};
+
+// The schedule's workers are rows of the grid: block x has the x-th run of KV heads, and block z
+// the z-th run of their queries. A partial result numbers its queries by token, then by head.
 struct Params {
   Schedule schedule;
+  Rows rows;
   BlockLayout layout;
-  int grain;  // Keys in a tile of the schedule. Tiles count from a request's first visible key.
+  int grain;  // Keys in a tile of the schedule. Tiles count from a row's first visible key.
   Divisor group;
   Divisor page_size;
   float inverse_softcap;
-  unsigned* arrivals;     // [batch, grid x], zero between runs. Null if a second kernel merges.
+  bool biased;  // By ALiBi or a tree mask.
+  std::size_t workspace_bytes;
+  unsigned* arrivals;  // [rows, grid z, grid x], zero between runs. Null if a second kernel merges.
   int64_t table_entries;  // As many as are known to exist.
   AttentionArgs args;
 };
@@ -56,28 +80,41 @@ struct Tuning {
   std::optional<Costs> in_place;  // If the last block of a request does, where it can.
 };
 
-// The grain of the narrow kernel.
+// Throws Unsupported for arguments that have no kernel.
+void require_supported(const AttentionArgs& args);
+
+// Without their runs.
+Rows rows_of(const AttentionArgs& args, const BlockLayout& layout);
+
+// The most that a block has on one KV head.
+inline int block_queries(const AttentionArgs& args, const BlockLayout& layout) {
+  return static_cast<int>(
+      smaller<int64_t>(int64_t{args.q_tokens} * args.group(), layout.queries()));
+}
+
+// Completes a layout of the narrow kernel in which all warps take turns. `resident(warps)` is how
+// many blocks of that size the GPU runs at once.
+BlockLayout spread_warps(const AttentionArgs& args, BlockLayout layout,
+                         const std::function<int(int)>& resident);
+
 int narrow_grain(const AttentionArgs& args, const BlockLayout& layout);
 
 // With a null workspace, only sizes are set.
 Params make_params(const AttentionArgs& args, const Tuning& tuning, void* workspace);
 
-// The counters follow the schedule in the workspace.
-std::size_t arrivals_bytes(const AttentionArgs& args);
-
-inline std::size_t workspace_bytes(const Params& params) {
-  return params.schedule.workspace_bytes + arrivals_bytes(params.args);
+inline std::size_t arrivals_bytes(const AttentionArgs& args, const Rows& rows) {
+  return sizeof(unsigned) * rows.count * rows.query_blocks * args.kv_heads;
 }
 
-// How many blocks of the wide kernel share out a KV head's queries.
-inline int wide_blocks(const AttentionArgs& args) {
-  return static_cast<int>(divide_up(int64_t{args.q_tokens} * args.group(), kWideQueries));
+// The position of a row's first token, if it is to see keys up to `length`. A row sees no key after
+// its last token, unless a tree mask says so.
+KVGATE_PORTABLE int first_position(const AttentionArgs& args, const Row& row, int length) {
+  return length - row.tokens.count - (args.has_tree() ? row.later : 0);
 }
 
-// No query of a request sees a key before this one.
-KVGATE_PORTABLE int first_visible_key(const AttentionArgs& args, int length, int q_tokens) {
-  const int first_position = length - q_tokens;
-  return args.window != 0 && first_position >= args.window ? first_position - args.window + 1 : 0;
+// No query from this position on sees a key before this one.
+KVGATE_PORTABLE int first_visible_key(const AttentionArgs& args, int position) {
+  return args.window != 0 && position >= args.window ? position - args.window + 1 : 0;
 }
 
 }  // namespace kvgate::kernels::attention

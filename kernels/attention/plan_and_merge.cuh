@@ -9,52 +9,79 @@
 
 namespace kvgate::kernels::attention {
 
-// The keys that a request's queries see, for the planner.
+// Cuts each request's tokens into runs. Target, here and below, gives each library kernels of its
+// own, which are built for its own architectures.
 template <class Target>
-struct Requests {
-  __device__ RowExtent extent(int request) const {
-    const int tokens = args.queries(request).count;
-    const int length = tokens > 0 ? args.table.length(request) : 0;
-    const int keys = length - first_visible_key(args, length, tokens);
+__global__ void list_runs(const Rows rows, const AttentionArgs args) {
+  const int request = static_cast<int>(blockIdx.x);
+  const auto first_row = [&](int of) {
+    if (args.q_indptr == nullptr) return of * (rows.count / args.batch);
+    return of == 0 ? 0 : of == args.batch ? rows.count : args.q_indptr[of] / rows.tokens + of;
+  };
+  const TokenRange all = args.queries(request);
+  const int first = first_row(request), count = first_row(request + 1) - first;
+  for (int run = static_cast<int>(threadIdx.x); run < count; run += static_cast<int>(blockDim.x)) {
+    const int before = min(run * rows.tokens, all.count);
+    const int tokens = min(rows.tokens, all.count - before);
+    rows.runs[first + run] = {request, {all.first + before, tokens}, all.count - before - tokens};
+  }
+}
+
+// The keys that a row's queries see, for the planner.
+template <class Target>
+struct VisibleKeys {
+  __device__ RowExtent extent(int index) const {
+    const Row row = rows.at(args, index);
+    if (row.tokens.count == 0) return {};
+    const int length = max(args.table.length(row.request) - (args.has_tree() ? 0 : row.later), 0);
+    const int keys = length - first_visible_key(args, first_position(args, row, length));
     return {0, static_cast<int>(divide_up(keys, grain)), length};
   }
 
   AttentionArgs args;
+  Rows rows;
   int grain;
 };
 
 // Where the merge kernel sends its results.
 struct MergedOutput {
+  __device__ bool has(int row, int query) const {
+    return query < rows.at(args, row).tokens.count * args.heads;
+  }
+
   template <int kQuads>
   __device__ void write(const Merged<kQuads>& merged) const {
     const MergePlace& at = merged.at;
-    const TokenRange tokens = args.queries(at.row);
-    const int token = at.query / args.heads;
-    if (token >= tokens.count) return;
-    Partial<kQuads> result{.lse = merged.lse};
-#pragma unroll
-    for (int quad = 0; quad < kQuads; ++quad) result.quads[quad] = merged.values[quad];
-    write_output(args, {at.row, tokens.first + token, at.query % args.heads, at.column, at.spacing},
-                 result);
+    const Row row = rows.at(args, at.row);
+    write_output(args,
+                 {row.request, row.tokens.first + at.query / args.heads, at.query % args.heads,
+                  at.column, at.spacing},
+                 as_partial(merged));
   }
 
   AttentionArgs args;
+  Rows rows;
 };
 
-// Target only gives each library a planner of its own, built for its own architectures.
 template <class Target>
 void plan(const Params& params, cudaStream_t stream) {
+  const AttentionArgs& args = params.args;
   if (params.arrivals != nullptr) {
-    check_cuda(cudaMemsetAsync(params.arrivals, 0, arrivals_bytes(params.args), stream),
+    check_cuda(cudaMemsetAsync(params.arrivals, 0, arrivals_bytes(args, params.rows), stream),
                "clearing the counters");
   }
-  launch_planner(params.schedule, Requests<Target>{params.args, params.grain}, stream);
+  if (params.rows.runs != nullptr) {
+    launch(list_runs<Target>, {.grid = dim3(args.batch), .threads = kWarpSize, .stream = stream},
+           params.rows, args);
+  }
+  launch_planner(params.schedule, VisibleKeys<Target>{args, params.rows, params.grain}, stream);
 }
 
 template <class Target>
 void merge(const Params& params, int multiprocessors, cudaStream_t stream) {
   if (params.arrivals != nullptr) return;
-  launch_merge<Target>(params.schedule, MergedOutput{params.args}, multiprocessors, stream);
+  launch_merge<Target>(params.schedule, MergedOutput{params.args, params.rows}, multiprocessors,
+                       stream);
 }
 
 }  // namespace kvgate::kernels::attention

@@ -2,6 +2,7 @@
 // of every eight.
 #pragma once
 
+#include "attention/bias.cuh"
 #include "attention/operands.cuh"
 #include "attention/output.cuh"
 #include "split/merge.cuh"
@@ -16,9 +17,13 @@ class WideAccumulator {
 
   // The warp's queries begin with number `first`. `scale` takes a product of true Q and stored K to
   // a score.
-  __device__ WideAccumulator(const Params& params, const Segment& segment, int first,
-                             const Queries<C>& queries, float scale)
-      : cap_(params.args.softcap * kLog2e) {
+  __device__ WideAccumulator(const Params& params, const Piece& piece, const Segment& segment,
+                             int kv_head, int first, const Queries<C>& queries, float scale)
+      : params_(params),
+        piece_(piece),
+        kv_head_(kv_head),
+        first_(first),
+        cap_(params.args.softcap * kLog2e) {
     const AttentionArgs& args = params.args;
     scale *= args.softcap != 0.0f ? params.inverse_softcap : kLog2e;
 #pragma unroll
@@ -32,20 +37,21 @@ class WideAccumulator {
 
   // Turns the products with the keys from `first_key` on into the second product's operand.
   __device__ void weigh(Scores& scores, int first_key, Weights& weights) {
-    for_each(scores, [](float& score, Row& row, int) { score *= row.scale; });
+    for_each(scores, [](float& score, LaneSoftmax& row, int) { score *= row.scale; });
     if (cap_ != 0.0f)
-      for_each(scores, [&](float& score, Row&, int) { score = cap_ * tanhf(score); });
+      for_each(scores, [&](float& score, LaneSoftmax&, int) { score = cap_ * tanhf(score); });
+    if (Bias::reaches(params_, piece_, first_key + C::kTileKeys)) add_bias(scores, first_key);
     const int last_key = first_key + C::kTileKeys - 1;
-    const auto sees_all = [&](const Row& row) {
+    const auto sees_all = [&](const LaneSoftmax& row) {
       return row.keys.has(first_key) && row.keys.has(last_key);
     };
     if (!sees_all(rows_[0]) || !sees_all(rows_[1])) {
-      for_each(scores, [&](float& score, Row& row, int key) {
+      for_each(scores, [&](float& score, LaneSoftmax& row, int key) {
         if (!row.keys.has(first_key + fragment_column() + key)) score = -INFINITY;
       });
     }
     raise_maxima(scores);
-    for_each(scores, [](float& score, Row& row, int) {
+    for_each(scores, [](float& score, LaneSoftmax& row, int) {
       const float weight = fast_exp2(score - row.maximum);
       row.sum += weight;
       score = weight * C::kPrescale;
@@ -60,8 +66,10 @@ class WideAccumulator {
   }
 
   // Writes the output, or this piece's part of it.
-  __device__ void store(const Params& params, const Segment& segment, int slot, int kv_head,
-                        int first, float v_scale) {
+  __device__ void store(float v_scale) {
+    const Params& params = params_;
+    const Segment segment(params, piece_);
+    const int slot = piece_.slot;
     const AttentionArgs& args = params.args;
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
@@ -70,7 +78,7 @@ class WideAccumulator {
       sum += __shfl_xor_sync(kAllLanes, sum, 2);
       const float lse = rows_[r].maximum + __log2f(sum);
       const float norm = sum == 0.0f ? 0.0f : __fdividef(v_scale / C::kPrescale, sum);
-      const Query query(params, kv_head, first + r * 8 + fragment_row());
+      const Query query(params, kv_head_, first_ + r * 8 + fragment_row());
       const bool exists = query.token < segment.tokens.count;
       const bool writes_lse = exists && fragment_column() == 0;
       if (slot == kNone) {
@@ -100,13 +108,24 @@ class WideAccumulator {
   float sums[C::kDim / 2] = {};
 
  private:
-  using Row = LaneSoftmax;
-
   // Calls visit(value, row, column less the lane's first).
   template <int kCount, class Visit>
   __device__ void for_each(float (&values)[kCount], Visit visit) {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) visit(values[i], rows_[i / 2 % 2], i / 4 * 8 + i % 2);
+  }
+
+  __device__ void add_bias(Scores& scores, int first_key) {
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const int index = not_hoisted(first_) + r * 8 + fragment_row();
+      const Bias bias(params_, piece_, Query(params_, kv_head_, index));
+#pragma unroll
+      for (int i = 0; i < C::kTileKeys / 4; ++i) {
+        float& score = scores[i / 2 * 4 + 2 * r + i % 2];
+        score = bias.apply(score, first_key + fragment_column() + i / 2 * 8 + i % 2);
+      }
+    }
   }
 
   // After the first few tiles a maximum seldom rises, and one vote is all that this costs.
@@ -118,7 +137,7 @@ class WideAccumulator {
     if (!__any_sync(kAllLanes, own[0] > rows_[0].maximum || own[1] > rows_[1].maximum)) return;
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      Row& row = rows_[r];
+      LaneSoftmax& row = rows_[r];
       float maximum = fmaxf(own[r], row.maximum);
       maximum = fmaxf(maximum, __shfl_xor_sync(kAllLanes, maximum, 1));
       maximum = fmaxf(maximum, __shfl_xor_sync(kAllLanes, maximum, 2));
@@ -143,8 +162,12 @@ class WideAccumulator {
     }
   }
 
+  const Params& params_;
+  const Piece& piece_;
+  int kv_head_;
+  int first_;
   float cap_;
-  Row rows_[2];
+  LaneSoftmax rows_[2];
 };
 
 }  // namespace kvgate::kernels::attention

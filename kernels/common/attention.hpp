@@ -146,6 +146,12 @@ struct AttentionArgs {
   const float* alibi_slopes = nullptr;
   const uint8_t* tree_mask = nullptr;  // [batch, q_tokens, q_tokens]
 
+  // For a call that has these features but not yet their pointers.
+  bool will_be_ragged = false;
+  bool will_have_tree = false;
+  KVGATE_PORTABLE bool is_ragged() const { return q_indptr != nullptr || will_be_ragged; }
+  KVGATE_PORTABLE bool has_tree() const { return tree_mask != nullptr || will_have_tree; }
+
   KVGATE_PORTABLE int group() const { return heads / kv_heads; }
 
   // No request has more keys. Known without reading device memory.

@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "common/cuda_error.hpp"
 #include "common/portable.hpp"
 #include "kvgate/kernel.hpp"
 
@@ -26,7 +27,7 @@ void launch_grid(void (*kernel)(Parameters...), Grid grid, void* stream,
   kernel<<<static_cast<unsigned>(grid.blocks), grid.threads, grid.shared_bytes,
            static_cast<cudaStream_t>(stream)>>>(arguments...);
   if (const cudaError_t error = cudaGetLastError(); error != cudaSuccess) {
-    throw std::runtime_error(std::string("launch failed: ") + cudaGetErrorString(error));
+    throw std::runtime_error(std::string("launch failed: ") + describe_error(error));
   }
 }
 

@@ -33,6 +33,7 @@ inline void read_queries(Reader& reader, AttentionArgs& args, Extent qk_dim, Ext
   }
   if (call.uses("q_fp8")) args.q_scale = read_scale(reader, "q_scale");
   args.q_indptr = reader.optional<int32_t>("ragged_q", "q_indptr", KVGATE_I32, {{"batch", 1}});
+  args.will_be_ragged = ragged;
   if (ragged) reader.vote("max_q_tokens", "query tokens", reader.integer("max_q_tokens", 0));
   args.tokens = q.shape(0) * q.shape(1);
   args.qk_dim = static_cast<int>(q.shape(3));
@@ -80,6 +81,7 @@ inline void read_score_options(Reader& reader, AttentionArgs& args) {
   if (call.uses("window")) args.window = reader.integer("window", 1);
   args.sinks = reader.optional<float>("sinks", "sinks", KVGATE_F32, {"heads"});
   args.alibi_slopes = reader.optional<float>("alibi", "alibi_slopes", KVGATE_F32, {"heads"});
+  args.will_have_tree = call.uses("tree_mask");
   args.tree_mask = reader.optional<uint8_t>("tree_mask", "tree_mask", KVGATE_U8,
                                             {"batch", "query tokens", "query tokens"});
 }

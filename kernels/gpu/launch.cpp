@@ -1,9 +1,5 @@
 #include "gpu/launch.hpp"
 
-#include <array>
-
-#include "gpu/runtime.hpp"
-
 namespace kvgate::kernels {
 namespace {
 
@@ -21,9 +17,8 @@ void opt_in(const void* kernel, const Launch& how) {
 
 }  // namespace
 
-void launch_untyped(const void* kernel, const Launch& how, void** arguments) {
+cudaLaunchConfig_t configure(const void* kernel, const Launch& how, LaunchAttributes& attributes) {
   opt_in(kernel, how);
-  std::array<cudaLaunchAttribute, 3> attributes{};
   cudaLaunchConfig_t config{.gridDim = how.grid,
                             .blockDim = dim3(how.threads),
                             .dynamicSmemBytes = how.shared_bytes,
@@ -45,7 +40,7 @@ void launch_untyped(const void* kernel, const Launch& how, void** arguments) {
     attribute.id = cudaLaunchAttributeCooperative;
     attribute.val.cooperative = 1;
   }
-  check_cuda(cudaLaunchKernelExC(&config, kernel, arguments), "launching a kernel");
+  return config;
 }
 
 }  // namespace kvgate::kernels

@@ -3,7 +3,10 @@
 
 #include <cuda_runtime.h>
 
+#include <array>
 #include <cstddef>
+
+#include "gpu/runtime.hpp"
 
 namespace kvgate::kernels {
 
@@ -17,13 +20,17 @@ struct Launch {
   bool cooperative = false;  // All blocks run at once, so they may wait for each other.
 };
 
-void launch_untyped(const void* kernel, const Launch& how, void** arguments);
+using LaunchAttributes = std::array<cudaLaunchAttribute, 3>;
+
+// Sets what the kernel must opt in to. The result points into `attributes`.
+cudaLaunchConfig_t configure(const void* kernel, const Launch& how, LaunchAttributes& attributes);
 
 // Throws if the launch fails. May be captured in a graph.
 template <class... Arguments>
 void launch(void (*kernel)(Arguments...), const Launch& how, Arguments... arguments) {
-  void* addresses[] = {&arguments...};
-  launch_untyped(reinterpret_cast<const void*>(kernel), how, addresses);
+  LaunchAttributes attributes{};
+  const auto config = configure(reinterpret_cast<const void*>(kernel), how, attributes);
+  check_cuda(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
 }
 
 }  // namespace kvgate::kernels

@@ -3,11 +3,13 @@
 #include <stdexcept>
 #include <string>
 
+#include "common/cuda_error.hpp"
+
 namespace kvgate::kernels {
 
 void check_cuda(cudaError_t status, const char* doing) {
   if (status == cudaSuccess) return;
-  throw std::runtime_error(std::string(doing) + ": " + cudaGetErrorString(status));
+  throw std::runtime_error(std::string(doing) + ": " + describe_error(status));
 }
 
 int current_gpu() {

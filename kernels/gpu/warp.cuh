@@ -20,6 +20,21 @@ __device__ inline int lane_index() { return static_cast<int>(threadIdx.x % kWarp
 __device__ inline int fragment_row() { return lane_index() / 4; }
 __device__ inline int fragment_column() { return lane_index() % 4 * 2; }
 
+// Keeps what follows from `value` in the rare branch that needs it, and out of a loop's registers.
+__device__ inline int not_hoisted(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
+// Keeps the compiler from putting off the work that leads to `pointer` until its use.
+__device__ inline const char* not_sunk(const char* pointer) {
+  auto bits = reinterpret_cast<uintptr_t>(pointer);
+#ifdef __CUDA_ARCH__
+  asm volatile("" : "+l"(bits));
+#endif
+  return reinterpret_cast<const char*>(bits);
+}
+
 // The pointer that another lane holds.
 __device__ inline const char* pointer_of_lane(const char* pointer, int lane) {
   return reinterpret_cast<const char*>(

@@ -161,6 +161,7 @@ __device__ void merge_items(const Schedule& schedule, MergeSummary summary, cons
     split = schedule.split_rows[query / schedule.shape.queries];
     place.query = static_cast<int>(query % schedule.shape.queries);
     place.column = static_cast<int>((item & (parts - 1)) * 4);
+    if (!output.has(split.row, place.query)) split.slots = 0;
   };
   locate();
   Target::await_prior_kernel();
@@ -170,7 +171,7 @@ __device__ void merge_items(const Schedule& schedule, MergeSummary summary, cons
     const SplitRow mine = split;
     MergePlace at = place;
     at.row = mine.row;
-    const bool writes = way == 0 && first + lane_index() < items;
+    const bool writes = way == 0 && mine.slots > 0 && first + lane_index() < items;
     first += threads / ways;
     locate();
 
@@ -204,7 +205,8 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
 }  // namespace merge_detail
 
 // Follows the kernel that runs the pieces, which should call Target::allow_next_kernel() early,
-// though not before the schedule is complete. Output has a `write` for each Merged.
+// though not before the schedule is complete. Output says whether a row `has` a query, and has a
+// `write` for each Merged.
 template <class Target, class Output>
 void launch_merge(const Schedule& schedule, const Output& output, int multiprocessors,
                   cudaStream_t stream) {

@@ -1,7 +1,8 @@
 // The top-k kernel. docs/hopper-attention.md describes its schedule.
 //
-// A Team is the blocks that share a row. It has `blocks`, `rank` and kMostBlocks, and:
-//   Team(meeting, row, blocks, rank)  `meeting` is what the host passes for it.
+// A Team is the blocks that share a row. It has `blocks`, `rank`, kMostBlocks, and kLengthAlone,
+// up to which one block is quicker than several that must exchange their counts. It also has:
+//   Team(meeting, row, blocks, rank)  `meeting` is from the host, and has the `first_row`.
 //   share(histogram)                  By every thread. Returns once all blocks have shared theirs.
 //   load(count, rank)                 That count of a shared histogram, as another block has it.
 //   leave(), await_leaving()          Around what follows the last load.
@@ -18,9 +19,6 @@
 namespace kvgate::kernels::topk {
 
 inline constexpr int kMostThreads = 1024;
-
-// One block gets through this many scores sooner than a team, which has to exchange its counts.
-inline constexpr int kLengthAlone = 8 * kRunLength;
 
 // With this many chosen in a run, testing each bit is quicker than searching for the next.
 inline constexpr int kDenseRun = 64;
@@ -50,9 +48,10 @@ constexpr int shared_bytes(int most_runs, int copied_runs, int k) {
 }
 
 // For `blocks` blocks a row, each with at most this much shared memory.
-inline Params make_params(const TopkArgs& args, int blocks, int most_shared_bytes) {
-  const int64_t slice =
-      std::max<int64_t>(divide_up(args.max_len, blocks), std::min(args.max_len, kLengthAlone));
+template <class Team>
+Params make_params(const TopkArgs& args, int blocks, int most_shared_bytes) {
+  const int64_t slice = std::max<int64_t>(divide_up(args.max_len, blocks),
+                                          std::min(args.max_len, Team::kLengthAlone));
   const int runs = static_cast<int>(divide_up(slice, kRunLength));
 
   // Without a copy the second pass relies on L1, which a team's barriers empty.
@@ -287,7 +286,7 @@ template <class Team>
 __global__ void __launch_bounds__(kMostThreads)
     topk_kernel(const __grid_constant__ Params params, const typename Team::Meeting meeting) {
   const TopkArgs& args = params.args;
-  const int row = static_cast<int>(blockIdx.x) >> (__ffs(params.blocks) - 1);
+  const int row = meeting.first_row + (static_cast<int>(blockIdx.x) >> (__ffs(params.blocks) - 1));
   const int rank = static_cast<int>(blockIdx.x) & (params.blocks - 1);
   const int length = args.length(row);
 
@@ -301,7 +300,8 @@ __global__ void __launch_bounds__(kMostThreads)
   }
   __syncthreads();
 
-  const Team team(meeting, row, length <= max(args.k, kLengthAlone) ? 1 : params.blocks, rank);
+  const Team team(meeting, row, length <= max(args.k, Team::kLengthAlone) ? 1 : params.blocks,
+                  rank);
   if (rank >= team.blocks) return;
   if (length <= args.k) return write_all_positions(args, row, length);
   Selection<Team>(params, team, row, length).run();

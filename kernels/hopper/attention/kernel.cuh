@@ -10,7 +10,9 @@ namespace kvgate::kernels::hopper {
 
 template <kvgate_dtype kCache, int kDim>
 void launch_for_dim(const Params& params, cudaStream_t stream) {
-  if (params.layout.wide) return launch_wide<WideConfig<kCache, kDim>>(params, stream);
+  if constexpr (has_wide_kernel(kDim)) {
+    if (params.layout.wide) return launch_wide<WideConfig<kCache, kDim>>(params, stream);
+  }
   if constexpr (has_double_warps(kCache, kDim)) {
     if (params.layout.warp_queries == 16)
       return launch_narrow<Config<Sm90, kCache, kDim, 16>>(params, stream);
@@ -20,14 +22,8 @@ void launch_for_dim(const Params& params, cudaStream_t stream) {
 
 template <kvgate_dtype kCache>
 void launch_for_cache(const Params& params, cudaStream_t stream) {
-  switch (params.args.qk_dim) {
-    case 64:
-      return launch_for_dim<kCache, 64>(params, stream);
-    case 128:
-      return launch_for_dim<kCache, 128>(params, stream);
-    default:
-      return launch_for_dim<kCache, 256>(params, stream);
-  }
+  with_head_dim(params.args.qk_dim,
+                [&](auto dim) { launch_for_dim<kCache, dim.value>(params, stream); });
 }
 
 }  // namespace kvgate::kernels::hopper

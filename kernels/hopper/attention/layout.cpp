@@ -28,31 +28,22 @@ int most_narrow_queries(const AttentionArgs& args, int64_t most_bytes) {
 }  // namespace
 
 BlockLayout choose_layout(const AttentionArgs& args) {
-  const int queries = args.q_tokens * args.group();
+  const int64_t queries = int64_t{args.q_tokens} * args.group();
   const int64_t most_bytes =
       most_visible_keys(args) * 2 * row_bytes(args) * args.batch * args.kv_heads;
-  if (queries > most_narrow_queries(args, most_bytes)) {
+  const bool many = queries > most_narrow_queries(args, most_bytes);
+  if (many && has_wide_kernel(args.qk_dim)) {
     return {.wide = true, .blocks = streaming_sm_count() * kWideBlocksPerSm};
   }
 
   const unsigned fitting = kMaxSharedBytes / ring_bytes(row_bytes(args));
   BlockLayout layout;
-  layout.blocks = streaming_sm_count();
-  layout.warp_queries = queries <= 8 ? 8 : 16;
-  layout.log_team_warps = queries <= 16 ? 0 : 1;
+  layout.warp_queries = queries <= 8 || many ? 8 : 16;
+  layout.log_team_warps = queries <= 16 || many ? 0 : 1;
   layout.log_turns = std::countr_zero(std::bit_floor(std::min<unsigned>(fitting, kMostWarps))) -
                      layout.log_team_warps;
-
-  // While the batch would need a second round of blocks, warps stop taking turns: they go to the
-  // next KV head or, failing that, to a block of their own.
-  const int64_t batch_heads = int64_t{args.batch} * args.kv_heads;
-  for (; layout.log_turns > 0 && batch_heads / layout.heads() > layout.blocks; --layout.log_turns) {
-    if (args.kv_heads % (2 * layout.heads()) == 0) {
-      ++layout.log_heads;
-    } else {
-      layout.blocks *= 2;
-    }
-  }
+  const int resident_warps = streaming_sm_count() * layout.warps();
+  layout = spread_warps(args, layout, [&](int warps) { return resident_warps / warps; });
 
   // Blocks that stream a long run of one KV head end closer together with fewer tiles in flight.
   // Short rows, small pages and many queries need all the warps to hide their latencies.

@@ -1,10 +1,7 @@
-// What the attention kernels support, and what their steps cost.
+// What the attention kernels' steps cost.
 #include "hopper/attention/tuning.hpp"
 
-#include <string>
-
 #include "hopper/common/device.hpp"
-#include "kvgate/kernel.hpp"
 
 namespace kvgate::kernels::hopper {
 namespace {
@@ -12,22 +9,6 @@ namespace {
 using namespace attention;
 
 constexpr int kLanes = 32;
-constexpr int kMostQueries = 2 * kWideQueries;
-
-void require_supported(const AttentionArgs& args) {
-  require_hopper();
-  if (args.qk_dim != 64 && args.qk_dim != 128 && args.qk_dim != 256) {
-    throw Unsupported("needs a head dim of 64, 128 or 256, not " + std::to_string(args.qk_dim));
-  }
-  if (args.k.dtype == KVGATE_E4M3_FNUZ) throw Unsupported("Hopper has no E4M3 FNUZ");
-  if (args.alibi_slopes != nullptr || args.tree_mask != nullptr) {
-    throw Unsupported("has neither ALiBi nor tree masks");
-  }
-  if (const int64_t queries = int64_t{args.q_tokens} * args.group(); queries > kMostQueries) {
-    throw Unsupported("needs query tokens times group size to be at most " +
-                      std::to_string(kMostQueries) + ", not " + std::to_string(queries));
-  }
-}
 
 int grain_keys(const AttentionArgs& args, const BlockLayout& layout) {
   return layout.wide ? wide_tile_keys(args.qk_dim) : narrow_grain(args, layout);
@@ -41,13 +22,14 @@ float bus_cost(const AttentionArgs& args, const BlockLayout& layout) {
 
 Costs wide_costs(const AttentionArgs& args, const BlockLayout& layout) {
   const bool fp8 = element_bytes(args.k.dtype) == 1;
-  return {.tile = (fp8 ? 0.98f : 0.91f) * (args.qk_dim == 64 ? 1.25f : 1),
-          .crowding = fp8 ? 1.45f : 1.25f,
-          .bus = bus_cost(args, layout),
-          .piece = 3.0f,
-          .split = 1.45f,
-          .slot = 1.0e-6f * static_cast<float>(args.q_tokens * args.heads * args.v_dim),
-          .depth = 0.01f};
+  return {
+      .tile = (fp8 ? 0.98f : 0.91f) * (args.qk_dim == 64 ? 1.25f : 1),
+      .crowding = fp8 ? 1.45f : 1.25f,
+      .bus = bus_cost(args, layout),
+      .piece = 3.0f,
+      .split = 1.45f,
+      .slot = 1.0e-6f * static_cast<float>(rows_of(args, layout).tokens * args.heads * args.v_dim),
+      .depth = 0.01f};
 }
 
 // With `in_place`, the last block of a request merges it. Otherwise a second kernel does.
@@ -62,7 +44,7 @@ Costs narrow_costs(const AttentionArgs& args, const BlockLayout& layout, bool in
 
   // Each thread's share of the output, in fours.
   const auto outputs = static_cast<float>(divide_up(
-      layout.heads() * args.q_tokens * args.group() * args.v_dim / 4, layout.warps() * kLanes));
+      layout.heads() * block_queries(args, layout) * args.v_dim / 4, layout.warps() * kLanes));
   return {.tile = tiles * (0.22f + 0.31f * products),
           .bus = bus_cost(args, layout),
           .piece = 3.3f + 0.15f * outputs,
@@ -73,6 +55,7 @@ Costs narrow_costs(const AttentionArgs& args, const BlockLayout& layout, bool in
 }  // namespace
 
 Tuning tune_attention(const AttentionArgs& args) {
+  require_hopper();
   require_supported(args);
   const BlockLayout layout = choose_layout(args);
   const int grain = grain_keys(args, layout);

@@ -9,7 +9,7 @@ namespace kvgate::kernels::hopper {
 
 // Whether the narrow kernel is built for 16 queries a warp, as well as for 8.
 constexpr bool has_double_warps(kvgate_dtype cache, int dim) {
-  return attention::element_bytes(cache) == 1 || dim == 64;
+  return attention::has_wide_kernel(dim) && (attention::element_bytes(cache) == 1 || dim == 64);
 }
 
 // The wide kernel's tiles are 32 KiB in a 16-bit type.

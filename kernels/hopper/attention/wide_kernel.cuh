@@ -14,7 +14,7 @@ __device__ void attend_wide(const Params& params, const Piece& piece) {
   using Operand = C::Operand;
   const AttentionArgs& args = params.args;
   const Segment segment(params, piece);
-  if (segment.tokens.count == 0) return;
+  if (block_queries(params, segment) == 0) return;
   const int kv_head = static_cast<int>(blockIdx.x);
   const int first = static_cast<int>(blockIdx.z) * kWideQueries + warp_index() * 8 * C::kQuerySteps;
 
@@ -24,7 +24,7 @@ __device__ void attend_wide(const Params& params, const Piece& piece) {
   const HeadScales scales = scales_of<C>(args, kv_head);
   tiles.start();
   queries.convert(args.q.dtype);
-  WideAccumulator<C> accumulator(params, segment, first, queries, scales.score);
+  WideAccumulator<C> accumulator(params, piece, segment, kv_head, first, queries, scales.score);
 
   tiles.take_keys();
 #pragma unroll 1
@@ -57,7 +57,7 @@ __device__ void attend_wide(const Params& params, const Piece& piece) {
     wgmma_wait();
     pin(accumulator.sums);
   }
-  accumulator.store(params, segment, piece.slot, kv_head, first, scales.value);
+  accumulator.store(scales.value);
 }
 
 template <class C>
@@ -80,7 +80,7 @@ template <class C>
 void launch_wide(const Params& params, cudaStream_t stream) {
   const AttentionArgs& args = params.args;
   launch(wide_kernel<C>,
-         {.grid = dim3(args.kv_heads, params.schedule.workers, wide_blocks(args)),
+         {.grid = dim3(args.kv_heads, params.schedule.workers, params.rows.query_blocks),
           .threads = kWarpgroupSize,
           .shared_bytes = C::kSharedBytes,
           .stream = stream},

@@ -3,8 +3,8 @@
 
 #include "attention/loader.cuh"
 #include "attention/operands.cuh"
+#include "gpu/sm90.cuh"
 #include "hopper/attention/tuning.hpp"
-#include "ptx/sm90/target.cuh"
 #include "ptx/sm90/wgmma.cuh"
 
 namespace kvgate::kernels::hopper {

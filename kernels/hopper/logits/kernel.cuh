@@ -1,23 +1,22 @@
 // The logits kernel. docs/hopper-attention.md describes its schedule.
 #pragma once
 
-#include <utility>
-
 #include "common/logits.hpp"
 #include "gpu/prefetch.cuh"
-#include "gpu/row_tile.cuh"
+#include "logits/tiles.cuh"
 #include "ptx/sm80/mma.cuh"
 #include "ptx/sm90/barrier.cuh"
 #include "ptx/sm90/wgmma.cuh"
 #include "split/divisor.hpp"
 #include "split/schedule.hpp"
 
-namespace kvgate::kernels::hopper::logits {
+namespace kvgate::kernels::hopper {
+
+using namespace logits;
 
 // More warps, or a second stage for each, only lengthen the queues at DRAM.
 inline constexpr int kWarps = 12;
 inline constexpr int kThreads = kWarps * kWarpSize;
-inline constexpr int kTileKeys = kWarpSize;
 inline constexpr int kMostTokens = 8;
 inline constexpr int kQueryRowBytes = 128;
 
@@ -35,12 +34,8 @@ struct Config {
   static constexpr int kDim = kHeadDim;
 
   static constexpr int kDimSteps = kDim / 32;
-  using Tile = RowTile<kTileKeys, kDim>;
-
-  struct Stage {
-    char keys[Tile::kBytes];
-    float scales[kTileKeys];
-  };
+  using Stage = logits::Stage<kDim>;
+  using Tile = Stage::Tile;
 
   // A launch has room for only as many queries as there are tokens.
   struct Shared {
@@ -49,53 +44,6 @@ struct Config {
     int lengths[kMostTokens];
     alignas(1024) char queries[kMostTokens][kHeads * kQueryRowBytes];
   };
-};
-
-// Streams one warp's tiles of keys and scales into its stage.
-template <class C>
-class Loader {
- public:
-  static constexpr int kStride = kWarps * kTileKeys;
-
-  // Starts to read the table entries of the first tile.
-  __device__ Loader(const Params& params, int request, int first, int end)
-      : params_(params),
-        entries_(params.args.pages(request)),
-        next_(first),
-        end_(end),
-        page_(look_up(first)) {}
-
-  // Queues the next tile. The entries of the one after go first, so as not to wait behind it.
-  __device__ void refill(typename C::Stage& stage) {
-    const LogitsArgs& args = params_.args;
-    const int page_id = std::exchange(page_, look_up(next_ + kStride));
-    if (const int keys = end_ - next_; keys > 0) {
-      const auto* page = reinterpret_cast<const char*>(args.page(page_id));
-      const int token = params_.page_size.remainder(next_ + lane_index());
-      const char* row = page + token * C::kDim;
-      if (args.page_stride % kChunkBytes == 0) {
-        C::Tile::gather(shared_address(stage.keys), row, keys);
-      } else {
-        C::Tile::gather_words(shared_address(stage.keys), row, keys);
-      }
-      copy_word_async(shared_address(&stage.scales[lane_index()]),
-                      page + args.page_size * C::kDim + token * sizeof(float), lane_index() < keys);
-    }
-    commit_async_copies();
-    next_ += kStride;
-  }
-
- private:
-  __device__ int look_up(int first) const {
-    const int key = first + lane_index();
-    return key < end_ ? __ldg(entries_ + params_.page_size.quotient(key)) : 0;
-  }
-
-  const Params& params_;
-  const int32_t* entries_;
-  int next_;
-  int end_;
-  int page_;  // Of this lane's key in the next tile.
 };
 
 // Queues a request's queries, weights and lengths, as one group.
@@ -121,13 +69,6 @@ __device__ void load_request(const LogitsArgs& args, int request, typename C::Sh
       copy_word_async(shared_address(&shared.lengths[token]), args.lengths + first_row + token);
   }
   commit_async_copies();
-}
-
-// Two lanes each hold a part of two sums. The lower lane gets the first sum, the upper the second.
-__device__ inline float add_across(float2 parts, int distance) {
-  const bool upper = (lane_index() & distance) != 0;
-  return (upper ? parts.y : parts.x) +
-         __shfl_xor_sync(kAllLanes, upper ? parts.x : parts.y, distance);
 }
 
 // The weighted sum over heads for this lane's key, of a tile in two halves of 16.
@@ -167,14 +108,6 @@ __device__ float weigh_heads(const uint4 (&keys)[2][C::kDimSteps], Descriptor qu
   return add_across({early, sum_half(products[1])}, 2);
 }
 
-__device__ inline void store_logit(const LogitsArgs& args, int64_t offset, float logit) {
-  if (args.logits_dtype == KVGATE_F32) {
-    static_cast<float*>(args.logits)[offset] = logit;
-  } else {
-    static_cast<__nv_bfloat16*>(args.logits)[offset] = __float2bfloat16(logit);
-  }
-}
-
 template <class C>
 __device__ void run_piece(const Params& params, const Piece& piece) {
   const LogitsArgs& args = params.args;
@@ -184,7 +117,7 @@ __device__ void run_piece(const Params& params, const Piece& piece) {
   const int end = min(piece.end_tile * kTileKeys, piece.length);
 
   // Start every load, then wait for the queries, which wgmma reads from shared memory.
-  Loader<C> loader(params, piece.row, first, end);
+  Loader<C::kDim, kWarps> loader(args, params.page_size, piece.row, first, end);
   load_request<C>(args, piece.row, shared);
   auto& stage = shared.stages[warp];
   loader.refill(stage);
@@ -237,4 +170,4 @@ __global__ void __launch_bounds__(kThreads, 1)
   }
 }
 
-}  // namespace kvgate::kernels::hopper::logits
+}  // namespace kvgate::kernels::hopper

@@ -7,7 +7,6 @@
 #include "split/planner.cuh"
 
 namespace kvgate::kernels::hopper {
-namespace logits {
 namespace {
 
 // Starting a piece takes about as long as reading this many tiles.
@@ -70,20 +69,17 @@ auto launcher_for(int dim) {
 }
 
 }  // namespace
-}  // namespace logits
 
 std::size_t paged_mqa_logits_workspace_bytes(const LogitsArgs& args) {
-  return logits::make_schedule(args, nullptr).workspace_bytes;
+  return make_schedule(args, nullptr).workspace_bytes;
 }
 
 void plan_paged_mqa_logits(const LogitsArgs& args, void* workspace, cudaStream_t stream) {
-  const Schedule schedule = logits::make_schedule(args, workspace);
-  if (args.rows() > 0)
-    launch_planner(schedule, logits::Requests{args.lengths, args.q_tokens}, stream);
+  const Schedule schedule = make_schedule(args, workspace);
+  if (args.rows() > 0) launch_planner(schedule, Requests{args.lengths, args.q_tokens}, stream);
 }
 
 void run_paged_mqa_logits(const LogitsArgs& args, void* workspace, cudaStream_t stream) {
-  using namespace logits;
   const Schedule schedule = make_schedule(args, workspace);
   if (args.rows() == 0) return;
   (args.heads <= 32 ? launcher_for<32>(args.dim) : launcher_for<64>(args.dim))(args, schedule,

@@ -28,16 +28,15 @@ void require(bool condition, const char* reason) {
 void require_supported(const AttentionArgs& args) {
   require_hopper();
   const bool packed = args.format == CacheFormat::mla_656;
-  require(args.q.dtype == KVGATE_BF16 || args.q.dtype == KVGATE_F16, "q must be BF16 or FP16");
-  require(packed || args.k.dtype == args.q.dtype || args.k.dtype == KVGATE_E4M3,
-          "the cache must have the type of q, or be E4M3, or have 656-byte tokens");
+  require(packed || args.k.dtype == args.out.dtype || args.k.dtype == KVGATE_E4M3,
+          "the cache must have the type of out, or be E4M3, or have 656-byte tokens");
   require(!packed || args.q.dtype == KVGATE_BF16, "656-byte tokens need a BF16 q");
   require(args.q_indptr == nullptr && args.tree_mask == nullptr,
           "packed queries and tree masks are not implemented");
   require(args.table.page_size > 0, "a page must hold at least one token");
   require(args.scale > 0.0f, "the softmax scale must be positive");
-  require(row_queries(args) > 0 && row_queries(args) <= kWideQueries * sm_count(),
-          "a request must have from 1 query to 64 per multiprocessor");
+  require(row_queries(args) > 0 && row_queries(args) <= most_block_queries(args) * sm_count(),
+          "a request must have from 1 query to a block of them per multiprocessor");
   require(args.tokens * args.heads <= INT32_MAX / mla_latent_dim,
           "out must have under 2^31 elements");
 }
@@ -76,7 +75,7 @@ constexpr std::array kBlockTimes{BlockTimes{kFewestQueries, 5.7f, 1.14f, 1.0f, 1
 
 Costs costs_of(const AttentionArgs& args, const BlockTimes& times, int team) {
   const bool packed = args.format == CacheFormat::mla_656;
-  const bool wide_keys = args.k.dtype == args.q.dtype;
+  const bool wide_keys = args.k.dtype == args.out.dtype;
   const float key_bytes = packed ? 656 : wide_keys ? 1152 : 576;
 
   // Each further block of a team reads the tile again, mostly from L2.
@@ -106,7 +105,7 @@ Layout choose_layout(const Decode& decode) {
   float best_time = INFINITY;
   for (const BlockTimes& times : kBlockTimes) {
     const auto team = static_cast<int>(divide_up(row_queries(args), times.queries));
-    if (team > multiprocessors) continue;
+    if (team > multiprocessors || times.queries > most_block_queries(args)) continue;
     const WorkShape shape{.rows = rows(args),
                           .most_tiles = most_tiles(args),
                           .queries = row_queries(args),
@@ -176,7 +175,7 @@ void run(const Decode& decode) {
                       .by_page = Divisor(args.table.page_size)};
   if (loads_groups(args)) {
     launch_groups(params, decode.stream);
-  } else if (args.k.dtype == args.q.dtype) {
+  } else if (args.k.dtype == args.out.dtype) {
     launch_chunks(params, decode.stream);
   } else {
     launch_fp8(params, decode.stream);

@@ -65,11 +65,8 @@ struct ScaledFp8 : KeyRuns<656> {
  private:
   template <int kLow, int kHigh>
   static __device__ uint32_t pair(uint32_t codes) {
-    // Extend each byte's sign over 16 bits; after the shift, one copy of it is in the sign's place.
-    constexpr int kSelector = (kLow * 0x11 + 0x80) | (kHigh * 0x11 + 0x80) << 8;
-    uint32_t wide;
-    asm("prmt.b32 %0, %1, 0, %2;" : "=r"(wide) : "r"(codes), "n"(kSelector));
-    return wide << 4 & 0x87f087f0;
+    // After the shift, one copy of each byte's sign is in the sign's place.
+    return extend_bytes<kLow, kHigh>(codes) << 4 & 0x87f087f0;
   }
 };
 

@@ -94,19 +94,15 @@ void launch_math(const Params& params, cudaStream_t stream) {
          params);
 }
 
-// ptxas 12.8 and 12.9 crash on the wide products behind the chunk loader.
-inline constexpr bool kWideChunksCompile = __CUDACC_VER_MAJOR__ > 12 || __CUDACC_VER_MINOR__ < 8;
-
 template <class Element, class Loader>
 void launch_loader(const Params& params, cudaStream_t stream) {
   if (params.block_queries == kFewestQueries) {
     launch_math<Loader, Transposed<Element, Loader, kFewestQueries>>(params, stream);
   } else if (params.block_queries == 32) {
     launch_math<Loader, Transposed<Element, Loader, 32>>(params, stream);
-  } else if constexpr (Loader::kLoading == Loading::keys ||
-                       (Loader::kLoading == Loading::chunks && !kWideChunksCompile)) {
+  } else if constexpr (Loader::kLoading == Loading::keys) {
     launch_math<Loader, Transposed<Element, Loader, kWideQueries>>(params, stream);
-  } else {
+  } else if constexpr (Loader::kLoading == Loading::groups || kHasWideChunks) {
     launch_math<Loader, Wide<Element, Loader>>(params, stream);
   }
 }

@@ -22,6 +22,9 @@ class Operands16 {
   }
 
   static __device__ int key_of(int row) { return row; }
+  static __device__ void load(auto& queries, const Params& params, const Piece& piece) {
+    queries.load(params, piece);
+  }
   static __device__ float arrange(auto& /*queries*/, auto& /*scratch*/) { return 1.0f; }
 
   static __device__ float2 multiply(Fragment& scores,

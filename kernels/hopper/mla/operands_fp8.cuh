@@ -34,6 +34,12 @@ class OperandsFp8 {
     return pack_pair<Value>(low, high);
   }
 
+  static __device__ void load(Queries& queries, const Params& params, const Piece& piece) {
+    if (kConvertsQueries && !Format::kScaled && params.args.q.dtype == KVGATE_E4M3)
+      return queries.load_e4m3(params, piece);
+    queries.load(params, piece);
+  }
+
   // ldmatrix gives a lane four neighbouring FP8 columns of a step, where wgmma expects two from
   // each half. Reordering the queries' columns to match costs nothing per tile. Returns the factor
   // that takes a product to that of the true query and the key.

@@ -43,7 +43,16 @@ struct Params {
 };
 
 inline bool loads_groups(const AttentionArgs& args) {
-  return !args.sparse && args.k.dtype == args.q.dtype && args.table.page_size % kGroupRows == 0;
+  return !args.sparse && args.k.dtype == args.out.dtype && args.table.page_size % kGroupRows == 0;
+}
+
+// ptxas 12.8 and 12.9 crash on the wide kernel behind the chunk loader, which then has smaller
+// blocks.
+inline constexpr bool kHasWideChunks = CUDART_VERSION < 12080 || CUDART_VERSION >= 13000;
+
+inline int most_block_queries(const AttentionArgs& args) {
+  const bool chunks = args.k.dtype == args.out.dtype && !loads_groups(args);
+  return chunks && !kHasWideChunks ? kWideQueries / 2 : kWideQueries;
 }
 
 // Each has a file of its own, to keep rebuilds short.

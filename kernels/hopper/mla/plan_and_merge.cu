@@ -1,8 +1,8 @@
 // The kernels that run before and after the attention.
+#include "gpu/sm90.cuh"
 #include "hopper/common/device.hpp"
 #include "hopper/mla/params.hpp"
 #include "hopper/mla/queries.cuh"
-#include "ptx/sm90/target.cuh"
 #include "split/merge.cuh"
 #include "split/planner.cuh"
 

@@ -33,12 +33,6 @@ __device__ inline bool has_ended(const Mbarrier& barrier, uint32_t parity) {
   return ended != 0;
 }
 
-// Keeps what follows from `value` in the rare branch that needs it, and out of a loop's registers.
-__device__ inline int not_hoisted(int value) {
-  asm volatile("" : "+r"(value));
-  return value;
-}
-
 // True in one lane of the warp.
 __device__ inline bool elect_lane() {
   uint32_t elected;

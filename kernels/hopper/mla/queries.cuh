@@ -87,6 +87,8 @@ class Destination {
 // Where the merge writes. Held is Params, or a reference to them.
 template <class Held>
 struct MergedOutput {
+  __device__ bool has(int /*row*/, int /*query*/) const { return true; }
+
   __device__ Destination of(int row, int query) const {
     return Destination(params.args, Query(params, row, query)).worked_out();
   }

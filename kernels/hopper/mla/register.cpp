@@ -48,14 +48,16 @@ class Kernel {
   bool persistent_;
 };
 
-constexpr Info kDense{"hopper", "mla_decode", KVGATE_CUDA,
-                      "lse,splits,graph,validates,fp16,multi_token,kv_e4m3,kv_656,strided_cache,"
-                      "strided_q,strided_table,interleaved_table,csr_table",
-                      "arithmetic=tensor_core,determinism=rerun"};
-constexpr Info kSparse{"hopper", "sparse_mla_decode", KVGATE_CUDA,
-                       "lse,splits,graph,validates,fp16,multi_token,kv_e4m3,kv_656,strided_cache,"
-                       "strided_q,sinks",
-                       "arithmetic=tensor_core,determinism=rerun,lse_sink=excluded"};
+constexpr Info kDense{
+    "hopper", "mla_decode", KVGATE_CUDA,
+    "lse,splits,graph,validates,fp16,multi_token,kv_e4m3,q_fp8,kv_656,strided_cache,"
+    "strided_q,strided_table,interleaved_table,csr_table",
+    "arithmetic=tensor_core,determinism=rerun"};
+constexpr Info kSparse{
+    "hopper", "sparse_mla_decode", KVGATE_CUDA,
+    "lse,splits,graph,validates,fp16,multi_token,kv_e4m3,q_fp8,kv_656,strided_cache,"
+    "strided_q,sinks",
+    "arithmetic=tensor_core,determinism=rerun,lse_sink=excluded"};
 
 [[maybe_unused]] const bool registered = add_kernel<Kernel>(kDense) && add_kernel<Kernel>(kSparse);
 

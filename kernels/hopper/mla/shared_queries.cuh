@@ -1,6 +1,7 @@
 // A block's queries in shared memory.
 #pragma once
 
+#include "gpu/widening.hpp"
 #include "hopper/mla/pipeline.cuh"
 #include "ptx/sm80/convert.cuh"
 
@@ -27,6 +28,31 @@ struct SharedQueries {
     }
     commit_async_copies();
     wait_async_copies<0>();
+  }
+
+  // The same for E4M3 queries, which become BF16 exactly.
+  __device__ void load_e4m3(const Params& params, const Piece& piece) {
+    constexpr Widening kWiden(KVGATE_E4M3, KVGATE_BF16);
+    const uint32_t up = pack_pair<__nv_bfloat16>(kWiden.shortfall, kWiden.shortfall);
+    const auto whole = [&](uint32_t pair) { return multiply_bf16_pairs(kWiden(pair), up); };
+    const int thread = static_cast<int>(threadIdx.x) % kWarpgroupSize;
+#pragma unroll 1
+    for (int index = thread / kLanes; index < kQueries; index += kWarpgroupSize / kLanes) {
+      const BlockQuery mine(params, piece.row, index);
+      const uint2* from =
+          reinterpret_cast<const uint2*>(mine.query.in<uint8_t>(params.args.q)) + thread % kLanes;
+      uint2 codes[kBlocks];
+#pragma unroll
+      for (int block = 0; block < kBlocks; ++block)
+        codes[block] = mine.exists ? __ldg(from + block * kLanes) : uint2{};
+#pragma unroll
+      for (int block = 0; block < kBlocks; ++block) {
+        const auto [low, high] = codes[block];
+        chunk(index, block, thread % kLanes) = {
+            whole(extend_bytes<0, 1>(low)), whole(extend_bytes<2, 3>(low)),
+            whole(extend_bytes<0, 1>(high)), whole(extend_bytes<2, 3>(high))};
+      }
+    }
   }
 
   // The chunks that this thread's load() brought.

@@ -55,12 +55,12 @@ class Transposed {
   static __device__ void score(const Params& params, Shared& shared) {
     auto& pipeline = shared.pipeline;
     const float cache_scale = params.args.k.scale.of(0);
-    const float to_exponent = cache_scale * params.args.scale * kLog2e;
+    const float to_exponent = cache_scale * params.args.q_scale.of(0) * params.args.scale * kLog2e;
     Position at;
     uint32_t piece_parity = 0;
     for_each_piece(params, [&](const Piece& piece) {
       if (piece.first_tile == piece.end_tile) return finish_empty_row(params, piece);
-      shared.queries.load(params, piece);
+      Operands::load(shared.queries, params, piece);
       const float score_factor = to_exponent * Operands::arrange(shared.queries, shared.scratch);
       shared.queries.publish();
       RunningSoftmax softmax[kHeld];

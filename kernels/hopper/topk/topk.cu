@@ -16,7 +16,10 @@ constexpr int kMostBlocks = 8;
 
 // A cluster, whose blocks read each other's shared memory.
 struct Cluster {
-  struct Meeting {};
+  struct Meeting {
+    static constexpr int first_row = 0;
+  };
+  static constexpr int kLengthAlone = 8 * kRunLength;
   static constexpr int kMostBlocks = hopper::kMostBlocks;
 
   __device__ Cluster(Meeting /*meeting*/, int /*row*/, int blocks, int rank)
@@ -54,7 +57,7 @@ int blocks_per_row(const TopkArgs& args) {
   };
   int blocks = 1;
   while (args.max_len > blocks * kMostSlice ||
-         (args.max_len > kLengthAlone && blocks < kMostBlocks && fit(2 * blocks)))
+         (args.max_len > Cluster::kLengthAlone && blocks < kMostBlocks && fit(2 * blocks)))
     blocks *= 2;
   return blocks;
 }
@@ -76,7 +79,7 @@ void require_topk_support(const TopkArgs& args) {
 void run_topk(const TopkArgs& args, cudaStream_t stream) {
   require_topk_support(args);
   if (args.rows == 0 || args.k == 0) return;
-  const Params params = make_params(args, blocks_per_row(args), kMaxSharedBytes);
+  const Params params = make_params<Cluster>(args, blocks_per_row(args), kMaxSharedBytes);
   launch(topk_kernel<Cluster>,
          {.grid = dim3(args.rows * params.blocks),
           .threads = block_threads(params),

@@ -20,4 +20,20 @@ __device__ uint32_t pack_pair(float low, float high) {
   return pair;
 }
 
+// Bytes kLow and kHigh, each extended by its sign to 16 bits.
+template <int kLow, int kHigh>
+__device__ uint32_t extend_bytes(uint32_t bytes) {
+  constexpr int kSelector = (kLow * 0x11 + 0x80) | (kHigh * 0x11 + 0x80) << 8;
+  uint32_t pair;
+  asm("prmt.b32 %0, %1, 0, %2;" : "=r"(pair) : "r"(bytes), "n"(kSelector));
+  return pair;
+}
+
+// sm_80 has no plain product of BF16, and adding -0 changes nothing.
+__device__ inline uint32_t multiply_bf16_pairs(uint32_t a, uint32_t b) {
+  uint32_t product;
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(product) : "r"(a), "r"(b), "r"(0x80008000));
+  return product;
+}
+
 }  // namespace kvgate::kernels

@@ -5,7 +5,8 @@
 
 namespace kvgate::kernels {
 
-// L2 policies. A cache that is read once should not push out what will be read again.
+// L2 policies, as `createpolicy` encodes them from sm_80 to sm_120. A cache that is read once
+// should not push out what will be read again.
 enum class Eviction : uint64_t {
   normal = 0x1000000000000000,
   first = 0x12F0000000000000,

@@ -36,7 +36,7 @@ __device__ inline uint32_t transpose_matrix(uint32_t matrix) {
 
 // sum (16x8, FP32) += a (16x16) * b (16x8), where Element is __half or __nv_bfloat16.
 template <class Element>
-__device__ void mma_16x8x16(float (&sum)[4], uint4 a, uint2 b) {
+__device__ void mma_16x8x16(float* sum, uint4 a, uint2 b) {
 #define KVGATE_MMA(type)                                                     \
   asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
       ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \

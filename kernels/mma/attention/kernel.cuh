@@ -1,0 +1,25 @@
+// Which instance of the two attention kernels a call takes.
+#pragma once
+
+#include "attention/narrow_kernel.cuh"
+#include "mma/attention/wide_kernel.cuh"
+
+namespace kvgate::kernels::mma::paged_attention {
+
+template <kvgate_dtype kCache, int kDim>
+void launch_for_dim(const Params& params, cudaStream_t stream) {
+  if constexpr (has_wide_kernel(kDim)) {
+    if (params.layout.wide) return launch_wide<WideConfig<kCache, kDim>>(params, stream);
+    if (params.layout.warp_queries == 16)
+      return launch_narrow<Config<Sm80, kCache, kDim, 16>>(params, stream);
+  }
+  launch_narrow<Config<Sm80, kCache, kDim, 8>>(params, stream);
+}
+
+template <kvgate_dtype kCache>
+void launch_for_cache(const Params& params, cudaStream_t stream) {
+  with_head_dim(params.args.qk_dim,
+                [&](auto dim) { launch_for_dim<kCache, dim.value>(params, stream); });
+}
+
+}  // namespace kvgate::kernels::mma::paged_attention

@@ -1,0 +1,32 @@
+// What the MLA kernel is launched with.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "gpu/widening.hpp"
+#include "mma/mla/shape.hpp"
+#include "split/divisor.hpp"
+#include "split/schedule.hpp"
+
+namespace kvgate::kernels::mma::mla {
+
+// A row of the schedule is a request, or one query token of it if sparse. Its queries are its
+// tokens' heads, and a worker is a team of blocks that each take up to `block_queries` of them.
+struct Params {
+  AttentionArgs args;
+  Schedule schedule;
+  Keys keys;
+  int block_queries;
+  Divisor team, heads, tokens, page_size;
+  Widening widening;  // Of an FP8 cache, to the type of the output.
+};
+
+// Throws Unsupported for arguments that have no kernel. With a null workspace, only sizes are set.
+Params make_params(const AttentionArgs& args, const Gpu& gpu, void* workspace);
+
+// Each has a source file of its own, so that they compile side by side.
+void launch_plain_16bit(const Params& params, cudaStream_t stream);
+void launch_plain_fp8(const Params& params, cudaStream_t stream);
+void launch_packed(const Params& params, cudaStream_t stream);
+
+}  // namespace kvgate::kernels::mma::mla

@@ -1,0 +1,11 @@
+#include "mma/mla/kernel.cuh"
+
+namespace kvgate::kernels::mma::mla {
+
+void launch_plain_16bit(const Params& params, cudaStream_t stream) {
+  if (params.args.out.dtype == KVGATE_F16)
+    return launch_format<Keys::plain_16bit, __half>(params, stream);
+  launch_format<Keys::plain_16bit, __nv_bfloat16>(params, stream);
+}
+
+}  // namespace kvgate::kernels::mma::mla

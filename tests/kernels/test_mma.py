@@ -1,0 +1,92 @@
+"""The mma kernels in the emulator, which holds each launch to the limits of a named GPU."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+BUILD = Path(os.environ.get("KVGATE_BUILD", Path(__file__).parents[2] / "build")).resolve()
+LIBRARY = BUILD / "tests/kernels/emulator/mma_on_host.so"
+GPUS = ["a100", "rtx3090", "l4", "h100", "b200", "rtx5090"]
+
+pytestmark = pytest.mark.skipif(not LIBRARY.exists(), reason="the emulator needs Boost.Context")
+
+# The most shared memory that each kernel asks for, and rows that blocks must share.
+LARGEST = [
+    "paged_attention/len=700,heads=8,kv_heads=1,dim=64,kv=fp8",
+    "paged_attention/len=300,heads=16,kv_heads=1,dim=512",
+    "paged_attention/len=300,tokens=5,heads=16,kv_heads=1,dim=256",
+    "mla_decode/len=200",
+    "mla_decode/batch=2,len=100,heads=128,splits=2",
+    "sparse_mla_decode/batch=2,len=300,heads=128,k=96,kv=656,holes=on",
+    "paged_mqa_logits/len=700,tokens=8,heads=160",
+    "topk/len=200000,k=16384",
+    "topk/batch=3,len=40000:9:131072,data=close",
+]
+
+# With few multiprocessors, blocks are large, and each runs several pieces round its ring.
+CROWDED = [
+    "paged_attention/batch=7,len=ragged-500,heads=8,kv_heads=2",
+    "paged_attention/batch=5,len=300:41:0:170:90,tokens=1:40:0:1:3,heads=7,kv_heads=1,window=100",
+    "paged_attention/batch=2,len=200:90,tokens=35,heads=8,kv_heads=1,kv=fp8,mask=tree,alibi=on",
+    "paged_attention/batch=3,len=ragged-200,tokens=3,heads=12,kv_heads=1,dim=512,mask=tree",
+    *(
+        f"mla_decode/batch=5,len=ragged-150,{shape},kv={kv}"
+        for shape in ("heads=32", "heads=40,tokens=3,mask=tree")
+        for kv in ("bf16", "fp16", "fp8,q=fp8", "e5m2,q=fp16", "656", "584")
+    ),
+    "sparse_mla_decode/batch=5,len=400,heads=64,k=150,kv=584,holes=on,sinks=on,data=peaked",
+    "paged_mqa_logits/batch=5,len=ragged-900,tokens=5",
+    "topk/batch=3,len=400000:70000:5",
+]
+
+
+@pytest.fixture
+def check(tmp_path):
+    def run(gpu, *words, options=""):
+        out = tmp_path / "out.json"
+        kernel = ("--kernel", f"{LIBRARY}{options}", "--device", "cpu", "--timeout", "200")
+        done = subprocess.run(
+            [BUILD / "bin/kvgate", "check", *words, *kernel, "--out", out],
+            env=os.environ | {"KVGATE_EMULATED_GPU": gpu},
+            capture_output=True,
+            text=True,
+        )
+        results = json.loads(out.read_text())["results"] if out.exists() else []
+        return done.returncode, done.stdout + done.stderr, [r["verdict"] for r in results]
+
+    return run
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+def test_the_largest_launches_keep_within_each_gpus_limits(check, gpu):
+    status, text, verdicts = check(gpu, *LARGEST, "--check", "values")
+    assert (status, verdicts) == (0, ["pass"] * len(LARGEST)), text
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+def test_a_part_of_gate_passes_on_each_gpu(check, gpu):
+    groups = [word for name in ("core", "features") for word in ("--filter", f"*-{name}")]
+    shard = f"{GPUS.index(gpu) + 1}/{2 * len(GPUS)}"
+    status, text, verdicts = check(gpu, "gate", *groups, "--shard", shard, "--check", "values")
+    assert (status, verdicts.count("pass") > 25) == (0, True), text
+
+
+def test_blocks_that_run_several_pieces_are_right_and_safe(check):
+    status, text, verdicts = check(
+        "l4", *CROWDED, "--check", "guard,values,graph", options=",sms=2"
+    )
+    assert (status, verdicts) == (0, ["pass"] * 3 * len(CROWDED)), text
+
+
+def test_an_older_gpu_is_unsupported_with_the_reason(check):
+    status, text, _ = check("t4", "mla_decode/len=20")
+    assert (status, "8.0 or later, not 7.5" in text) == (3, True), text
+
+
+@pytest.mark.parametrize("option", ["sms=0", "sms=4x", "sms=", "shared_kb=98", "shared_kb=1e9"])
+def test_a_bad_limit_is_refused_by_name(check, option):
+    status, text, _ = check("a100", "mla_decode/len=20", options=f",{option}")
+    assert (status, f"{option.split('=')[0]}: expected a whole number" in text) == (2, True), text
