@@ -25,7 +25,8 @@ using harness::Path;
 // Each is an argument of its own, and a command line has a limit.
 constexpr std::size_t max_filters = 2000;
 
-void run_program(std::vector<std::string> words, const Path& output) {
+// Says whether it exited with 0.
+bool run_program(std::vector<std::string> words, const Path& output) {
   std::vector<char*> pointers(words.size() + 1);
   std::ranges::transform(words, pointers.begin(), [](auto& word) { return word.data(); });
   posix_spawn_file_actions_t actions;
@@ -36,7 +37,9 @@ void run_program(std::vector<std::string> words, const Path& output) {
   const int error = posix_spawn(&child, pointers[0], &actions, nullptr, pointers.data(), environ);
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) throw std::system_error(error, std::generic_category(), words[0]);
-  while (waitpid(child, nullptr, 0) < 0 && errno == EINTR) continue;
+  int status = 0;
+  while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
+  return status == 0;
 }
 
 // With `dry_run`, the jobs that the command prints; otherwise its results.
@@ -60,10 +63,11 @@ Json ask(Command command, const Request& request, const std::vector<std::string>
   words.insert(words.end(), request.flags.begin(), request.flags.end());
   for (const auto& filter : filters) words.push_back("--filter=" + filter);
   words.push_back(dry_run ? "--dry-run" : "--out=" + results.string());
-  run_program(words, printed);
+  const bool passed = run_program(words, printed);
 
   auto answer = Json::parse(std::ifstream(dry_run ? printed : results), nullptr, false);
-  if (answer.is_discarded()) throw std::runtime_error("kvgate could not run " + request.suite);
+  if (answer.is_discarded() || (dry_run && !passed))
+    throw std::runtime_error("kvgate could not run all of " + request.suite);
   return answer;
 }
 
@@ -120,6 +124,12 @@ std::vector<Record> run_cases(Command command, const Request& request,
   const auto results =
       ask(command, request, ids.size() <= max_filters ? ids : std::vector<std::string>(), false);
   std::vector<Record> records;
+  // Of the whole suite, so the first case answers for it.
+  for (const std::string sentence :
+       ids.empty() ? results.value("unchecked", Json::array()) : Json::array()) {
+    records.push_back(
+        {results.at("results").at(0).at("case"), "not_run", "not checked: " + sentence});
+  }
   for (const auto& record : results.at("results")) {
     records.push_back({record.at("case"), record.at("verdict"), message_of(record)});
     if (!record.contains("timing")) continue;

@@ -1,26 +1,17 @@
 kvgate_glob_sources(sources ${CMAKE_CURRENT_SOURCE_DIR})
 list(FILTER sources EXCLUDE REGEX "/harness/cli/|/workers/main.cpp$")
 
-# Code that spends its time waiting for workers and files is built for a quick build, not for speed.
-set(waiting "/harness/(checks|results|runner|workers)/")
-set(unhurried ${sources})
-list(FILTER unhurried INCLUDE REGEX ${waiting})
-list(FILTER sources EXCLUDE REGEX ${waiting})
-add_library(kvgate_unhurried OBJECT ${unhurried})
-target_compile_options(kvgate_unhurried PRIVATE -O0)
-
 # Shared, so that operators and checks that only register themselves are never dropped by a linker.
-add_library(kvgate_harness SHARED ${sources} $<TARGET_OBJECTS:kvgate_unhurried>)
+add_library(kvgate_harness SHARED ${sources})
 set_target_properties(kvgate_harness PROPERTIES OUTPUT_NAME kvgate)
-foreach(part kvgate_harness kvgate_unhurried)
-  kvgate_compile_by_folder(${part})
-  target_include_directories(${part} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
-  target_link_libraries(${part}
-    PUBLIC kvgate::interface fmt::fmt nlohmann_json::nlohmann_json
-    PRIVATE kvgate_references OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
-  # A case id gives the same bytes on every machine only if no multiply and add are fused.
-  target_compile_options(${part} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
-endforeach()
+kvgate_compile_by_folder(kvgate_harness)
+target_include_directories(kvgate_harness PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
+target_link_libraries(kvgate_harness
+  PUBLIC kvgate::interface fmt::fmt nlohmann_json::nlohmann_json
+  PRIVATE kvgate_references dlpack::dlpack pugixml::pugixml OpenMP::OpenMP_CXX Threads::Threads
+    ${CMAKE_DL_LIBS})
+# A case id gives the same bytes on every machine only if no multiply and add are fused.
+target_compile_options(kvgate_harness PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
 if(KVGATE_CUDA)
   target_link_libraries(kvgate_harness PRIVATE CUDA::cudart_static)
   # A kernel's library, or PyTorch, must not bind to the harness's copy of the CUDA runtime.
@@ -46,11 +37,21 @@ target_link_libraries(kvgate-worker PRIVATE kvgate_harness ${CMAKE_DL_LIBS})
 kvgate_glob_sources(command_sources ${CMAKE_CURRENT_SOURCE_DIR}/cli)
 add_executable(kvgate ${command_sources})
 kvgate_compile_by_folder(kvgate)
-target_compile_options(kvgate PRIVATE -O0)
 target_link_libraries(kvgate PRIVATE kvgate_harness CLI11::CLI11)
 add_dependencies(kvgate kvgate-worker)
 
 install(TARGETS kvgate_harness kvgate kvgate-worker LIBRARY DESTINATION lib RUNTIME DESTINATION bin)
+if(SKBUILD)
+  # A wheel brings each library that a bare Linux lacks. It can hold no links, so they are followed.
+  install(CODE [[
+    file(GET_RUNTIME_DEPENDENCIES LIBRARIES $<TARGET_FILE:kvgate_harness>
+      RESOLVED_DEPENDENCIES_VAR libraries
+      PRE_EXCLUDE_REGEXES "^(ld-linux|lib(c|m|dl|rt|pthread|gcc_s|stdc[+][+])[.]so)")
+    foreach(library ${libraries})
+      cmake_path(GET library FILENAME name)
+      file(COPY_FILE ${library} ${CMAKE_INSTALL_PREFIX}/lib/${name})
+    endforeach()]])
+endif()
 
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/kvgate)
 foreach(folder datasets schemas suites)

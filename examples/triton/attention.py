@@ -82,5 +82,4 @@ def attention(
     _, page_size, kv_heads, _ = k_cache.shape
     tensors = q, k_cache, v_cache, page_table, lengths, out, lse
     sizes = tokens, heads, kv_heads, page_size, page_table.shape[1]
-    with torch.cuda.device(q.device):
-        attend[(batch * tokens * heads,)](*tensors, scale, *sizes, DIM=dim, TILE=64)
+    attend[(batch * tokens * heads,)](*tensors, scale, *sizes, DIM=dim, TILE=64)

@@ -22,25 +22,47 @@ auto number_or_word(const char* what, Parse parse, Number least, Number most,
 
 }  // namespace
 
-Axis integer_axis(std::string name, std::string fallback, Index least, Index most, std::string help,
-                  std::vector<std::string> words) {
-  return {std::move(name), std::move(fallback), std::move(help),
-          number_or_word("an integer", parse_integer, least, most, std::move(words))};
+bool Axis::takes(const std::string& value) const try {
+  canonical(value);
+  return true;
+} catch (const BadInput&) {
+  return false;
 }
 
-Axis real_axis(std::string name, std::string fallback, double least, double most, std::string help,
-               std::vector<std::string> words) {
-  return {std::move(name), std::move(fallback), std::move(help),
-          number_or_word("a number", parse_real, least, most, std::move(words))};
+Axis Axis::spread_by(std::string word) const {
+  Axis axis = *this;
+  axis.spread = std::move(word);
+  return axis;
 }
 
-Axis choice_axis(std::string name, std::vector<std::string> choices, std::string help) {
-  auto fallback = choices.front();
-  return {std::move(name), std::move(fallback), std::move(help),
-          [choices = std::move(choices)](const std::string& text) {
-            if (std::ranges::count(choices, text) > 0) return text;
-            throw BadInput("{}", unknown("value", text, choices));
-          }};
+Axis integer_axis(AxisRole role, std::string name, std::string fallback, Axis::Integers integers,
+                  std::string help, std::vector<std::string> words) {
+  const auto canonical = [multiple = integers.multiple,
+                          in_range =
+                              number_or_word("an integer", parse_integer, integers.least,
+                                             integers.most, words)](const std::string& text) {
+    auto value = in_range(text);
+    if (multiple == 1 || parse_integer(value).value_or(0) % multiple == 0) return value;
+    throw BadInput("expected a multiple of {}, got '{}'", multiple, text);
+  };
+  return {
+      role,    std::move(name), std::move(fallback), std::move(help), canonical, std::move(words),
+      integers};
+}
+
+Axis real_axis(AxisRole role, std::string name, std::string fallback, double least, double most,
+               std::string help, std::vector<std::string> words) {
+  const auto canonical = number_or_word("a number", parse_real, least, most, words);
+  return {role, std::move(name), std::move(fallback), std::move(help), canonical, std::move(words)};
+}
+
+Axis choice_axis(AxisRole role, std::string name, std::vector<std::string> choices,
+                 std::string help) {
+  const auto canonical = [choices](const std::string& text) {
+    if (std::ranges::count(choices, text) > 0) return text;
+    throw BadInput("{}", unknown("value", text, choices));
+  };
+  return {role, std::move(name), choices.front(), std::move(help), canonical, std::move(choices)};
 }
 
 }  // namespace kvgate::harness

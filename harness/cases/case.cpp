@@ -6,7 +6,6 @@
 #include "harness/cases/placement.hpp"
 #include "harness/core/error.hpp"
 #include "harness/core/text.hpp"
-#include "harness/suites/inputs/dumps/replay.hpp"
 
 namespace kvgate::harness {
 
@@ -62,6 +61,22 @@ Case Case::with(std::string_view axis, const std::string& value) const {
   return changed;
 }
 
+std::optional<Case> Case::changed(const Pairs& change) const try {
+  Case c = *this;
+  for (const auto& [axis, value] : change) {
+    if (has(axis)) c.set(axis, value);
+  }
+  return c.why_invalid().empty() ? std::optional(c) : std::nullopt;
+} catch (const BadInput&) {
+  return std::nullopt;
+}
+
+const std::string& Case::axis(AxisRole role) const {
+  static const std::string none;
+  const Axis* found = op_->description().axis(role);
+  return found != nullptr ? found->name : none;
+}
+
 std::string Case::why_invalid() const {
   const auto why = op_->why_invalid(*this);
   return why.empty() ? why_misplaced(*this) : why;
@@ -83,6 +98,13 @@ void Case::set(std::string_view axis, const std::string& value) {
   } catch (const BadInput& error) {
     throw BadInput("{}: {}", axis, error.what());
   }
+}
+
+Unused unused_of(const Case& c) {
+  const std::string& name = c.text("unused");
+  if (name == "nan") return Unused::nan;
+  if (name == "zero") return Unused::zero;
+  return name == "huge" ? Unused::huge : Unused::plausible;
 }
 
 }  // namespace kvgate::harness

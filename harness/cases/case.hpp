@@ -5,7 +5,11 @@
 #include <string_view>
 #include <vector>
 
+#include <optional>
+#include "harness/cases/axis.hpp"
 #include "harness/core/integers.hpp"
+#include "harness/core/text.hpp"
+#include "harness/tensors/poison.hpp"
 
 namespace kvgate::harness {
 
@@ -17,6 +21,9 @@ class Case {
   explicit Case(const Operator& op);
   // Reads "operator/key=value,...", in any order, and validates it. Throws BadInput.
   static Case parse(std::string_view id);
+
+  // Whoever reads dumps gives the operator that stands in for another in an id with `dump=`.
+  static inline const Operator& (*replayed)(const Operator&) = nullptr;
 
   const Operator& op() const { return *op_; }
   // In the operator's order of axes, with defaults left out.
@@ -31,6 +38,12 @@ class Case {
   // Throws BadInput for an unknown axis or value. Values that conflict are found by why_invalid.
   Case with(std::string_view axis, const std::string& value) const;
   Case with(std::string_view axis, Index value) const { return with(axis, std::to_string(value)); }
+  // With those of these values whose axes it has. Nothing if that is no valid case.
+  std::optional<Case> changed(const Pairs& change) const;
+
+  // The name of its first axis of this role; empty if it has none.
+  const std::string& axis(AxisRole role) const;
+
   // Empty for a valid case.
   std::string why_invalid() const;
 
@@ -43,5 +56,7 @@ class Case {
   const Operator* op_;
   std::vector<std::string> values_;
 };
+
+Unused unused_of(const Case& c);
 
 }  // namespace kvgate::harness

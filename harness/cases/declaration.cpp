@@ -9,32 +9,41 @@
 namespace kvgate::harness {
 namespace {
 
+Axis choice_key(const char* name, std::vector<std::string> choices) {
+  return choice_axis(AxisRole::option, name, std::move(choices), "");
+}
+
+Axis integer_key(const char* name, Index least, Index most) {
+  return integer_axis(AxisRole::option, name, std::to_string(least), {least, most}, "");
+}
+
 // The keys are closed lists, as axes are. Those of arithmetic default to the tensor_core preset.
 const std::vector<Axis>& keys() {
   static const std::vector<Axis> all{
-      choice_axis("lse_base", {"e", "2"}, ""),
-      choice_axis("lse_empty", {"-inf", "+inf"}, ""),
-      choice_axis("lse_layout", {"token_head", "head_token"}, ""),
-      choice_axis("lse_sink", {"included", "excluded"}, ""),
-      choice_axis("lse_alibi", {"exact", "shifted"}, ""),
-      choice_axis("logits_tail", {"untouched", "garbage", "-inf"}, ""),
-      integer_axis("overhang", "0", 0, 65536, ""),
-      integer_axis("row_alignment", "1", 1, 65536, ""),
-      choice_axis(
-          "alignment",
-          {"16", "1", "2", "4", "8", "32", "64", "128", "256", "512", "1024", "2048", "4096"}, ""),
-      choice_axis("workspace", {"arbitrary", "zeroed_once", "zeroed_each_call"}, ""),
-      choice_axis("determinism", {"none", "rerun", "batch_invariant"}, ""),
-      choice_axis("arithmetic", {"tensor_core", "fp32", "fp8_tensor_core"}, ""),
-      choice_axis("scores", {"fp32", "fp8_mma"}, ""),
-      choice_axis("q_scaling", {"exact", "rounded"}, ""),
-      choice_axis("dequantise", {"exact", "rounded"}, ""),
-      choice_axis("probabilities", {"output", "fp32", "fp16", "bf16", "e4m3"}, ""),
-      integer_axis("prescale", "1", 1, 65536, ""),
-      choice_axis("normaliser", {"exact", "rounded"}, ""),
-      choice_axis("partials", {"fp32", "output"}, ""),
-      integer_axis("split_tile", "0", 0, 65536, ""),
-      choice_axis("exp", {"hardware", "polynomial"}, ""),
+      choice_key("lse_base", {"e", "2"}),
+      choice_key("lse_empty", {"-inf", "+inf"}),
+      choice_key("lse_layout", {"token_head", "head_token"}),
+      choice_key("lse_sink", {"included", "excluded"}),
+      choice_key("lse_alibi", {"exact", "shifted"}),
+      choice_key("logits_tail", {"untouched", "garbage", "-inf"}),
+      integer_key("overhang", 0, 65536),
+      integer_key("row_alignment", 1, 65536),
+      choice_key("alignment", {"16", "1", "2", "4", "8", "32", "64", "128", "256", "512", "1024",
+                               "2048", "4096"}),
+      choice_key("workspace", {"arbitrary", "zeroed_once", "zeroed_each_call"}),
+      choice_key("page_tail", {"any", "finite"}),
+      choice_key("freed_pages", {"any", "finite"}),
+      choice_key("determinism", {"none", "rerun", "batch_invariant"}),
+      choice_key("arithmetic", {"tensor_core", "fp32", "fp8_tensor_core"}),
+      choice_key("scores", {"fp32", "fp8_mma"}),
+      choice_key("q_scaling", {"exact", "rounded"}),
+      choice_key("dequantise", {"exact", "rounded"}),
+      choice_key("probabilities", {"output", "fp32", "fp16", "bf16", "e4m3"}),
+      integer_key("prescale", 1, 65536),
+      choice_key("normaliser", {"exact", "rounded"}),
+      choice_key("partials", {"fp32", "output"}),
+      integer_key("split_tile", 0, 65536),
+      choice_key("exp", {"hardware", "polynomial"}),
   };
   return all;
 }
@@ -46,8 +55,8 @@ const std::map<std::string, std::string_view> presets{
 };
 
 const Axis& find_key(const std::string& name) {
-  static const Axis padding = integer_axis("padding.TENSOR", "0", 0, 1 << 20, "");
-  static const Axis compiles_on{"compiles_on", "", "",
+  static const Axis padding = integer_key("padding.TENSOR", 0, 1 << 20);
+  static const Axis compiles_on{AxisRole::option, "compiles_on", "", "",
                                 [](const std::string& axes) { return axes; }};
   if (name.starts_with("padding.")) return padding;
   if (name == compiles_on.name) return compiles_on;
@@ -90,6 +99,23 @@ std::vector<std::string> Declaration::compiles_on() const {
 Index Declaration::padding(const std::string& tensor) const {
   const auto key = "padding." + tensor;
   return values_.contains(key) ? integer(key) : 0;
+}
+
+std::map<std::string, std::string> Declaration::changes_from(const Declaration& other) const {
+  std::map<std::string, std::string> changes;
+  std::ranges::set_difference(values_, other.values_, std::inserter(changes, changes.end()));
+  return changes;
+}
+
+const std::vector<CachePromise>& cache_promises() {
+  static const std::vector<CachePromise> all{
+      {"page_tail", "the tail of a request's last page",
+       "vLLM clears a new page only beside state layers or mixed cache types, SGLang only in its "
+       "shared pool, and TensorRT-LLM only V's tail, in an unquantised cache"},
+      {"freed_pages", "a page that the request does not hold, as one before the window",
+       "vLLM and SGLang point such entries at a null page, which starts as zeros but may not stay "
+       "so, and TensorRT-LLM gives them no valid page"}};
+  return all;
 }
 
 }  // namespace kvgate::harness

@@ -26,10 +26,20 @@ class Declaration {
   std::vector<std::string> compiles_on() const;
   const std::map<std::string, std::string>& values() const { return values_; }
 
+  // The keys whose values are not those of the other.
+  std::map<std::string, std::string> changes_from(const Declaration& other) const;
   bool operator==(const Declaration&) const = default;
 
  private:
   std::map<std::string, std::string> values_;
 };
+
+// An unused part of a cache, which holds NaN unless the kernel declares `key=finite`.
+struct CachePromise {
+  std::string key;
+  std::string region;
+  std::string engines;  // How far they keep it.
+};
+const std::vector<CachePromise>& cache_promises();
 
 }  // namespace kvgate::harness

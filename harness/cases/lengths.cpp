@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include <fmt/ranges.h>
 #include "harness/cases/datasets.hpp"
 #include "harness/core/error.hpp"
 #include "harness/core/hash.hpp"
@@ -76,20 +77,41 @@ Index length_of(const Formula& formula, Index i, Index batch) {
 
 }  // namespace
 
-Axis batch_axis() { return integer_axis("batch", "1", 1, Index{1} << 20, "requests"); }
+Axis batch_axis() {
+  return integer_axis(AxisRole::requests, "batch", "1", {1, Index{1} << 20}, "requests");
+}
 
 Axis len_axis() {
-  return {"len", "1024", "request lengths: 4096, 17:0:300, ragged-N, upto-N, or TRACE-N",
-          canonical_lengths};
+  return {AxisRole::length, "len", "1024",
+          "request lengths: 4096, 17:0:300, ragged-N, upto-N, or TRACE-N", canonical_lengths};
 }
 
 std::vector<Index> request_lengths(const Case& c) {
-  const auto formula = parse_formula(c.text("len"));
-  const Index batch = c.integer("batch");
+  const Index batch = request_count(c);
+  const auto& axis = c.axis(AxisRole::length);
+  const auto formula = parse_formula(axis.empty() ? "1" : c.text(axis));
   std::vector<Index> lengths;
   lengths.reserve(static_cast<std::size_t>(batch));
   for (Index i = 0; i < batch; ++i) lengths.push_back(length_of(formula, i, batch));
   return lengths;
+}
+
+Index request_count(const Case& c) {
+  const auto& axis = c.axis(AxisRole::requests);
+  return axis.empty() ? 1 : c.integer(axis);
+}
+
+Index longest_of(const Case& c) { return std::ranges::max(request_lengths(c)); }
+
+std::string len_of(const std::vector<Index>& lengths) {
+  const bool equal = std::ranges::count(lengths, lengths.front()) == std::ssize(lengths);
+  return fmt::format("{}",
+                     fmt::join(lengths.begin(), equal ? lengths.begin() + 1 : lengths.end(), ":"));
+}
+
+Pairs requests_of(const Case& c, const std::vector<Index>& lengths) {
+  return {{c.axis(AxisRole::requests), std::to_string(lengths.size())},
+          {c.axis(AxisRole::length), len_of(lengths)}};
 }
 
 }  // namespace kvgate::harness

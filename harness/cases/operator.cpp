@@ -4,13 +4,32 @@
 
 namespace kvgate::harness {
 
-Operator::Operator(std::string name, std::vector<Axis> axes)
-    : name_(std::move(name)), axes_(std::move(axes)) {
-  axes_.push_back(placement_axis());
-  axes_.push_back(gpus_axis());
-  axes_.push_back(choice_axis("unused", {"nan", "zero", "huge", "plausible"},
-                              "what fills the memory that the result must not depend on"));
-  axes_.push_back(integer_axis("seed", "0", 0, std::numeric_limits<Index>::max(), "of the data"));
+namespace {
+
+const std::string& split_axis(const Case& c, const Placement& placement) {
+  return c.axis(placement.kind == Placement::Kind::heads ? AxisRole::heads : AxisRole::requests);
+}
+
+}  // namespace
+
+Operator::Operator(Description description) : description_(std::move(description)) {
+  auto& axes = description_.axes;
+  axes.push_back(placement_axis());
+  axes.push_back(gpus_axis());
+  axes.push_back(choice_axis(AxisRole::harness, "unused", {"nan", "zero", "huge", "plausible"},
+                             "what fills the memory that the result must not depend on"));
+  axes.push_back(integer_axis(AxisRole::harness, "seed", "0",
+                              {0, std::numeric_limits<Index>::max()}, "of the data"));
+}
+
+std::string Operator::why_not_split(const Case& /*c*/, const Placement& /*placement*/) const {
+  return "the operator " + name();
+}
+
+Split Operator::split(const Case& c, const Problem& whole, const Placement& placement,
+                      const Declaration& /*declaration*/) const {
+  const auto& axis = split_axis(c, placement);
+  return split_along(description_, whole, {axis, c.integer(axis)}, placement.devices);
 }
 
 Problem Operator::generate(const Case& c, const Conventions& conventions) const {

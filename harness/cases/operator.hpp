@@ -11,6 +11,9 @@
 #include "harness/cases/axis.hpp"
 #include "harness/cases/case.hpp"
 #include "harness/cases/declaration.hpp"
+#include "harness/cases/description.hpp"
+#include "harness/cases/placement.hpp"
+#include "harness/cases/split.hpp"
 #include "harness/core/finding.hpp"
 #include "harness/core/registry.hpp"
 #include "harness/tensors/problem.hpp"
@@ -20,6 +23,12 @@ namespace kvgate::harness {
 struct Judgement {
   double bound_share = 0;  // The worst error over its bound; above 1 fails.
   std::optional<Finding> finding = {};
+};
+
+// An infinite bound stands for an element that the contract leaves open.
+struct Answer {
+  std::vector<double> values;
+  std::vector<double> bounds;
 };
 
 // The reference's answer to one problem, with its error bounds. It also judges problems that differ
@@ -34,6 +43,15 @@ class Expectation {
   // Per request, a hash of the bits of those outputs that the contract defines. An operator whose
   // tensors have no requests gives one per row or token.
   virtual std::vector<std::uint64_t> digests(const Problem& after) const = 0;
+
+  // The expected values of an output, in the order of its indices. Nothing for an output that may
+  // have many right answers.
+  virtual std::optional<Answer> answer(const Problem& /*problem*/,
+                                       const std::string& /*output*/) const {
+    return std::nullopt;
+  }
+  // Why its bounds would let a plainly wrong answer pass, if they would.
+  virtual std::string why_lax() const { return ""; }
 };
 
 // What a kernel said that shapes its arguments.
@@ -47,12 +65,13 @@ class Operator {
   static constexpr const char* kind = "operator";
   static constexpr double whole = std::numeric_limits<double>::infinity();
 
-  // `axes` are in the order of an id. Every operator also gets `unused` and `seed`, at the end.
-  Operator(std::string name, std::vector<Axis> axes);
+  // Every operator also gets the axes `placement`, `gpus`, `unused` and `seed`, at the end.
+  explicit Operator(Description description);
   virtual ~Operator() = default;
 
-  const std::string& name() const { return name_; }
-  const std::vector<Axis>& axes() const { return axes_; }
+  const Description& description() const { return description_; }
+  const std::string& name() const { return description_.name; }
+  const std::vector<Axis>& axes() const { return description_.axes; }
 
   // Why these values do not go together, or nothing. Quick: suites ask it of many candidates.
   virtual std::string why_invalid(const Case& c) const = 0;
@@ -69,14 +88,25 @@ class Operator {
                                               const Declaration& declaration,
                                               double max_flops) const = 0;
 
+  // Its own boundary cases, beside those of lengths. Each is a list of changes to try in turn.
+  virtual std::vector<std::vector<Pairs>> edges(const Case& /*c*/) const { return {}; }
+
+  // What in the case does not go with a placement that splits it, or nothing.
+  virtual std::string why_not_split(const Case& c, const Placement& placement) const;
+  // Unless overridden, a cut along the dim of the requests or of the heads.
+  virtual Split split(const Case& c, const Problem& whole, const Placement& placement,
+                      const Declaration& declaration) const;
+
   // Laid out, allocated and filled.
   Problem generate(const Case& c, const Conventions& conventions = {}) const;
 
  private:
-  std::string name_;
-  std::vector<Axis> axes_;
+  Description description_;
 };
 
 using Operators = Registry<Operator>;
+
+// Those that a kernel must list to be given the case.
+inline std::set<std::string> features_of(const Case& c) { return c.op().lay_out(c, {}).features; }
 
 }  // namespace kvgate::harness

@@ -5,7 +5,6 @@
 
 #include "harness/cases/axis.hpp"
 #include "harness/cases/case.hpp"
-#include "harness/devices/device.hpp"
 
 namespace kvgate::harness {
 
@@ -28,9 +27,5 @@ Axis gpus_axis();
 
 // Why the case's other values do not go with its placement, or nothing.
 std::string why_misplaced(const Case& c);
-
-// For the record: how many logical devices there are, and which of them are real. Throws CannotRun
-// if the case asks for more real ones than there are.
-Facts topology(const Case& c, int devices, const Device& device);
 
 }  // namespace kvgate::harness

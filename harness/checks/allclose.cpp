@@ -81,24 +81,23 @@ class Allclose : public Check {
                .rank = 220,
                .stock = false}) {}
 
+  std::string why_not(const Case& c) const override {
+    return c.op().description().source.empty() ? "" : "kvgate has no plain kernel for the operator";
+  }
+
   void run(Trial& trial) const override {
     Trial usual(trial.kernel(), trial.c().with("unused", "plausible"));
     const auto after = run_unwatched(usual.kernel(), usual.prepared());
-    const auto* output = after.find(after.find("out") != nullptr ? "out" : "logits");
+    const Description& description = trial.c().op().description();
     // Indices and stored tokens are compared exactly, in anybody's tests.
-    if (output == nullptr || after.buffer_of(*output).role != Role::output) {
-      return usual.judge(usual.prepared().problem, after);
-    }
+    if (description.bound == Bound::exact) return usual.judge(usual.prepared().problem, after);
     const auto plain = plain_answer(trial.c().with("unused", "nan"));
-    require_close(after, plain, *output);
-    const auto& declared = usual.prepared().conventions.declaration;
-    const auto keys = {"lse_base", "lse_empty", "lse_sink", "lse_alibi"};
-    const auto is_usual = [&](const char* key) {
-      return declared.text(key) == Declaration().text(key);
-    };
-    if (const auto* lse = after.find("lse");
-        lse != nullptr && std::ranges::all_of(keys, is_usual)) {
-      require_close(after, plain, *lse);
+    const auto changed = usual.prepared().conventions.declaration.changes_from({});
+    for (const auto& name : description.outputs()) {
+      const bool comparable = std::ranges::none_of(
+          description.tensor(name)->conventions, [&](auto& key) { return changed.contains(key); });
+      if (comparable && after.find(name) != nullptr)
+        require_close(after, plain, after.tensor(name));
     }
   }
 };

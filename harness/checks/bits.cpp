@@ -8,7 +8,8 @@ std::optional<Index> first_different_request(const Case& c, const Digests& a, co
   const Index at = std::ranges::mismatch(a, b).in1 - a.begin();
   if (at == std::ssize(a)) return std::nullopt;
   // Some operators have a digest for each token.
-  return is_generated(c) ? at / (std::ssize(a) / c.integer("batch")) : at;
+  return c.op().description().generated ? at / std::max<Index>(std::ssize(a) / request_count(c), 1)
+                                        : at;
 }
 
 void require_repeatable(Trial& trial) {

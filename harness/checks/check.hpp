@@ -23,6 +23,7 @@ class Check {
     bool timed = false;      // No other worker may use the device meanwhile.
     bool sanitized = false;  // Its worker runs under compute-sanitizer.
     std::string crash_hint = {};  // What a fault far from any buffer is likely to mean here.
+    std::string ability = {};     // That a kernel must list, and that this check exercises.
   };
 
   explicit Check(Traits traits) : traits_(std::move(traits)) {}
@@ -31,8 +32,8 @@ class Check {
   const std::string& name() const { return traits_.name; }
   const Traits& traits() const { return traits_; }
 
-  // A check that means nothing for a case leaves no record.
-  virtual bool applies(const Case& /*c*/) const { return true; }
+  // Why it means nothing for the case, if it does not. It then leaves this in place of a record.
+  virtual std::string why_not(const Case& /*c*/) const { return ""; }
   // In a worker. Throws Failure for a finding, and NotSupported if the kernel lacks an ability.
   virtual void run(Trial& trial) const = 0;
 
@@ -44,6 +45,12 @@ using Checks = Registry<Check>;
 
 // Those of these names, or else the stock ones, that apply to the case; in order of rank.
 std::vector<std::string> checks_for(const Case& c, const std::vector<std::string>& names);
+
+// The others of them, each with its reason.
+Pairs checks_not_for(const Case& c, const std::vector<std::string>& names);
+
+// The reason of a check that varies the case's shapes or data.
+std::string why_not_varied(const Case& c);
 
 bool any_timed(const std::vector<std::string>& names);
 

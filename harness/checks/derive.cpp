@@ -12,15 +12,6 @@ constexpr std::size_t most_leading = 8;
 constexpr double small_flops = 4e7;
 constexpr Index small_bytes = Index{4} << 20;
 
-std::optional<Case> changed(Case c, const Pairs& change) try {
-  for (const auto& [axis, value] : change) {
-    if (c.has(axis)) c = c.with(axis, value);
-  }
-  return c.why_invalid().empty() ? std::optional(c) : std::nullopt;
-} catch (const BadInput&) {
-  return std::nullopt;
-}
-
 bool supports(Kernel& kernel, const Case& c) try {
   kernel.lay_out(c);
   return true;
@@ -28,13 +19,17 @@ bool supports(Kernel& kernel, const Case& c) try {
   return false;
 }
 
-bool has_capacity(const Case& c) { return c.has("capacity") && !c.is_default("capacity"); }
+// One whose default leaves it to the lengths.
+const Axis* capacity_axis_of(const Case& c) {
+  const Axis* axis = c.op().description().axis(AxisRole::capacity);
+  return axis != nullptr && !parse_integer(axis->fallback) ? axis : nullptr;
+}
 
 }  // namespace
 
 Case adapted(Kernel& kernel, Case c, const std::vector<Pairs>& changes) {
   for (const auto& change : changes) {
-    const auto next = changed(c, change);
+    const auto next = c.changed(change);
     if (!next || *next == c) continue;
     const auto& declared = kernel.info().declaration;
     const bool compiles = compile_key(declared, *next) != compile_key(declared, c);
@@ -43,41 +38,67 @@ Case adapted(Kernel& kernel, Case c, const std::vector<Pairs>& changes) {
   return c;
 }
 
-std::vector<Index> lengths_of(const Case& c) {
-  return c.has("len") ? request_lengths(c) : std::vector<Index>(c.integer("batch"), 1);
-}
-
-Index longest_of(const Case& c) { return std::ranges::max(lengths_of(c)); }
-
 std::vector<Index> leading_lengths(const Case& c) {
-  auto lengths = lengths_of(c);
+  auto lengths = request_lengths(c);
   lengths.resize(std::min(lengths.size(), most_leading));
   return lengths;
 }
 
-std::string length_list(const std::vector<Index>& lengths) {
-  std::vector<std::string> parts(lengths.size());
-  std::ranges::transform(lengths, parts.begin(), [](Index n) { return std::to_string(n); });
-  return join(parts, ":");
+Case with_default(Kernel& kernel, const Case& c, const std::string& axis) {
+  if (!c.has(axis)) return c;
+  const Pairs alone{{axis, Case(c.op()).text(axis)}};
+  Pairs change = alone;
+  for (const Axis& other : c.op().axes()) {
+    if (other.role != AxisRole::option || c.changed(change)) continue;
+    change = alone;
+    change.emplace_back(other.name, other.fallback);
+  }
+  return adapted(kernel, c, {change});
+}
+
+const Axis* parts_axis(const Case& c) {
+  for (const Axis& axis : c.op().axes()) {
+    if (axis.role == AxisRole::schedule && axis.integers) return &axis;
+  }
+  return nullptr;
+}
+
+Pairs forced_parts(const Case& c, Index parts) {
+  const Axis* axis = parts_axis(c);
+  return axis != nullptr ? Pairs{{axis->name, std::to_string(parts)}} : Pairs{};
+}
+
+bool has_capacity(const Case& c) {
+  const Axis* axis = capacity_axis_of(c);
+  return axis != nullptr && !c.is_default(axis->name);
+}
+
+Pairs capacity_of(const Case& c, Index length) {
+  const Axis* axis = capacity_axis_of(c);
+  return axis != nullptr ? Pairs{{axis->name, std::to_string(length)}} : Pairs{};
 }
 
 Case with_requests(Kernel& kernel, const Case& c, const std::vector<Index>& lengths) {
   const Index longest = std::ranges::max(lengths);
-  Pairs uniform{{"batch", std::to_string(lengths.size())}, {"len", std::to_string(longest)}};
-  if (has_capacity(c) && c.integer("capacity") < longest) uniform.emplace_back("capacity", "exact");
-  Pairs listed = uniform;
-  if (std::ranges::min(lengths) < longest) listed[1].second = length_list(lengths);
-  return adapted(kernel, c, {changed(c, listed) ? listed : uniform});
+  Pairs listed = requests_of(c, lengths);
+  if (const Axis* capacity = capacity_axis_of(c);
+      has_capacity(c) && c.integer(capacity->name) < longest) {
+    listed.emplace_back(capacity->name, capacity->fallback);
+  }
+  Pairs uniform = listed;
+  uniform[1].second = std::to_string(longest);
+  return adapted(kernel, c, {c.changed(listed) ? listed : uniform});
 }
 
 Case with_fixed_shapes(Kernel& kernel, const Case& c) {
   if (has_capacity(c)) return c;
-  return adapted(kernel, c, {{{"capacity", std::to_string(std::max<Index>(longest_of(c), 1))}}});
+  return adapted(kernel, c, {capacity_of(c, std::max<Index>(longest_of(c), 1))});
 }
 
 Case other_step(Kernel& kernel, const Case& c, const std::vector<Index>& lengths) {
-  const auto reseeded = c.with("seed", c.integer("seed") ^ 1);
-  return has_capacity(c) ? adapted(kernel, reseeded, {{{"len", length_list(lengths)}}}) : reseeded;
+  auto reseeded = c.with("seed", c.integer("seed") ^ 1);
+  if (!has_capacity(c)) return reseeded;
+  return adapted(kernel, reseeded, {{{c.axis(AxisRole::length), len_of(lengths)}}});
 }
 
 std::vector<Index> other_lengths(const Case& c) {

@@ -3,26 +3,31 @@
 
 #include <vector>
 
+#include "harness/cases/lengths.hpp"
 #include "harness/core/text.hpp"
 #include "harness/launch/kernel.hpp"
 
 namespace kvgate::harness {
-
-// False for dumped tensors, whose shapes and data cannot be varied.
-inline bool is_generated(const Case& c) { return c.has("batch"); }
 
 // Applies each change in turn, leaving out those that the operator or the kernel does not take, and
 // those that would make it compile again. Within a change, an axis that the operator lacks is
 // ignored.
 Case adapted(Kernel& kernel, Case c, const std::vector<Pairs>& changes);
 
-// One length per request; all 1 for an operator that has no lengths.
-std::vector<Index> lengths_of(const Case& c);
-Index longest_of(const Case& c);
-// The first few of them, which stand for a batch of any size.
+// The first few requests' lengths, which stand for a batch of any size.
 std::vector<Index> leading_lengths(const Case& c);
-// "17:0:300"
-std::string length_list(const std::vector<Index>& lengths);
+// With the axis at its default, and also one option if only that makes it valid.
+Case with_default(Kernel& kernel, const Case& c, const std::string& axis);
+
+// The schedule axis that says into how many parts to split the work; null if there is none.
+const Axis* parts_axis(const Case& c);
+// The change that forces this many.
+Pairs forced_parts(const Case& c, Index parts);
+
+// Whether shapes are sized for a length of the case's own choosing.
+bool has_capacity(const Case& c);
+// The change that sizes them for this length.
+Pairs capacity_of(const Case& c, Index length);
 
 // With one request of each length. If the operator has one length for all, it gets the longest.
 Case with_requests(Kernel& kernel, const Case& c, const std::vector<Index>& lengths);

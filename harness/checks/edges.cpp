@@ -11,10 +11,11 @@ constexpr Index warp = 32;
 // Lengths at which a kernel may take another path: the case's own sizes, and the usual tiles.
 std::vector<Index> boundary_lengths(const Case& c) {
   std::vector<Index> sizes;
-  for (const char* axis : {"page", "tokens", "window", "k", "kv_block", "splits"}) {
-    if (const auto size = c.has(axis) ? parse_integer(c.text(axis)) : std::nullopt) {
+  for (const Axis& axis : c.op().axes()) {
+    const bool cuts =
+        axis.role == AxisRole::tile || axis.role == AxisRole::tokens || &axis == parts_axis(c);
+    if (const auto size = cuts ? parse_integer(c.text(axis.name)) : std::nullopt)
       sizes.push_back(*size);
-    }
   }
   sizes.insert(sizes.end(), {64, 128, 256});
   std::vector<Index> lengths;
@@ -26,67 +27,62 @@ std::vector<Index> boundary_lengths(const Case& c) {
   return lengths;
 }
 
-// A batch of as many of the lengths as are affordable, the first ones first.
-Case affordable_batch(Trial& trial, const std::vector<Index>& wanted) {
-  Case c = trial.c();
+// Runs one request of each length. A kernel may turn a batch down as late as its run, as for an
+// empty request in it, so such a batch is tried again in halves.
+Index run_requests(Trial& trial, const std::vector<Index>& lengths) {
+  if (lengths.empty()) return 0;
+  const auto c = with_requests(trial.kernel(), trial.c(), lengths);
+  const Index ran = run_variants(trial, {c}, Variant::Answer::own);
+  if (ran > 0 || std::ranges::min(lengths) == std::ranges::max(lengths)) return ran;
+  const auto middle = lengths.begin() + std::ssize(lengths) / 2;
+  return run_requests(trial, {lengths.begin(), middle}) +
+         run_requests(trial, {middle, lengths.end()});
+}
+
+// As many of the lengths as one batch can afford, the first ones first.
+std::vector<Index> affordable_lengths(const Case& c, const std::vector<Index>& wanted) {
   std::vector<Index> taken;
   for (const Index length : wanted) {
     taken.push_back(length);
-    const auto larger = with_requests(trial.kernel(), trial.c(), taken);
-    if (larger != trial.c() && is_affordable(larger, trial.c())) {
-      c = larger;
-    } else {
-      taken.pop_back();
-    }
+    Pairs change = requests_of(c, taken);
+    if (has_capacity(c) && !c.changed(change))
+      change.push_back(capacity_of(c, std::ranges::max(taken)).front());
+    const auto larger = c.changed(change);
+    if (!larger || !is_affordable(*larger, c)) taken.pop_back();
   }
-  return c;
+  return taken;
 }
 
-// For an operator whose requests all have one length.
-std::vector<Case> block_edges(Trial& trial) {
+Index run_edge_lengths(Trial& trial) {
   const Case& c = trial.c();
-  const auto around = [&](const char* size, Index step) {
-    return std::to_string(c.integer(size) + step);
-  };
-  const auto with = [&](const std::vector<Pairs>& changes) {
-    return adapted(trial.kernel(), c.with("batch", 1), changes);
-  };
-  return {with({{{"len", around("kv_block", 1)}}, {{"density", "100"}}}),
-          with({{{"len", around("kv_block", -1)}}, {{"tokens", around("q_block", 1)}}}),
-          with({{{"density", "0"}}})};
-}
-
-std::vector<Case> edge_cases(Trial& trial) {
-  Kernel& kernel = trial.kernel();
-  const Case& c = trial.c();
-  std::vector<Case> cases{with_requests(kernel, c, {1})};
-  if (c.has("parts")) {
-    cases.push_back(adapted(kernel, c, {{{"parts", "1"}}}));
-    cases.push_back(adapted(kernel, c, {{{"empty", "zero"}}, {{"empty", "unwritten"}}}));
-    cases.push_back(adapted(kernel, c, {{{"parts", std::to_string(warp + 1)}, {"batch", "1"}}}));
-  } else if (c.has("kv_block")) {
-    std::ranges::copy(block_edges(trial), std::back_inserter(cases));
-  } else {
-    const auto empty = with_requests(kernel, c, std::vector<Index>(warp, 0));
-    cases.push_back(is_affordable(empty, c) ? empty : with_requests(kernel, c, {0}));
-    cases.push_back(affordable_batch(trial, boundary_lengths(c)));
-    // As an engine pads a batch to the size of a graph.
-    cases.push_back(with_requests(kernel, c, {longest_of(c), 0, 0}));
-  }
-  return cases;
+  const std::vector<Index> empty(warp, 0);
+  const bool many = is_affordable(with_requests(trial.kernel(), c, empty), c);
+  Index ran = run_requests(trial, many ? empty : std::vector<Index>{0});
+  ran += run_requests(trial, affordable_lengths(c, boundary_lengths(c)));
+  // As an engine pads a batch to the size of a graph.
+  return ran + run_requests(trial, {longest_of(c), 0, 0});
 }
 
 class Edges : public Check {
  public:
   Edges() : Check({"edges", "the case's features on empty, padded and boundary lengths", 50}) {}
 
-  bool applies(const Case& c) const override { return is_generated(c); }
+  std::string why_not(const Case& c) const override {
+    if (auto why = why_not_varied(c); !why.empty()) return why;
+    const bool has_edges = !c.axis(AxisRole::requests).empty() || !c.op().edges(c).empty();
+    return has_edges ? "" : "the operator has no requests, lengths or sizes";
+  }
 
   void run(Trial& trial) const override {
     require_right_baseline(trial);
-    if (run_variants(trial, edge_cases(trial), Variant::Answer::own) == 0) {
-      throw NotSupported("the kernel supports none of the case's boundary shapes");
-    }
+    const Case& c = trial.c();
+    std::vector<Case> cases{with_requests(trial.kernel(), c, {1})};
+    for (const auto& changes : c.op().edges(c))
+      cases.push_back(adapted(trial.kernel(), c, changes));
+    Index ran = run_variants(trial, cases, Variant::Answer::own);
+    const Axis* length = c.op().description().axis(AxisRole::length);
+    if (length != nullptr && length->takes(len_of({1, 0}))) ran += run_edge_lengths(trial);
+    if (ran == 0) throw NotSupported("the kernel supports none of the case's boundary shapes");
   }
 };
 

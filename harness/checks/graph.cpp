@@ -28,18 +28,23 @@ class Captured {
 
 class Graph : public Check {
  public:
-  Graph() : Check({"graph", "capture two batch sizes on dummy inputs, replay on real ones", 70}) {}
+  Graph()
+      : Check({.name = "graph",
+               .help = "capture two batch sizes on dummy inputs, replay on real ones",
+               .rank = 70,
+               .ability = "graph"}) {}
 
-  bool applies(const Case& c) const override { return is_generated(c); }
+  std::string why_not(const Case& c) const override { return why_not_varied(c); }
 
   void run(Trial& trial) const override {
     Kernel& kernel = trial.kernel();
-    kernel.require("graph");
+    kernel.require(traits().ability);
     require_right_baseline(trial);
     const auto fixed = with_fixed_shapes(kernel, trial.c());
-    const Index batch = fixed.integer("batch");
-    const auto larger = adapted(kernel, other_step(kernel, fixed, other_lengths(fixed)),
-                                {{{"batch", std::to_string(batch + 1 + batch / 4)}}});
+    const Index batch = request_count(fixed);
+    const auto larger =
+        adapted(kernel, other_step(kernel, fixed, other_lengths(fixed)),
+                {{{fixed.axis(AxisRole::requests), std::to_string(batch + 1 + batch / 4)}}});
     Variant real(trial, fixed, Variant::Answer::same);
     Variant dummy(trial, other_step(kernel, fixed, {1}), Variant::Answer::own);
     Variant other(trial, larger, Variant::Answer::own);

@@ -16,17 +16,18 @@ std::vector<Case> other_calls(Kernel& kernel, const Case& c) {
   auto lengths = other_lengths(c);
   lengths.push_back(2);
   const auto wide = with_requests(kernel, c, lengths);
-  const bool one_token = c.has("tokens") && c.is_default("tokens");
-  return {adapted(kernel, wide, {{{"splits", "3"}}, one_token ? Pairs{{"tokens", "2"}} : Pairs{}}),
-          adapted(kernel, with_requests(kernel, c, {std::min<Index>(longest_of(c), 130)}),
-                  {{{"splits", "2"}}, {{"tokens", "1"}, {"mask", "causal"}}})};
+  const auto& tokens = c.axis(AxisRole::tokens);
+  const bool one_token = !tokens.empty() && c.text(tokens) == "1";
+  const auto small = with_requests(kernel, c, {std::min<Index>(longest_of(c), 130)});
+  return {adapted(kernel, wide, {forced_parts(c, 3), one_token ? Pairs{{tokens, "2"}} : Pairs{}}),
+          with_default(kernel, adapted(kernel, small, {forced_parts(c, 2)}), tokens)};
 }
 
 class History : public Check {
  public:
   History() : Check({"history", "a sequence of different calls on one workspace", 80}) {}
 
-  bool applies(const Case& c) const override { return is_generated(c); }
+  std::string why_not(const Case& c) const override { return why_not_varied(c); }
 
   void run(Trial& trial) const override {
     require_right_baseline(trial);

@@ -14,6 +14,20 @@ bool has_too_many_pages(const Case& c) {
   });
 }
 
+// For each axis of this role, the change that puts elements furthest apart.
+std::vector<Pairs> spreading(const Case& c, AxisRole role) {
+  std::vector<Pairs> changes;
+  for (const Axis& axis : c.op().axes()) {
+    if (axis.role == role && !axis.spread.empty()) changes.push_back({{axis.name, axis.spread}});
+  }
+  return changes;
+}
+
+std::optional<Case> on_a_huge_pool(const Case& c) {
+  const auto changes = spreading(c, AxisRole::schedule);
+  return changes.empty() ? std::nullopt : c.changed(changes.front());
+}
+
 class Huge : public Check {
  public:
   Huge()
@@ -23,17 +37,19 @@ class Huge : public Check {
                .crash_hint =
                    "with a pool of over 2^32 bytes, as when an offset is computed in 32 bits"}) {}
 
-  bool applies(const Case& c) const override {
-    return c.has("order") && !has_too_many_pages(c.with("order", "huge"));
+  std::string why_not(const Case& c) const override {
+    if (auto why = why_not_varied(c); !why.empty()) return why;
+    const auto huge = on_a_huge_pool(c);
+    if (!huge) return "the operator has no index into a pool";
+    return has_too_many_pages(*huge) ? "a pool that large would have over 2^31 rows" : "";
   }
 
   void run(Trial& trial) const override {
     require_right_baseline(trial);
-    const auto huge = trial.c().with("order", "huge");
+    const auto huge = on_a_huge_pool(trial.c()).value_or(trial.c());
     trial.kernel().lay_out(huge);
     // Rows spread out only where they have gaps, and a wide page stride overflows at a low page id.
-    const auto strided =
-        adapted(trial.kernel(), huge, {{{"views", "gapped"}}, {{"cache", "layers"}}});
+    const auto strided = adapted(trial.kernel(), huge, spreading(huge, AxisRole::layout));
     if (run_variants(trial, {huge, strided}, Variant::Answer::same) == 0 && huge != trial.c()) {
       throw NotSupported("the kernel does not run on a huge pool");
     }

@@ -6,12 +6,16 @@ namespace {
 
 // Each run changes several axes, so that few runs have every value.
 std::vector<Pairs> layouts_for(const Case& c) {
-  const auto roomy = c.has("capacity") ? std::to_string(longest_of(c) + 65) : "";
-  return {
-      {{"cache", "hnd"}, {"views", "fused"}, {"table", "strided"}},
-      {{"cache", "padded"}, {"views", "gapped"}, {"table", "csr"}},
-      {{"cache", "combined"}, {"cache", "preshuffled"}, {"views", "gapped"}, {"capacity", roomy}},
-      {{"cache", "layers"}, {"views", "contiguous"}, {"table", "interleaved"}}};
+  std::vector<Pairs> layouts(1);
+  for (const Axis& axis : c.op().axes()) {
+    if (axis.role != AxisRole::layout) continue;
+    auto values = axis.words;
+    std::erase(values, c.text(axis.name));
+    layouts.resize(std::max(layouts.size(), values.size()));
+    for (std::size_t i = 0; i < values.size(); ++i) layouts[i].emplace_back(axis.name, values[i]);
+  }
+  std::ranges::copy(capacity_of(c, longest_of(c) + 65), std::back_inserter(layouts.back()));
+  return layouts;
 }
 
 // If one axis is enough for a finding of this kind, throws that finding.

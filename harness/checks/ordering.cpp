@@ -73,14 +73,17 @@ class Ordering : public Check {
   Ordering()
       : Check({"ordering", "late inputs, the host far ahead, a busy GPU, slow side streams", 90}) {}
 
-  bool applies(const Case& c) const override { return is_generated(c); }
+  std::string why_not(const Case& c) const override { return why_not_varied(c); }
 
   void run(Trial& trial) const override {
     require_right_baseline(trial);
     Kernel& kernel = trial.kernel();
     // A kernel that mixes two steps then gives a wrong answer, where a wild page id would fault.
-    const auto fixed = adapted(kernel, with_fixed_shapes(kernel, trial.c()),
-                               {{{"unused", "plausible"}}, {{"order", "shuffled"}}});
+    auto fixed = adapted(kernel, with_fixed_shapes(kernel, trial.c()), {{{"unused", "plausible"}}});
+    for (const Axis& axis : fixed.op().axes()) {
+      if (axis.role == AxisRole::schedule && !axis.spread.empty())
+        fixed = with_default(kernel, fixed, axis.name);
+    }
     Variant given(trial, fixed, Variant::Answer::same);
     Variant other(trial, other_step(kernel, fixed, other_lengths(fixed)), Variant::Answer::own);
     if (trial.device().type() == KVGATE_CPU && !queues_its_work(kernel, given)) {

@@ -7,7 +7,7 @@
 #include "harness/cases/lengths.hpp"
 #include "harness/checks/check.hpp"
 #include "harness/core/scope_exit.hpp"
-#include "harness/launch/split.hpp"
+#include "harness/launch/placed.hpp"
 #include "harness/launch/trial.hpp"
 
 namespace kvgate::harness {
@@ -26,9 +26,9 @@ void run_remote(Trial& trial, int device) {
   trial.judge(prepared.problem, Launch(trial.kernel(), prepared, far_from_first(device)).execute());
 }
 
-void run_split(Trial& trial, const Placement& placement) {
+void run_split(Trial& trial) {
   const auto& whole = trial.prepared();
-  const auto split = split_problem(whole, placement);
+  const auto split = split_problem(trial.c(), whole);
   std::deque<Launch> launches;
   for (const auto& shard : split.shards) {
     launches.emplace_back(trial.kernel(), accept_shard(trial.kernel(), whole, shard),
@@ -44,17 +44,18 @@ void run_split(Trial& trial, const Placement& placement) {
 
   const auto after = whole.problem.with_own_outputs();
   split.join(after, parts);
-  trial.require_pass(judge_joined(trial.c().op(), whole, placement, after));
+  trial.require_pass(judge_joined(trial.c(), whole, split, after));
 }
 
 // Every layer has the page table of device 0. An engine copies it for a kernel that refuses it, or
 // that does not claim to notice.
 void run_layers(Trial& trial, int devices) {
   const auto& prepared = trial.prepared();
-  bool shares_table = trial.kernel().has("validates");
+  const TensorSpec* table = trial.c().op().description().tensor(TensorRole::index);
+  bool shares_table = table != nullptr && trial.kernel().has("validates");
   for (int device = 0; device < devices;) {
     auto options = far_from_first(device);
-    if (shares_table) options.misplaced = {{"page_table", 0}};
+    if (shares_table) options.misplaced = {{table->name, 0}};
     try {
       trial.judge(prepared.problem, Launch(trial.kernel(), prepared, options).execute());
       ++device;
@@ -67,10 +68,8 @@ void run_layers(Trial& trial, int devices) {
 
 Case next_step_of(const Case& c) {
   auto next = c.with("seed", c.integer("seed") ^ 1);
-  if (!c.has("len")) return next;
-  const Index longest = std::ranges::max(request_lengths(c));
-  const auto shorter = next.with("len", fmt::format("upto-{}", std::max<Index>(longest - 1, 1)));
-  return shorter.why_invalid().empty() ? shorter : next;
+  const auto shorter = fmt::format("upto-{}", std::max<Index>(longest_of(c) - 1, 1));
+  return next.changed({{c.axis(AxisRole::length), shorter}}).value_or(next);
 }
 
 // The host queues every step of every stage without waiting. Each stage has four copies of the
@@ -120,7 +119,7 @@ class PlacementCheck : public Check {
     auto& services = trial.kernel().context().services;
     services.watch_order(true);
     const ScopeExit stop_watching([&] { services.watch_order(false); });
-    if (placement.splits()) return run_split(trial, placement);
+    if (placement.splits()) return run_split(trial);
     if (placement.kind == Kind::layers) return run_layers(trial, devices);
     if (placement.kind == Kind::pipeline) return run_pipeline(trial, devices);
     run_remote(trial, devices - 1);

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "harness/cases/lengths.hpp"
 #include "harness/checks/check.hpp"
 #include "harness/devices/memory/findings.hpp"
 #include "harness/launch/call.hpp"
@@ -53,7 +54,16 @@ Mistake misdescribed(const Tensor& tensor, std::string what,
           }};
 }
 
-std::vector<Mistake> mistakes_in(const Problem& problem, Index batch) {
+std::vector<Mistake> mistakes_in(const Case& c, const Problem& problem) {
+  const Description& description = c.op().description();
+  const auto is_per_request = [&](const TensorSpec& spec) {
+    return split(spec.dims, ' ').front() == c.axis(AxisRole::requests);
+  };
+  // Without an input that says how many requests there are, fewer would be a valid call.
+  const bool counted = std::ranges::any_of(description.tensors, [&](const TensorSpec& spec) {
+    return spec.role == TensorRole::input && is_per_request(spec);
+  });
+  const Index batch = request_count(c);
   std::vector<Mistake> all;
   for (const auto& tensor : problem.tensors) {
     if (std::ranges::count(problem.tensors, tensor.buffer, &Tensor::buffer) > 1) continue;
@@ -70,9 +80,10 @@ std::vector<Mistake> mistakes_in(const Problem& problem, Index batch) {
       continue;
     }
     all.push_back(widened(tensor));
-    // One row would broadcast, and a list of pages may have any length.
-    const bool per_request = tensor.shape[0] == batch && tensor.name != "page_indices";
-    if (per_request && batch > 2 && problem.find("q") != nullptr) all.push_back(shortened(tensor));
+    // One row would broadcast.
+    const bool per_request =
+        tensor.shape[0] == batch && is_per_request(*description.tensor(tensor.name));
+    if (per_request && batch > 2 && counted) all.push_back(shortened(tensor));
   }
   return all;
 }
@@ -100,15 +111,16 @@ bool refused(const Mistake& mistake, const std::function<void()>& call) {
 class Refusal : public Check {
  public:
   Refusal()
-      : Check({"refusal", "each argument misplaced or malformed: refused by name, or right", 120}) {
-  }
+      : Check({.name = "refusal",
+               .help = "each argument misplaced or malformed: refused by name, or right",
+               .rank = 120,
+               .ability = "validates"}) {}
 
-  // A dump has no `batch`.
-  bool applies(const Case& c) const override { return c.has("batch"); }
+  std::string why_not(const Case& c) const override { return why_not_varied(c); }
 
   void run(Trial& trial) const override {
     auto& kernel = trial.kernel();
-    kernel.require("validates");
+    kernel.require(traits().ability);
     if (trial.baseline_judgement().finding) throw NotSupported("it is wrong on the valid call too");
     const auto& prepared = trial.prepared();
 
@@ -117,7 +129,7 @@ class Refusal : public Check {
     Launch pretence(kernel, prepared, {.describe = [&](kvgate_tensor& native) {
                       if (native.name == shown->tensor) shown->describe(native);
                     }});
-    for (const auto& mistake : mistakes_in(prepared.problem, trial.c().integer("batch"))) {
+    for (const auto& mistake : mistakes_in(trial.c(), prepared.problem)) {
       shown = &mistake;
       if (mistake.describe && refused(mistake, [&] { pretence.plan(); })) continue;
       refused(mistake, [&] {

@@ -37,18 +37,19 @@ class SpeedTrial {
   }
 
   void against_forced_splits() const {
-    if (!case_.has("splits") || !case_.is_default("splits")) return;
-    for (const char* splits : {"1", "8", "64"}) {
-      const auto forced = adapted(kernel_, case_, {{{"splits", splits}}});
+    const Axis* axis = parts_axis(case_);
+    if (axis == nullptr || !case_.is_default(axis->name)) return;
+    for (const Index parts : {1, 8, 64}) {
+      const auto forced = adapted(kernel_, case_, {forced_parts(case_, parts)});
       if (forced == case_) continue;
       require_no_cliff(us_, time_of(forced), "slow_split", "the automatic split count is slow",
-                       fmt::format("with splits={}", splits));
+                       "with " + differences(forced, case_));
     }
   }
 
   void against_dummy_capture() const {
     const auto fixed = with_fixed_shapes(kernel_, case_);
-    if (!kernel_.has("graph") || !fixed.has("capacity") || fixed.is_default("capacity")) return;
+    if (!kernel_.has("graph") || !has_capacity(fixed)) return;
     const auto real = kernel_.prepare(fixed);
     const auto replayed = [&](const Prepared& at_capture) {
       Launch launch(kernel_, at_capture);
@@ -73,8 +74,9 @@ class SpeedTrial {
   // A case with more to do must not be much quicker, nor one with a little more much slower.
   void against_neighbours() const {
     const Index longest = longest_of(case_);
-    const auto batch = std::to_string(case_.integer("batch") + 1);
-    for (const auto& next : {adapted(kernel_, case_, {{{"batch", batch}}}), uniform(longest + 1)}) {
+    const auto batch = std::to_string(request_count(case_) + 1);
+    for (const auto& next : {adapted(kernel_, case_, {{{case_.axis(AxisRole::requests), batch}}}),
+                             uniform(longest + 1)}) {
       const double more = bytes_of(next) / bytes_of(case_);
       if (next == case_ || !(more <= 2)) continue;
       const double us = time_of(next);
@@ -87,8 +89,10 @@ class SpeedTrial {
 
   // The first call of a shape may compile, but not that of every length.
   void as_lengths_grow() const {
-    if (!case_.has("len")) return;
-    const Index step = case_.has("page") ? case_.integer("page") : 64;
+    if (case_.axis(AxisRole::length).empty()) return;
+    const auto& tile = case_.axis(AxisRole::tile);
+    const Index step =
+        tile.empty() ? 64 : std::min<Index>(parse_integer(case_.text(tile)).value_or(64), 256);
     std::vector<double> extras;
     for (Index i = 1; i <= growth_steps; ++i) {
       const auto grown = with_requests(kernel_, case_, {longest_of(case_) + i * step});
@@ -120,7 +124,7 @@ class SpeedTrial {
   }
 
   Case uniform(Index length) const {
-    return adapted(kernel_, case_, {{{"len", std::to_string(length)}}});
+    return adapted(kernel_, case_, {{{case_.axis(AxisRole::length), std::to_string(length)}}});
   }
 
   static double bytes_of(const Case& c) { return c.op().lay_out(c, {}).work.bytes; }
@@ -165,7 +169,7 @@ class Speed : public Check {
                .stock = false,
                .timed = true}) {}
 
-  bool applies(const Case& c) const override { return is_generated(c); }
+  std::string why_not(const Case& c) const override { return why_not_varied(c); }
 
   void run(Trial& trial) const override {
     auto& arena = trial.kernel().context().arena;

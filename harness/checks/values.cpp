@@ -6,9 +6,13 @@ namespace {
 
 class Values : public Check {
  public:
-  Values() : Check({"values", "every output against the reference, within a derived bound", 10}) {}
+  Values() : Check({"values", "every output against the reference, within its error bound", 10}) {}
 
-  void run(Trial& trial) const override { trial.require_pass(trial.baseline_judgement()); }
+  void run(Trial& trial) const override {
+    trial.require_pass(trial.baseline_judgement());
+    if (auto why = trial.expectation().why_lax(); !why.empty())
+      trial.notes().facts["lax_bound"] = why;
+  }
 };
 
 const bool values_added = Checks::add(std::make_unique<Values>());

@@ -67,7 +67,7 @@ Index run_variants(Trial& trial, const std::vector<Case>& cases, Variant::Answer
       variant.require_pass(variant.execute());
     });
   }
-  trial.notes().facts["variants"] = count;
+  std::get<Index>(trial.notes().facts.emplace("variants", Index{0}).first->second) += count;
   return count;
 }
 

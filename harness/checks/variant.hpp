@@ -57,7 +57,7 @@ inline void require_right_baseline(Trial& trial) { trial.require_pass(trial.base
 bool if_supported(const std::function<void()>& body);
 
 // Runs and judges each of the cases that differs from the trial's and from those before it. Gives
-// the number that the kernel supported, which it also notes.
+// the number that the kernel supported, which it also adds to the notes.
 Index run_variants(Trial& trial, const std::vector<Case>& cases, Variant::Answer answer);
 
 }  // namespace kvgate::harness

@@ -119,9 +119,15 @@ class BenchCommand : public Invocation {
   }
 
   int run() override {
-    const auto selection = cases_.selection("board", true);
+    auto selection = cases_.selection("board", true);
+    selection.required = output_.required;
     kernels_.request.for_timing = true;
-    const auto targets = find_targets(kernels_.request);
+    RunTargets targets;
+    Plan plan;
+    start_run("bench", output_, selection, [&] {
+      targets = find_targets(kernels_.request);
+      plan = plan_timings(targets, selection);
+    });
     const Index kernels = std::max<Index>(std::ssize(targets.subjects), 1);
     options_.workers =
         workers_.value_or(std::clamp<Index>(max_processes / kernels, 1, usual_workers));
@@ -131,15 +137,14 @@ class BenchCommand : public Invocation {
     }
     options_.worker = targets.worker;
     options_.max_faults = kernels_.max_faults;
-    const auto plan = plan_timings(targets, selection, output_.required);
-    if (output_.dry_run) return print_jobs(plan.jobs);
+    if (output_.dry_run) return print_jobs(plan);
 
     auto header = header_of(targets, plan);
     header.command = "bench";
     header.guard = "none";
-    header.shard = selection.shard;
-    Report report(output_, header);
-    const auto jobs = report.remaining(plan);
+    header.settings = settings_of(flags());
+    Report report(output_, header, plan);
+    const auto& jobs = report.remaining();
     fmt::print("timing on {} ({})\n", targets.worker.device.text(),
                std::get<std::string>(targets.device_facts.at("name")));
     Table table(targets, jobs);

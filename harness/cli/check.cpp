@@ -19,19 +19,24 @@ class CheckCommand : public Invocation {
   int run() override {
     auto selection = cases_.selection("gate");
     selection.checks = checking_.checks();
+    selection.required = output_.required;
     auto options = checking_.options(kernels_);
-    const auto targets = find_targets(kernels_.request);
+    known_.load(options.runner);
+    RunTargets targets;
+    Plan plan;
+    start_run("check", output_, selection, [&] {
+      targets = find_targets(kernels_.request);
+      plan = plan_checks(targets, selection, compiles_.limit(selection));
+    });
+    if (output_.dry_run) return print_jobs(plan);
     options.runner.worker = targets.worker;
-    const auto plan = plan_checks(targets, selection, output_.required, compiles_.limit(selection));
-    if (output_.dry_run) return print_jobs(plan.jobs);
-    options.runner.known = known_.load();
 
     auto header = header_of(targets, plan);
     header.command = "check";
     header.guard = checking_.guard;
-    header.shard = selection.shard;
-    Report report(output_, header);
-    const auto jobs = report.remaining(plan);
+    header.settings = settings_of(flags());
+    Report report(output_, header, plan);
+    const auto& jobs = report.remaining();
     fmt::print("checking {} on {} ({})\n", counted(std::ssize(jobs), "case"),
                targets.worker.device.text(),
                std::get<std::string>(targets.device_facts.at("name")));

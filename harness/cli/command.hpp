@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "harness/core/finding.hpp"
 #include "harness/core/integers.hpp"
 #include "harness/core/registry.hpp"
 
@@ -25,6 +26,9 @@ struct Flag {
 };
 
 using Flags = std::vector<Flag>;
+
+// The values of those that a verdict may depend on, and of the variables that say which code runs.
+Facts settings_of(const Flags& flags);
 
 // The state of one use of a command: its flags point into it.
 class Invocation {

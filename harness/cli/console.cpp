@@ -11,6 +11,7 @@ namespace {
 
 constexpr int bar_width = 30;
 constexpr std::size_t reasons_shown = 5;
+constexpr std::size_t unchecked_shown = 12;
 
 void print_group(const FindingGroup& group) {
   std::vector<std::string> shared;
@@ -34,14 +35,16 @@ void print_coverage(const Tally& tally) {
   }
 }
 
-void print_idle_kernels(const Tally& tally, const std::vector<RunHeader::KernelUsed>& kernels) {
-  for (const auto& kernel : kernels) {
-    const auto is_its = [&](const auto& row) { return row.first.first == kernel.name; };
-    if (std::ranges::any_of(tally.coverage(), is_its)) continue;
-    std::vector<std::string> operators(kernel.operators.size());
-    std::ranges::transform(kernel.operators, operators.begin(), &KernelInfo::op);
-    fmt::print("no case ran on {}, which implements {}\n", printable(kernel.name),
-               printable(join(operators, ", ")));
+// Those that applied to no case of an operator. The results have the rest too.
+void print_inapplicable(const Tally& tally, const Inapplicable& inapplicable) {
+  std::map<std::pair<std::string, std::string>, std::vector<std::string>> operators;
+  for (const auto& [what, cases] : inapplicable) {
+    if (!tally.has_record(what[1], what[0])) operators[{what[0], what[2]}].push_back(what[1]);
+  }
+  for (const auto& [check, names] : operators) {
+    fmt::print("no {} check of {}: {}\n", check.first,
+               names.size() > 3 ? counted(std::ssize(names), "operator") : join(names, ", "),
+               check.second);
   }
 }
 
@@ -104,27 +107,36 @@ void print_finding(const Record& failure) {
       fmt::print("      | {}\n", printable(line));
     }
   }
+  if (const auto advice = finding.details.find("advice"); advice != finding.details.end()) {
+    fmt::print("      {}\n", printable(std::get<std::string>(advice->second)));
+  }
   fmt::print("      again:  {}\n", printable(failure.again));
 }
 
-void print_summary(const Tally& tally, const std::vector<RunHeader::KernelUsed>& kernels,
-                   double seconds, bool complete) {
+void print_summary(const Tally& tally, const RunHeader& header, double seconds, bool complete) {
   for (const auto& group : tally.findings()) print_group(group);
   if (!tally.findings().empty()) fmt::print("\n");
   if (!tally.coverage().empty()) print_coverage(tally);
-  if (complete) print_idle_kernels(tally, kernels);
+  if (complete) print_inapplicable(tally, header.inapplicable);
   print_reasons(tally, Verdict::unsupported, "unsupported");
   print_reasons(tally, Verdict::not_run, "not run");
+  for (const auto& lax : tally.lax_bounds()) fmt::print("warning: {}\n", lax);
+  const auto& unchecked = tally.unchecked();
+  for (std::size_t i = 0; i < std::min(unchecked.size(), unchecked_shown); ++i)
+    fmt::print("NOT CHECKED  {}\n", printable(unchecked[i]));
+  if (unchecked.size() > unchecked_shown)
+    fmt::print("NOT CHECKED  {} more, which --out records\n", unchecked.size() - unchecked_shown);
 
   Index cases = 0;
   for (const auto& [names, counts] : tally.coverage()) cases += counts.cases;
   const Index known = tally.count(Verdict::known_failure);
   const auto status = tally.exit_status();
-  const char* word = !complete                           ? "INTERRUPTED"
-                     : status == exit_passed             ? "PASSED"
-                     : status == exit_finding            ? "FAILED"
-                     : tally.count(Verdict::not_run) > 0 ? "INCOMPLETE"
-                                                         : "NOTHING RAN";
+  const char* word = !complete                ? "INTERRUPTED"
+                     : status == exit_passed  ? "PASSED"
+                     : status == exit_finding ? "FAILED"
+                     : tally.count(Verdict::not_run) + tally.count(Verdict::pass) > 0
+                         ? "INCOMPLETE"
+                         : "NOTHING RAN";
   fmt::print("{}  {} in {:.1f} s; checks: {} passed, {} failed, {}{} unsupported, {} not run\n",
              word, counted(cases, "case"), seconds, tally.count(Verdict::pass),
              tally.count(Verdict::fail), known > 0 ? counted(known, "known failure") + ", " : "",

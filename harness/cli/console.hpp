@@ -38,7 +38,6 @@ class Progress {
 
 void print_finding(const Record& failure);
 // The findings that have several cases, what was covered, and the verdict.
-void print_summary(const Tally& tally, const std::vector<RunHeader::KernelUsed>& kernels,
-                   double seconds, bool complete);
+void print_summary(const Tally& tally, const RunHeader& header, double seconds, bool complete);
 
 }  // namespace kvgate::harness

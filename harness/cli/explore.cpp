@@ -48,11 +48,13 @@ class ExploreCommand : public Invocation {
 
   int run() override {
     if (seconds_ == 0 && !cases_) seconds_ = usual_seconds;
-    const auto file = read_suite_file(suite_);
     checks_ = checking_.checks();
     auto options = checking_.options(kernels_);
-    options.runner.known = known_.load();
-    const auto targets = find_targets(kernels_.request);
+    known_.load(options.runner);
+    const Selection selection{.targets = {suite_}, .filters = filters_, .checks = checks_};
+    RunTargets targets;
+    start_run("explore", output_, selection, [&] { targets = find_targets(kernels_.request); });
+    const auto file = read_suite_file(suite_, {}, Operators::names());
     options.runner.worker = targets.worker;
     std::vector<Walk> walks;
     for (const auto& subject : targets.subjects) {
@@ -61,10 +63,13 @@ class ExploreCommand : public Invocation {
       walks.push_back({&subject, Explorer(file.groups, operators, seed_)});
     }
 
-    auto header = header_of(targets, {{{file.suite.name, file.suite.version, file.suite.hash}}});
+    Plan plan{{{file.suite.name, file.suite.version, file.suite.hash}}};
+    plan.obligations.add_named(targets, selection);
+    auto header = header_of(targets, plan);
     header.command = "explore";
     header.guard = checking_.guard;
-    Report report(output_, header);
+    header.settings = settings_of(flags());
+    Report report(output_, header, plan);
     report.expect(seconds_ > 0 ? 0 : cases_.value_or(0) * std::ssize(walks));
     fmt::print("exploring with seed {} on {} ({})\n", seed_, targets.worker.device.text(),
                std::get<std::string>(targets.device_facts.at("name")));
@@ -88,6 +93,7 @@ class ExploreCommand : public Invocation {
         next_jobs(walk, cases_ ? std::min(round, *cases_ - walk.checked) : round, options);
     walk.checked += std::ssize(jobs);
     walk.ended = jobs.empty();
+    if (options.runner.worker.exclusive) walk.subject->query_worker->stop();
     run_checks(jobs, options, [&](const std::vector<Record>& records) {
       // The kernel has spent its faults, and the rest of its cases were only ever on offer.
       if (records.front().reason.starts_with("stopped")) {

@@ -3,6 +3,7 @@
 #include "harness/cli/command.hpp"
 #include "harness/cli/console.hpp"
 #include "harness/runner/faults/score.hpp"
+#include "harness/runner/selection.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -56,7 +57,7 @@ class FaultsCommand : public Invocation {
     return {{"suites", "SUITE", "Default: smoke, gate and speed; on cuda also sanitizer", &suites_},
             {"--filter", "GLOB", "Only faults whose id, name or operator matches; repeatable",
              &filters_},
-            {"--device", "cpu|cuda[:N]", "Default: cuda if it can be used", &request_.device},
+            {"--device", "cpu|cuda[:N]", "Default: cuda if there is a GPU", &request_.device},
             {"--jobs", "N", "Faults at once. Default: one a core", &jobs_, 1, 256},
             {"--memcheck", "", "Also try the usual practice under compute-sanitizer", &memcheck_},
             {"--out", "FILE", "Write the table as JSON", &out_}};
@@ -64,8 +65,16 @@ class FaultsCommand : public Invocation {
 
   int run() override {
     auto faults = read_planted_faults();
-    std::erase_if(faults, [&](const auto& fault) { return !is_wanted(fault); });
-    if (faults.empty()) throw BadInput("--filter: no fault matches {}", join(filters_, " or "));
+    for (const auto& glob : filters_) {
+      if (std::ranges::none_of(faults, [&](auto& fault) { return matches(glob, fault); }))
+        throw BadInput("--filter: no fault matches {}", glob);
+    }
+    std::erase_if(faults, [&](const auto& fault) {
+      return !filters_.empty() &&
+             std::ranges::none_of(filters_, [&](auto& glob) { return matches(glob, fault); });
+    });
+    select({.targets = suites_}, {});
+    claim_output("--out", out_);
     request_.kernels = {"faults"};
     const auto targets = find_targets(request_);
     const bool on_cuda = targets.worker.device.type == KVGATE_CUDA;
@@ -89,7 +98,7 @@ class FaultsCommand : public Invocation {
     }
     const auto device = targets.worker.device.text();
     if (results.empty()) throw CannotRun("{} cannot run on {}", join(absent, ", "), device);
-    // A long run must not end in a file that cannot be written.
+    // An earlier run's table must not outlast a run that is killed.
     if (!out_.empty()) write_fault_results(out_, {}, targets.device_facts);
     fmt::print("trying {} planted faults on {} ({})\n", results.size(), device,
                std::get<std::string>(targets.device_facts.at("name")));
@@ -105,12 +114,9 @@ class FaultsCommand : public Invocation {
   }
 
  private:
-  bool is_wanted(const PlantedFault& fault) const {
+  static bool matches(const std::string& glob, const PlantedFault& fault) {
     const auto name = fault.kernel.substr(fault.kernel.find(':') + 1);
-    return filters_.empty() || std::ranges::any_of(filters_, [&](const std::string& glob) {
-             return matches_glob(glob, fault.id) || matches_glob(glob, name) ||
-                    matches_glob(glob, fault.op);
-           });
+    return matches_glob(glob, fault.id) || matches_glob(glob, name) || matches_glob(glob, fault.op);
   }
 
   static void print_progress(const FaultResult& result) {

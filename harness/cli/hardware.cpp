@@ -25,7 +25,8 @@ class HardwareCommand : public Invocation {
   Flags flags() override {
     return {{"test", "TEST",
              "facts, ceilings, host, links, collectives, power, soak or conformance", &test_},
-            {"--device", "DEVICE", "cpu, cuda[:N] or a plug-in's path. Default: cuda", &device_},
+            {"--device", "DEVICE", "cpu, cuda[:N], hip[:N] or a plug-in's path. Default: cuda",
+             &device_},
             {"--seconds", "S", "Of the soak or the power test. Default: 30", &seconds_, 0, 1e7},
             {"--mebibytes", "N", "Memory of the soak. Default: 90% of a GPU's free memory",
              &mebibytes_, Soak::least_tiles, 1e8},

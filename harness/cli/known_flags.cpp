@@ -1,5 +1,6 @@
 #include "harness/cli/known_flags.hpp"
 
+#include "harness/core/fingerprint.hpp"
 #include "harness/results/known/review.hpp"
 
 namespace kvgate::harness {
@@ -11,7 +12,7 @@ void KnownFlags::add_to(Flags& flags) {
                    "Add this run's findings to that file, and pass", &write_path_});
 }
 
-std::shared_ptr<KnownFailures> KnownFlags::load() {
+void KnownFlags::load(RunnerOptions& options) {
   std::error_code ignored;
   if (!read_path_.empty()) entries_ = read_known_failures(read_path_);
   // The reasons and links that people have written there must survive.
@@ -22,11 +23,14 @@ std::shared_ptr<KnownFailures> KnownFlags::load() {
       throw BadInput("--write-known-failures: {} exists, and is not the file of --known-failures",
                      write_path_);
     }
-  } else if (!write_path_.empty()) {
-    // A long run must not end in a file that cannot be written.
-    write_known_failures(write_path_, entries_);
   }
-  return entries_.empty() ? nullptr : std::make_shared<KnownFailures>(entries_);
+  claim_output("--write-known-failures", write_path_, true);
+  // Verdicts rest on them as they do on the kernel.
+  for (const auto& path : {read_path_, write_path_}) {
+    if (!path.empty()) note_source(std::filesystem::absolute(path));
+  }
+  options.known = entries_;
+  options.adopting = !write_path_.empty();
 }
 
 int KnownFlags::conclude(const Report& report, int status) const {
@@ -37,13 +41,13 @@ int KnownFlags::conclude(const Report& report, int status) const {
         pass.entry, printable(entries_[pass.entry].why()), pass.passed, pass.example, pass.failed);
   }
   if (write_path_.empty()) return status;
-  auto entries = entries_;
   const auto adopted = adopt_findings(report.journal());
-  entries.insert(entries.end(), adopted.begin(), adopted.end());
-  if (!adopted.empty()) write_known_failures(write_path_, entries);
+  if (!adopted.empty() || !std::filesystem::exists(write_path_))
+    add_known_failures(write_path_, adopted);
   fmt::print("{} findings added to {}\n", adopted.size(), printable(write_path_));
   if (status != exit_finding) return status;
-  if (report.tally().reasons(Verdict::not_run).empty()) return exit_passed;
+  if (!report.tally().unchecked().empty()) return exit_not_run;
+  if (report.tally().count(Verdict::not_run) == 0) return exit_passed;
   fmt::print("some cases did not run, and may fail too: run again, or raise --max-faults\n");
   return exit_not_run;
 }

@@ -3,6 +3,7 @@
 
 #include "harness/cli/report.hpp"
 #include "harness/results/known/known_failures.hpp"
+#include "harness/runner/check_runner.hpp"
 
 namespace kvgate::harness {
 
@@ -10,8 +11,8 @@ class KnownFlags {
  public:
   void add_to(Flags& flags);
 
-  // Null if there are none. Throws BadInput.
-  std::shared_ptr<KnownFailures> load();
+  // Throws BadInput.
+  void load(RunnerOptions& options);
   // After the run: prints the unexpected passes and writes the file. Gives the exit status.
   int conclude(const Report& report, int status) const;
 

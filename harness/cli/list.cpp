@@ -1,9 +1,11 @@
 #include "harness/cases/operator.hpp"
 #include "harness/checks/check.hpp"
 #include "harness/cli/console.hpp"
+#include "harness/cli/describe.hpp"
 #include "harness/cli/run_flags.hpp"
 #include "harness/core/json.hpp"
 #include "harness/results/serialise.hpp"
+#include "harness/suites/inputs/model/model.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -50,7 +52,9 @@ void add_library(Items& items, const std::string& library, bool must_load) {
   }
 }
 
-// Says whether the device is there.
+constexpr int max_gpus = 64;
+
+// Says whether there may be another after it.
 bool add_device(Items& items, const DeviceName& device) {
   try {
     const auto facts = probe_device(device);
@@ -60,36 +64,45 @@ bool add_device(Items& items, const DeviceName& device) {
     items.push_back({{device.text(), as_text(json["name"]) + ", " + memory}, json});
     return true;
   } catch (const CannotRun& error) {
-    if (device.ordinal.value_or(0) > 0) return false;
-    items.push_back({{"cuda", fmt::format("{}", error.what())},
-                     {{"device", "cuda"}, {"unavailable", error.what()}}});
-    return false;
+    // A dead GPU may have healthy ones after it.
+    const bool dead = dynamic_cast<const NoDevice*>(&error) == nullptr;
+    if (!dead && device.ordinal.value_or(0) > 0) return false;
+    const auto name = dead ? device.text() : "cuda";
+    items.push_back({{name, error.what()}, {{"device", name}, {"unavailable", error.what()}}});
+    return dead && device.ordinal < max_gpus;
   }
 }
 
 class ListCommand : public Invocation {
  public:
   Flags flags() override {
-    Flags flags{{"what", "WHAT", "cases, kernels, devices, suites, checks or axes", &what_}};
+    Flags flags{{"what", "WHAT",
+                 "cases, kernels, devices, suites, operators, axes, formats, checks or layers",
+                 &what_}};
     cases_.add_to(flags);
     flags.push_back({"--device", "cpu|cuda", "The cases that run there. Default: all", &device_});
     flags.push_back(
         {"--kernel", "LIBRARY", "The kernels of this library; repeatable", &libraries_});
+    flags.push_back({"--operator", "FILE", "Also the operators that this file defines; repeatable",
+                     &operators_});
     flags.push_back({"--json", "", "As JSON, with more about each", &json_});
     return flags;
   }
 
   int run() override {
     const std::map<std::string, Items (ListCommand::*)() const> lists{
-        {"axes", &ListCommand::axes},       {"cases", &ListCommand::cases},
-        {"checks", &ListCommand::checks},   {"devices", &ListCommand::devices},
-        {"kernels", &ListCommand::kernels}, {"suites", &ListCommand::suites}};
+        {"axes", &ListCommand::axes},           {"cases", &ListCommand::cases},
+        {"checks", &ListCommand::checks},       {"devices", &ListCommand::devices},
+        {"kernels", &ListCommand::kernels},     {"suites", &ListCommand::suites},
+        {"operators", &ListCommand::operators}, {"formats", &ListCommand::formats},
+        {"layers", &ListCommand::layers}};
     if (!lists.contains(what_)) {
       std::vector<std::string> names;
       names.reserve(lists.size());
       for (const auto& list : lists) names.push_back(list.first);
       throw BadInput("{}", unknown("list", what_, names));
     }
+    load_operators(operators_);
     const auto items = (this->*lists.at(what_))();
     if (!json_) return print_columns(items), exit_passed;
     const char* separator = "\n";
@@ -101,11 +114,20 @@ class ListCommand : public Invocation {
   }
 
  private:
-  SuiteContext context() const { return {DeviceName::parse(device_).type}; }
+  SuiteContext context() const {
+    SuiteContext context{DeviceName::parse(device_).type};
+    for (const auto& op : Operators::names()) context.features[op] = {};
+    return context;
+  }
 
   Items cases() const {
     Items items;
-    for (const auto& [c, name, checks] : select(cases_.selection("gate"), context()).entries) {
+    const auto selection = cases_.selection("gate");
+    const auto entries = select(selection, context()).entries;
+    require_matches(selection, entries);
+    for (const auto& entry : entries) {
+      if (shard_of(entry, selection.shard.count) != selection.shard.index) continue;
+      const auto& [c, name, checks] = entry;
       auto axes = Json::object();
       for (const auto& axis : c.op().axes()) axes[axis.name] = c.text(axis.name);
       items.push_back({{c.id()},
@@ -154,8 +176,14 @@ class ListCommand : public Invocation {
     Items items;
     for (const auto& name : Checks::names()) {
       const auto& traits = Checks::find(name).traits();
-      items.push_back(
-          {{name, traits.help}, {{"name", name}, {"help", traits.help}, {"stock", traits.stock}}});
+      Item item{{name, traits.help},
+                {{"name", name}, {"help", traits.help}, {"stock", traits.stock}}};
+      if (!cases_.targets.empty()) {
+        const auto others = checks_not_for(Case::parse(cases_.targets.front()), {name});
+        item.json["why_not"] = others.empty() ? "" : others.front().second;
+        if (!others.empty()) item.columns.back() = "does not apply: " + others.front().second;
+      }
+      items.push_back(std::move(item));
     }
     return items;
   }
@@ -164,16 +192,51 @@ class ListCommand : public Invocation {
     Items items;
     for (const auto& op : cases_.targets.empty() ? Operators::names() : cases_.targets) {
       for (const auto& axis : Operators::find(op).axes()) {
-        items.push_back({{op, axis.name + "=" + axis.fallback, axis.help},
-                         {{"operator", op},
-                          {"name", axis.name},
-                          {"default", axis.fallback},
-                          {"help", axis.help}}});
+        auto json = as_json(axis);
+        json["operator"] = op;
+        items.push_back({{op, axis.name + "=" + axis.fallback, json["role"], axis.help}, json});
       }
     }
     return items;
   }
 
+  Items operators() const {
+    Items items;
+    for (const auto& op : cases_.targets.empty() ? Operators::names() : cases_.targets) {
+      const Description& description = Operators::find(op).description();
+      const auto json = as_json(description);
+      items.push_back({{op, json["bound"], join(description.outputs(), ", ")}, json});
+    }
+    return items;
+  }
+
+  Items layers() const {
+    if (cases_.model.empty())
+      throw BadInput("name a model: kvgate list layers --model CONFIG.json");
+    const auto workload = read_model(cases_.model, cases_.ranks.value_or(1));
+    for (const auto& key : workload.unread)
+      fmt::print(stderr, "kvgate: note: the setting '{}' may change these layers\n",
+                 printable(key));
+    Items items;
+    for (const auto& kind : workload.kinds) {
+      const auto covered =
+          kind.why_uncovered.empty() ? "covered" : "not covered: " + kind.why_uncovered;
+      items.push_back({{kind.count > 0 ? std::to_string(kind.count) : "?", kind.text, covered},
+                       Json::parse(kind.json)});
+    }
+    return items;
+  }
+
+  Items formats() const {
+    Items items;
+    for (const auto& format : cache_formats()) {
+      const auto json = as_json(format);
+      items.push_back({{format.name, join(json["caches"], ", "), format.feature}, json});
+    }
+    return items;
+  }
+
+  std::vector<std::string> operators_;
   std::string what_;
   SelectionFlags cases_;
   std::string device_ = "cuda";
@@ -181,8 +244,8 @@ class ListCommand : public Invocation {
   bool json_ = false;
 };
 
-const bool list_added =
-    add_command<ListCommand>("list", "Show cases, kernels, devices, suites, checks or axes");
+const bool list_added = add_command<ListCommand>(
+    "list", "Show cases, kernels, devices, suites, operators, axes, formats, checks or layers");
 
 }  // namespace
 }  // namespace kvgate::harness

@@ -3,7 +3,9 @@
 
 #include "harness/cli/command.hpp"
 #include "harness/cli/console.hpp"
+#include "harness/core/descendants.hpp"
 #include "harness/core/interrupt.hpp"
+#include "harness/core/scope_exit.hpp"
 #include "harness/core/version.hpp"
 
 namespace kvgate::harness {
@@ -125,6 +127,8 @@ int main(int argc, char** argv) {
   using namespace kvgate::harness;
   // Lines must keep their order beside those of standard error, in a CI log too.
   std::setvbuf(stdout, nullptr, _IOLBF, BUFSIZ);
+  const Descendants descendants;
+  const ScopeExit leave_nothing_running([&] { descendants.kill(); });
   try {
     return run({argv + 1, argv + argc});
   } catch (const BadInput& error) {

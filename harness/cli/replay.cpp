@@ -3,6 +3,7 @@
 
 #include "harness/cli/command.hpp"
 #include "harness/cli/console.hpp"
+#include "harness/cli/report.hpp"
 #include "harness/suites/inputs/dumps/replay.hpp"
 
 namespace kvgate::harness {
@@ -34,13 +35,29 @@ class ReplayCommand : public Invocation {
     const Flags checking = check_->flags();
     const Flags timing = bench_->flags();
     auto& ids = *std::get<std::vector<std::string>*>(target_of(checking, "targets"));
+    const auto value = [](const Flags& flags, const char* name) {
+      return *std::get<std::string*>(target_of(flags, name));
+    };
+    const auto files_of = [&](const char* name) {
+      return *std::get<std::vector<std::string>*>(target_of(checking, name));
+    };
+    load_operators(files_of("--operator"));
     for (const auto& file : files_) ids.push_back(replay_case(file).id());
-    for (const char* name : {"targets", "--kernel", "--device", "--timeout", "--commit"}) {
+    const OutputFlags times{.out = value(timing, "--out")};
+    if (!times.out.empty() && is_same_place(times.out, value(checking, "--out"))) {
+      throw BadInput("--out and --bench-out name the same file, {}", times.out);
+    }
+    claim_output("--out", times.out);
+    for (const char* name : {"targets", "--kernel", "--operator", "--device", "--timeout",
+                             "--compile-timeout", "--commit"}) {
       copy_value(target_of(checking, name), target_of(timing, name));
     }
     // The time of a wrong answer means nothing.
     const int status = check_->run();
-    return status == exit_passed ? bench_->run() : status;
+    if (status == exit_passed) return bench_->run();
+    replace_outputs(times, {.command = "bench", .guard = "none"},
+                    "the checks did not pass, so nothing was timed");
+    return status;
   }
 
  private:

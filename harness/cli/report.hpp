@@ -9,12 +9,12 @@ namespace kvgate::harness {
 
 class Report {
  public:
-  // Throws BadInput.
-  Report(const OutputFlags& output, RunHeader header);
+  // From here on the files of an earlier run no longer stand. Throws BadInput.
+  Report(const OutputFlags& output, RunHeader header, const Plan& plan);
 
   // Those of the plan's jobs that no earlier run has finished.
-  std::vector<Job> remaining(const Plan& plan);
-  // In place of that, for a run with no plan: how many cases there will be, or 0 if that is open.
+  const std::vector<Job>& remaining() const { return remaining_; }
+  // For a run whose plan has no jobs: how many cases there will be, or 0 if that is open.
   void expect(Index cases) { progress_.emplace(cases); }
 
   // Takes all the records of one kernel on one case.
@@ -30,18 +30,29 @@ class Report {
   const Tally& tally() const { return tally_; }
 
  private:
-  void publish(bool complete, const Facts& readings);
+  // Prints the summary even if a file cannot be written. Says whether all could.
+  bool publish(const Journal::Ending& ending);
 
   OutputFlags output_;
-  std::vector<RunHeader::KernelUsed> kernels_;
+  RunHeader header_;
+  Obligations obligations_;
   Journal journal_;
   Tally tally_;
+  std::vector<Job> remaining_;
   Index failed_cases_ = 0;
   std::optional<Progress> progress_;
   Stopwatch watch_;
 };
 
+// Calls `start`, which finds the kernels and plans the run. If a kernel cannot be loaded or the
+// device cannot be used, an earlier run's files are replaced with ones that say so.
+void start_run(const std::string& command, const OutputFlags& output, const Selection& selection,
+               const std::function<void()>& start);
+
+// Those of the files that exist, so that no later step reads an earlier pass in them.
+void replace_outputs(const OutputFlags& output, const RunHeader& header, const std::string& error);
+
 // For --dry-run. Gives the exit status.
-int print_jobs(const std::vector<Job>& jobs);
+int print_jobs(Plan plan);
 
 }  // namespace kvgate::harness

@@ -1,7 +1,10 @@
 #include "harness/cli/run_flags.hpp"
 
+#include <cstdlib>
+#include <set>
 #include "harness/checks/check.hpp"
-#include "harness/suites/inputs/model.hpp"
+#include "harness/cli/console.hpp"
+#include "harness/suites/inputs/model/model.hpp"
 #include "harness/suites/inputs/trace.hpp"
 
 namespace kvgate::harness {
@@ -22,8 +25,8 @@ void SelectionFlags::add_to(Flags& flags) {
        {"--filter", "GLOB", "Only cases whose id, operator or row matches; repeatable", &filters},
        {"--shard", "I/N", "Only the Ith of N parts, from 1", &shard},
        {"--seed", "N", "Added to the seed of every case", &seed},
-       {"--model", "CONFIG.json", "The operators and shapes of this model; a file or its folder",
-        &model},
+       {"--model", "CONFIG.json",
+        "The operators and shapes of this model; also its folder, or a GGUF file", &model},
        {"--tp", "N", "With --model: the shapes on one of N tensor-parallel ranks", &ranks, 1, 1024},
        {"--trace", "FILE", "Batches with the lengths of this trace's requests", &trace}});
 }
@@ -34,6 +37,13 @@ Selection SelectionFlags::selection(const std::string& usual, bool timed) const 
   if (ranks && model.empty()) throw BadInput("--tp needs --model");
   auto& workload = selection.workload;
   if (!model.empty()) workload = read_model(model, ranks.value_or(1));
+  for (const auto& kind : workload.kinds) {
+    fmt::print(stderr, "{:>4} {}: {}\n", kind.count > 0 ? fmt::format("{} x", kind.count) : "",
+               printable(kind.text),
+               kind.why_uncovered.empty() ? "covered" : "NOT covered: " + kind.why_uncovered);
+  }
+  if (!model.empty() && workload.layers.empty())
+    throw CannotRun("kvgate covers none of the layers of {}", model);
   if (!trace.empty()) workload.batches = trace_batches(trace, {timed ? 64 : 4, 16});
   workload.timed = timed;
   if (targets.empty()) selection.targets = {workload.empty() ? usual : workload.usual_suite()};
@@ -41,15 +51,22 @@ Selection SelectionFlags::selection(const std::string& usual, bool timed) const 
 }
 
 void KernelFlags::add_to(Flags& flags) {
-  append(flags, {{"--kernel", "LIBRARY[:NAME][,option=value]",
-                  "A name from `kvgate list kernels`, or a path; repeatable. Default: kvgate's own",
-                  &request.kernels},
-                 {"--device", "cpu|cuda[:N]", "Default: cuda if it can be used", &request.device},
-                 {"--timeout", "S", "Seconds before a call counts as a hang. Default: 20",
-                  &request.limits.kernel_seconds, 0.01, 1e6},
-                 {"--max-faults", "N",
-                  "Stop a kernel after this many faults. Default: 12 on cuda, 100 on cpu",
-                  &max_faults, 1}});
+  append(
+      flags,
+      {{"--kernel", "LIBRARY[:NAME][,option=value]",
+        "A name from `kvgate list kernels`, or a path; repeatable. Default: kvgate's own",
+        &request.kernels},
+       {"--operator", "FILE", "Operators of your own, if the kernel's file lacks them; repeatable",
+        &request.operators},
+       {"--device", "DEVICE",
+        "cpu, cuda[:N], hip[:N] or a plug-in's path. Default: cuda if there is a GPU",
+        &request.device},
+       {"--compile-timeout", "S", "Seconds for a kernel to load, or to compile. Default: 1800",
+        &request.limits.compile_seconds, 0.01, 1e6},
+       {"--timeout", "S", "Seconds before a call counts as a hang. Default: 20",
+        &request.limits.kernel_seconds, 0.01, 1e6},
+       {"--max-faults", "N",
+        "Stop a kernel after this many faults. Default: 12 on cuda, 100 on cpu", &max_faults, 1}});
 }
 
 void CompileFlags::add_to(Flags& flags) {
@@ -98,6 +115,34 @@ void OutputFlags::add_to(Flags& flags) {
        {"--dry-run", "", "Print the cases that would run, as JSON, and stop", &dry_run},
        {"--commit", "ID", "The kernel's commit, for the results. Default: the one that CI names",
         &commit}});
+}
+
+Facts settings_of(const Flags& flags) {
+  const std::set<std::string> harmless{
+      "--out",   "--junit",      "--resume",          "--dry-run",
+      "--jobs",  "--max-faults", "--compile-timeout", "--write-known-failures",
+      "--device"};
+  Facts settings;
+  for (const auto& flag : flags) {
+    if (harmless.contains(flag.name)) continue;
+    std::visit(
+        [&]<class Value>(const Value* value) {
+          if constexpr (std::is_same_v<Value, std::vector<std::string>>) {
+            settings[flag.name] = join(*value, " ");
+          } else if constexpr (std::is_same_v<Value, std::optional<Index>>) {
+            settings[flag.name] = *value ? std::to_string(**value) : "";
+          } else {
+            settings[flag.name] = fmt::format("{}", *value);
+          }
+        },
+        flag.target);
+  }
+  for (const char* name : {"KVGATE_PYTHON", "KVGATE_GUARD_TORCH", "PYTHONPATH", "LD_LIBRARY_PATH",
+                           "LD_PRELOAD", "TRITON_INTERPRET"}) {
+    const char* value = std::getenv(name);
+    settings[name] = value != nullptr ? value : "";
+  }
+  return settings;
 }
 
 }  // namespace kvgate::harness

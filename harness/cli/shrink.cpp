@@ -10,7 +10,7 @@ namespace kvgate::harness {
 namespace {
 
 // Each step that still faults costs one or two.
-Index usual_max_faults(kvgate_device_type device) { return device == KVGATE_CUDA ? 60 : 1000; }
+Index usual_max_faults(kvgate_device_type device) { return device == KVGATE_CPU ? 1000 : 60; }
 
 class ShrinkCommand : public Invocation {
  public:
@@ -27,7 +27,6 @@ class ShrinkCommand : public Invocation {
 
   int run() override {
     if (id_.empty()) throw BadInput("name a case: kvgate shrink CASE-ID --kernel KERNEL");
-    Case::parse(id_);
     options_ = checking_.options(kernels_).runner;
     const auto targets = find_targets(kernels_.request);
     options_.worker = targets.worker;
@@ -59,12 +58,13 @@ class ShrinkCommand : public Invocation {
     Record last = first;
     Index tries = 0;
     std::string stopped;
+    std::vector<std::string> wanted{"guard", "values", first.check};
     const auto still_fails = [&](const Case& c) {
       if (watch.seconds() > seconds_) stopped = "stopped at the limit of --seconds";
       if (!stopped.empty()) return false;
       ++tries;
       // The plain checks come first, so that the failure is shown in the simplest way.
-      const auto checks = checks_for(c, {"guard", "values", first.check});
+      const auto checks = checks_for(c, wanted);
       if (checks.empty()) return false;
       const auto records = runner.run({&runner.subject(), {c, "", checks}});
       const auto& record = records.back();
@@ -75,11 +75,18 @@ class ShrinkCommand : public Invocation {
       return true;
     };
 
+    // A check that brings shapes of its own fails on any case, so it is left out if it can be.
+    const auto fails_plainly = [&](const Case& c) {
+      const auto all = std::exchange(wanted, {"guard", "values"});
+      return still_fails(c) || (wanted = all, false);
+    };
     Case start = given;
-    if (const auto variant = first.finding->details.find("variant");
-        variant != first.finding->details.end()) {
+    const auto variant = first.finding->details.find("variant");
+    if (variant != first.finding->details.end()) {
       const auto derived = Case::parse(std::get<std::string>(variant->second));
-      if (still_fails(derived)) start = derived;
+      if (fails_plainly(derived) || still_fails(derived)) start = derived;
+    } else if (first.check != "guard" && first.check != "values") {
+      fails_plainly(given);
     }
     shrink(start, still_fails);
     print_finding(last);

@@ -27,7 +27,7 @@ class WarmCommand : public Invocation {
     auto selection = cases_.selection("gate");
     selection.checks = {"values"};
     const auto targets = find_targets(kernels_.request);
-    auto jobs = plan_checks(targets, selection, {}, compiles_.limit(selection)).jobs;
+    auto jobs = plan_checks(targets, selection, compiles_.limit(selection)).jobs;
     std::erase_if(jobs, [](const Job& job) { return !job.compiles; });
     if (jobs.empty()) {
       throw CannotRun("nothing to compile: no kernel for these cases declares `compiles_on`");

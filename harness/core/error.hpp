@@ -29,4 +29,19 @@ using NotSupported = Error<struct NotSupportedTag>;
 // The device can no longer be used by this process, as after an illegal access.
 using DeviceFault = Error<struct DeviceFaultTag>;
 
+// A kernel's library is there, but it cannot be loaded: earlier results of it no longer hold.
+struct CannotLoad : BadInput {
+  using BadInput::BadInput;
+};
+
+// The machine has no such device at all, rather than one that cannot be used.
+struct NoDevice : CannotRun {
+  using CannotRun::CannotRun;
+};
+
+// The device is lost through no fault of the kernel.
+struct HardwareFault : DeviceFault {
+  using DeviceFault::DeviceFault;
+};
+
 }  // namespace kvgate::harness

@@ -33,6 +33,10 @@ bool Field::is_list() const { return value_->is_array(); }
 bool Field::is_text() const { return value_->is_string(); }
 bool Field::is_null() const { return value_->is_null(); }
 
+bool Field::is_off() const {
+  return value_->empty() || *value_ == false || *value_ == 0 || *value_ == "";
+}
+
 std::vector<std::string> Field::keys() const {
   expect(is_object(), "an object");
   std::vector<std::string> all;
@@ -81,6 +85,11 @@ std::string Field::text() const {
 
 std::string Field::word() const {
   expect(is_text() || value_->is_number(), "a string or a number");
+  // Some writers give every number a decimal point.
+  if (const double number = value_->is_number_float() ? value_->get<double>() : 0.5;
+      number == std::floor(number) && std::abs(number) < 0x1p53) {
+    return std::to_string(static_cast<Index>(number));
+  }
   return as_text(*value_);
 }
 

@@ -25,6 +25,8 @@ class Field {
   bool is_list() const;
   bool is_text() const;
   bool is_null() const;
+  // Whether it is null, false, 0 or empty.
+  bool is_off() const;
 
   std::vector<std::string> keys() const;
   void allow_only(const std::vector<std::string>& allowed) const;

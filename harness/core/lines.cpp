@@ -15,11 +15,11 @@ std::string_view trimmed(std::string_view text) {
   return text;
 }
 
-Lines::Lines(const Path& path) : name_(path.string()), file_(std::fopen(path.c_str(), "rbe")) {
+Lines::Lines(const Path& path) : name_(path.string()), file_(open_text(path)) {
   refill();
   if (buffer_.starts_with("\x1f\x8b")) throw BadInput("{} is compressed; unpack it", name_);
   if (buffer_.find('\0') != std::string::npos) {
-    throw BadInput("{} is UTF-16 or not text; save it as UTF-8", name_);
+    throw BadInput("{} is not text; save it as UTF-8", name_);
   }
   if (buffer_.starts_with("\xef\xbb\xbf")) begin_ = 3;
 }
@@ -33,8 +33,8 @@ bool Lines::refill() {
                    max_line_bytes >> 20);
   }
   buffer_.resize(kept + block);
-  if (file_) buffer_.resize(kept + std::fread(buffer_.data() + kept, 1, block, file_.get()));
-  if (!file_ || std::ferror(file_.get()) != 0) {
+  buffer_.resize(kept + std::fread(buffer_.data() + kept, 1, block, file_.get()));
+  if (std::ferror(file_.get()) != 0) {
     throw BadInput("cannot read {}: {}", name_, std::strerror(errno));
   }
   return buffer_.size() > kept;
@@ -58,7 +58,16 @@ std::optional<std::string_view> Lines::next() {
   }
 }
 
-std::string Lines::place() const { return fmt::format("{}: line {}", name_, number_); }
+std::string_view Lines::take_block() {
+  if (ahead().empty()) refill();
+  const auto block = ahead();
+  begin_ = buffer_.size();
+  return block;
+}
+
+std::string Lines::place() const {
+  return number_ > 0 ? fmt::format("{}: line {}", name_, number_) : name_;
+}
 
 void Lines::fail(const std::string& why) const { throw BadInput("{}: {}", place(), why); }
 

@@ -26,6 +26,11 @@ class Lines {
   // the next call.
   std::optional<std::string_view> next();
 
+  // What has been read ahead of the last line.
+  std::string_view ahead() const { return std::string_view(buffer_).substr(begin_); }
+  // The same, taken, for a reader that has no use for lines. Empty at the end.
+  std::string_view take_block();
+
   // "trace.csv: line 7"
   std::string place() const;
   [[noreturn]] void fail(const std::string& why) const;
@@ -33,12 +38,8 @@ class Lines {
  private:
   bool refill();
 
-  struct Close {
-    void operator()(std::FILE* file) const { std::fclose(file); }
-  };
-
   std::string name_;
-  std::unique_ptr<std::FILE, Close> file_;
+  File file_;
   std::string buffer_;
   std::size_t begin_ = 0;
   Index number_ = 0;

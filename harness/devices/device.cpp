@@ -8,6 +8,7 @@
 #include "harness/core/text.hpp"
 #include "harness/devices/cpu/cpu_device.hpp"
 #include "harness/devices/cuda/cuda_device.hpp"
+#include "harness/devices/gpu_choice.hpp"
 #include "harness/devices/plugin/plugin_device.hpp"
 
 namespace kvgate::harness {
@@ -62,7 +63,7 @@ std::unique_ptr<Device> open_device(const DeviceName& name) {
 #ifdef KVGATE_WITH_CUDA
   return open_cuda_device(name.ordinal);
 #else
-  throw CannotRun("this kvgate was built without CUDA; build it again with nvcc on the PATH");
+  throw_no_gpu("this kvgate was built without CUDA; build it again with nvcc on the PATH", true);
 #endif
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "harness/cases/operator.hpp"
 #include "harness/core/text.hpp"
 
 namespace kvgate::harness {
@@ -37,6 +38,9 @@ kvgate_scalar describe(const std::string& name, const Scalar& value) {
 
 Call::Call(const Problem& problem, kvgate_device_type type, const kvgate_host* host)
     : features_(join({problem.features.begin(), problem.features.end()}, ",")) {
+  auto outputs = Operators::find(problem.op).description().outputs();
+  std::erase_if(outputs, [&](const auto& name) { return problem.find(name) == nullptr; });
+  outputs_ = join(outputs, ",");
   for (const auto& tensor : problem.tensors) tensors_.push_back(describe(tensor, type));
   for (const auto& [name, value] : problem.scalars) scalars_.push_back(describe(name, value));
   for (const auto& tensor : tensors_) tensor_list_.push_back(&tensor);
@@ -48,7 +52,8 @@ Call::Call(const Problem& problem, kvgate_device_type type, const kvgate_host* h
            .tensor_count = tensor_list_.size(),
            .scalars = scalar_list_.data(),
            .scalar_count = scalar_list_.size(),
-           .host = host};
+           .host = host,
+           .outputs = outputs_.c_str()};
 }
 
 }  // namespace kvgate::harness

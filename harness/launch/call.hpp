@@ -26,6 +26,7 @@ class Call {
 
  private:
   std::string features_;
+  std::string outputs_;
   std::vector<kvgate_tensor> tensors_;
   std::vector<kvgate_scalar> scalars_;
   std::vector<const kvgate_tensor*> tensor_list_;

@@ -54,12 +54,12 @@ Kernel::~Kernel() {
 }
 
 void Kernel::require(const std::string& ability) const {
-  if (!has(ability)) throw NotSupported("the kernel does not list '{}'", ability);
+  if (!has(ability)) throw NotSupported("{} '{}'", unlisted_feature, ability);
 }
 
 Prepared Kernel::lay_out(const Case& c) {
   key_ = compile_key(info_.declaration, c);
-  const Conventions usual{info_.declaration, has("lse")};
+  const Conventions usual{info_.declaration.with(assumed_), has(lse_ability)};
   auto prepared = accept(c.op().lay_out(c, usual), usual);
   if (prepared.conventions.declaration == usual.declaration) return prepared;
   return accept(c.op().lay_out(c, prepared.conventions), prepared.conventions);
@@ -85,11 +85,15 @@ Prepared Kernel::accept(Problem problem, const Conventions& conventions) {
   prepared.workspace_bytes = static_cast<Index>(reply.workspace_bytes);
   if (reply.declaration == nullptr) return prepared;
   try {
-    prepared.conventions.declaration = info_.declaration.with(reply.declaration);
+    prepared.conventions.declaration = info_.declaration.with(reply.declaration).with(assumed_);
   } catch (const BadInput& error) {
     throw BadInput("the declaration from the query of {}: {}", info_.name, error.what());
   }
   return prepared;
+}
+
+void Kernel::note_use(const Declaration& declaration) {
+  changes_.merge(declaration.changes_from(info_.declaration));
 }
 
 void Kernel::run(const kvgate_call& call) {
@@ -115,8 +119,10 @@ kvgate_reply Kernel::invoke(Function function, const kvgate_call& call) {
 void Kernel::raise(std::int32_t status, const kvgate_reply& reply) {
   context_.services.rethrow();
   if (status == KVGATE_OK) return;
-  const std::string message = reply.message != nullptr ? reply.message : "it gave no reason";
+  const bool explained = reply.message != nullptr && *reply.message != '\0';
+  const std::string message = explained ? reply.message : "it gave no reason";
   if (status == KVGATE_UNSUPPORTED) throw NotSupported("{}", message);
+  if (status == KVGATE_CANNOT_RUN) throw CannotRun("{}", message);
   if (status == KVGATE_REFUSED) {
     const std::string argument = reply.argument != nullptr ? reply.argument : "";
     throw Failure({"refused", argument, "the kernel refused a valid call: " + message,

@@ -4,12 +4,15 @@
 #include <set>
 #include <string>
 
+#include <utility>
 #include "harness/cases/operator.hpp"
 #include "harness/launch/catalogue.hpp"
 #include "harness/launch/compile_key.hpp"
 #include "harness/launch/device_context.hpp"
 
 namespace kvgate::harness {
+
+constexpr const char* unlisted_feature = "the kernel does not list";
 
 // A case in the form that one kernel takes it.
 struct Prepared {
@@ -45,6 +48,13 @@ class Kernel {
   // What `query` asks for, when it sees on which devices the buffers lie.
   Index workspace_bytes(const Problem& problem, const std::vector<int>& buffer_devices);
 
+  // Cases are laid out as if the kernel had declared this too: "key=value,...".
+  void assume(std::string declaration) { assumed_ = std::move(declaration); }
+
+  // What `query` changed in the declarations of the calls that were noted since the last take.
+  void note_use(const Declaration& declaration);
+  std::map<std::string, std::string> take_changes() { return std::exchange(changes_, {}); }
+
   void plan(const kvgate_call& call) { invoke(native_.plan, call); }
   void run(const kvgate_call& call);
 
@@ -58,6 +68,8 @@ class Kernel {
   const kvgate_kernel& native_;
   KernelInfo info_;
   void* state_ = nullptr;
+  std::string assumed_;
+  std::map<std::string, std::string> changes_;
   // Until a run of this case's key has returned, calls are on the compile clock.
   CompileKey key_;
   std::set<CompileKey> compiled_{CompileKey()};

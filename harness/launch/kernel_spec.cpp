@@ -5,11 +5,14 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "harness/cases/declaration.hpp"
 #include "harness/core/error.hpp"
 #include "harness/core/text.hpp"
 
 namespace kvgate::harness {
 namespace {
+
+constexpr std::string_view declare_prefix = "declare.";
 
 Path library_folder() { return prefix_folder() / "lib/kvgate"; }
 Path adapter_folder() { return share_folder() / "adapters"; }
@@ -34,14 +37,24 @@ Path find_file(const std::string& library) {
          {library_folder() / (library + ".so"), adapter_folder() / (library + ".py")}) {
       if (is_file(builtin)) return builtin;
     }
+    if (library == "hopper" || library == "mma") {
+      throw BadInput(
+          "this kvgate was built without {}; configure it with -DKVGATE_CUDA_ARCHITECTURES={}",
+          library, library == "hopper" ? "90" : "N, where N is your GPU's, such as 80, 89 or 120");
+    }
     if (!is_file(library)) throw BadInput("{}", unknown("kernel", library, builtin_libraries()));
   }
   if (!is_file(library)) throw BadInput("--kernel: there is no file {}", library);
   return std::filesystem::absolute(library);
 }
 
+bool needs_python(const KernelSpec& spec) {
+  return spec.file.extension() == ".py" ||
+         std::ranges::any_of(spec.operators, [](auto& file) { return file.ends_with(".py"); });
+}
+
 std::vector<std::string> command_for(const KernelSpec& spec) {
-  if (spec.file.extension() == ".py") {
+  if (needs_python(spec)) {
     const char* usual = std::getenv("KVGATE_PYTHON");
     const auto python = !spec.python.empty() ? spec.python : usual != nullptr ? usual : "python3";
     return {python, "-m", "kvgate.worker", spec.file};
@@ -57,7 +70,7 @@ std::string after(char separator, const std::string& text) {
 
 }  // namespace
 
-KernelSpec KernelSpec::parse(const std::string& text) {
+KernelSpec KernelSpec::parse(const std::string& text, const std::vector<std::string>& operators) {
   const auto length = library_length(text);
   KernelSpec spec{text.substr(0, length), find_file(text.substr(0, length))};
   const auto comma = std::min(text.find(',', length), text.size());
@@ -66,17 +79,29 @@ KernelSpec KernelSpec::parse(const std::string& text) {
   for (const auto& [key, value] : parse_pairs(text.substr(std::min(comma + 1, text.size())))) {
     if (key == "python") {
       spec.python = value;
+    } else if (key.starts_with(declare_prefix)) {
+      spec.declared += fmt::format("{}{}={}", spec.declared.empty() ? "" : ",",
+                                   key.substr(declare_prefix.size()), value);
     } else {
       options.push_back(key + "=" + value);
     }
   }
   spec.options = join(options, ",");
+  Declaration().with(spec.declared);
+  note_input(spec.file);
+  for (const auto& file : spec.operators = operators) {
+    if (!is_file(file)) throw BadInput("--operator: there is no file {}", file);
+    note_input(file);
+  }
   spec.command = command_for(spec);
   return spec;
 }
 
 std::string KernelSpec::text() const {
-  return library + after(':', name) + after(',', options) +
+  std::string declarations;
+  for (const auto& pair : split(declared, ','))
+    declarations += fmt::format(",{}{}", declare_prefix, pair);
+  return library + after(':', name) + after(',', options) + declarations +
          (python.empty() ? "" : ",python=" + python);
 }
 
@@ -86,11 +111,15 @@ std::string KernelSpec::label() const {
 }
 
 std::map<std::string, std::string> KernelSpec::environment() const {
-  if (file.extension() != ".py") return {};
+  std::map<std::string, std::string> variables{{operators_variable, ""}};
+  for (const auto& path : operators)
+    variables[operators_variable] += std::filesystem::absolute(path).string() + '\n';
+  if (!needs_python(*this)) return variables;
   // The package that matches this kvgate, whichever interpreter it is.
   const char* others = std::getenv("PYTHONPATH");
-  return {{"PYTHONPATH",
-           (share_folder() / "python").string() + after(':', others != nullptr ? others : "")}};
+  variables["PYTHONPATH"] =
+      (share_folder() / "python").string() + after(':', others != nullptr ? others : "");
+  return variables;
 }
 
 std::vector<std::string> builtin_libraries() {

@@ -9,9 +9,12 @@
 
 namespace kvgate::harness {
 
+// Lists a worker's --operator files, one a line.
+constexpr const char* operators_variable = "KVGATE_OPERATORS";
+
 struct KernelSpec {
   // Throws BadInput.
-  static KernelSpec parse(const std::string& text);
+  static KernelSpec parse(const std::string& text, const std::vector<std::string>& operators = {});
 
   // As --kernel takes it.
   std::string text() const;
@@ -23,10 +26,12 @@ struct KernelSpec {
 
   std::string library;  // As it was given.
   Path file;
-  std::string name = {};                  // Empty for every kernel of the library.
-  std::string options = {};               // For the kernel's setup.
-  std::string python = {};                // The interpreter, if the option `python` named one.
-  std::vector<std::string> command = {};  // Starts its worker.
+  std::string name = {};      // Empty for every kernel of the library.
+  std::string options = {};   // For the kernel's setup.
+  std::string python = {};    // The interpreter, if the option `python` named one.
+  std::string declared = {};  // From the options `declare.KEY`: added to each declaration.
+  std::vector<std::string> operators = {};  // The files of --operator.
+  std::vector<std::string> command = {};    // Starts its worker.
 };
 
 // The libraries and adapters that come with kvgate.

@@ -19,6 +19,7 @@ Launch::Launch(Kernel& kernel, const Prepared& prepared, LaunchOptions options)
       options_(std::move(options)),
       stream_(context_.device.stream(options_.device, options_.stream)),
       workspace_(options_.workspace) {
+  kernel.note_use(declaration_);
   context_.arena.isolate(std::nullopt);
   std::vector<std::pair<AllocationRequest, const std::byte*>> wanted;
   std::vector<int> devices;

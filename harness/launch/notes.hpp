@@ -10,6 +10,7 @@ namespace kvgate::harness {
 struct Notes {
   std::optional<double> bound_share = {};
   Facts facts = {};
+  std::map<std::string, std::string> declaration = {};  // What `query` changed.
 };
 
 }  // namespace kvgate::harness

@@ -38,6 +38,11 @@ void require_pass(const Judgement& judgement, Notes& notes) {
   throw Failure(finding);
 }
 
+std::map<std::string, std::string> Trial::declaration_changes() const {
+  if (!prepared_) return {};
+  return prepared_->conventions.declaration.changes_from(kernel_.info().declaration);
+}
+
 void Trial::forget_baseline() {
   baseline_.reset();
   judgement_.reset();

@@ -42,6 +42,9 @@ class Trial {
     require_pass(expectation().judge(before, after));
   }
 
+  // What `query` changed for the case, if it has been prepared.
+  std::map<std::string, std::string> declaration_changes() const;
+
   Notes& notes() { return notes_; }
   // The next check makes its own first run.
   void forget_baseline();

@@ -20,6 +20,11 @@ Clock start_clock(Clock clock) {
   return std::exchange(running, clock);
 }
 
+void restart_clock() {
+  const std::scoped_lock lock(mutex);
+  watch = {};
+}
+
 Clock overdue_clock(const TimeLimits& limits) {
   const std::scoped_lock lock(mutex);
   const double limit = running == Clock::kernel ? limits.kernel_seconds : limits.compile_seconds;

@@ -12,6 +12,9 @@ struct TimeLimits {
 
 // Starts that clock from zero, and returns the one that was running.
 Clock start_clock(Clock clock);
+// For when the whole process was stopped, which is nobody's time.
+void restart_clock();
+
 // The clock that has passed its limit; the harness's has none, so it stands for "none".
 Clock overdue_clock(const TimeLimits& limits);
 

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "harness/core/error.hpp"
+#include "harness/core/fingerprint.hpp"
 #include "harness/core/json.hpp"
 #include "harness/core/scope_exit.hpp"
 #include "harness/results/serialise.hpp"
@@ -34,7 +35,8 @@ void for_each_line(std::FILE* file, const std::function<void(const Json&)>& visi
 std::vector<Json> read_lines_of_results(const Path& path) {
   std::vector<Json> lines{read_json(path, max_results_bytes)};
   if (!lines.front().contains("results")) return lines;
-  const auto results = std::move(lines.front()["results"]);
+  if (lines.front().contains("error") && lines.front()["results"].empty()) return {};
+  const auto results = std::exchange(lines.front()["results"], Json());
   for (const auto& record : results) {
     const auto same = [&](const char* key) { return lines.back()[0].at(key) == record.at(key); };
     if (lines.size() == 1 || !same("case") || !same("kernel")) lines.push_back(Json::array());
@@ -56,6 +58,30 @@ bool finished(const std::vector<Record>& records) {
                              [](const auto& record) { return record.finding.has_value(); });
 }
 
+// The fingerprints that a line holds: the header's, or those that go with its first record.
+Json sources_in(const Json& line) {
+  const Json& holder = line.is_array() && !line.empty() ? line.front() : line;
+  return holder.is_object() ? holder.value("sources", Json::object()) : Json::object();
+}
+
+// Throws BadInput if code that ran has since changed.
+Json unchanged_sources(const std::vector<Json>& lines) {
+  auto all = Json::object();
+  for (const auto& line : lines) all.update(sources_in(line));
+  for (const auto& [path, print] : all.items()) {
+    if (fingerprint(path) != print.get<std::string>()) throw BadInput("{} has changed since", path);
+  }
+  return all;
+}
+
+Json summary_of(const Tally& tally) {
+  Json summary;
+  for (std::size_t verdict = 0; verdict < verdict_names.size(); ++verdict) {
+    summary[verdict_names.at(verdict)] = tally.count(static_cast<Verdict>(verdict));
+  }
+  return summary;
+}
+
 Json as_json(const FindingGroup& group) {
   auto shared = Json::object();
   for (const auto& [axis, value] : group.shared) shared[axis] = value;
@@ -71,25 +97,43 @@ Json as_json(const FindingGroup& group) {
 
 }  // namespace
 
-Journal::Journal(Path out, const RunHeader& header, bool resume)
+Journal::Journal(Path out, const RunHeader& header, bool resume,
+                 const std::function<bool(const Record&)>& wanted)
     : out_(std::move(out)), header_(dump(harness::as_json(header))) {
   if (resume && out_.empty()) throw BadInput("--resume needs the --out of the run to go on with");
   open();
   if (resume) {
     try {
-      take_over_earlier_run();
+      take_over_earlier_run(wanted);
       return;
     } catch (...) {
       if (std::ftell(file_.get()) == 0) discard();
       throw;
     }
   }
+  set_aside();
   if (ftruncate(fileno(file_.get()), 0) == 0) write_line(header_);
+}
+
+void Journal::set_aside() {
+  bool has_records = false;
+  for_each_line(file_.get(),
+                [&](const Json& line) { has_records = has_records || line.is_array(); });
+  if (!has_records) return;
+  Path aside;
+  for (int number = 1; aside.empty() || exists(aside); ++number)
+    aside = fmt::format("{}.{}", path_.string(), number);
+  std::filesystem::rename(path_, aside);
+  fmt::print(stderr,
+             "kvgate: the journal of an unfinished run is now {}; to go on with it, rename it back "
+             "and give --resume\n",
+             aside.string());
+  open();
 }
 
 void Journal::open() {
   std::error_code ignored;
-  if (is_directory(out_, ignored)) throw BadInput("--out: {} is a folder", out_.string());
+
   // A device or a pipe has no place beside it for a journal.
   if (!out_.empty() && !is_other(out_, ignored)) {
     path_ = out_.string() + ".journal";
@@ -102,18 +146,24 @@ void Journal::open() {
   }
 }
 
-void Journal::take_over_earlier_run() {
+void Journal::take_over_earlier_run(const std::function<bool(const Record&)>& wanted) {
   std::vector<Json> lines;
   for_each_line(file_.get(), [&](const Json& line) { lines.push_back(line); });
-  std::string kept = header_;
+  std::string kept;
   try {
     if (lines.empty() && is_regular_file(out_)) lines = read_lines_of_results(out_);
     const auto why = lines.empty() ? "" : why_different(lines.front(), Json::parse(header_));
-    if (!why.empty()) throw BadInput("cannot resume from {}: {}", out_.string(), why);
-    for (std::size_t i = 1; i < lines.size(); ++i) {
-      if (finished(read_records(lines[i]))) kept += '\n' + dump(lines[i]);
+    if (!why.empty()) throw BadInput("{}", why);
+    auto header = Json::parse(header_);
+    header["sources"] = unchanged_sources(lines);
+    header["sources"].get_to(sources_);
+    kept = dump(header);
+    for (const auto& line : lines) {
+      const auto records = line.is_array() ? read_records(line) : std::vector<Record>();
+      if (!records.empty() && finished(records) && std::ranges::all_of(records, wanted))
+        kept += '\n' + dump(line);
     }
-  } catch (const Json::exception& error) {
+  } catch (const std::exception& error) {
     throw BadInput("cannot resume from {}: {}", out_.string(), error.what());
   }
   if (path_.empty()) return write_line(kept);
@@ -129,8 +179,15 @@ void Journal::write_line(const std::string& line) {
 }
 
 void Journal::append(const std::vector<Record>& records) {
+  auto sources = Json::object();
+  for (const auto& path : path_.empty() ? std::vector<std::string>() : take_new_sources()) {
+    if (const auto print = fingerprint(path); !print.empty())
+      sources[path] = sources_[path] = print;
+  }
+
   auto line = Json::array();
   for (const auto& record : records) line.push_back(harness::as_json(record));
+  if (!sources.empty()) line.at(0)["sources"] = sources;
   write_line(dump(line));
 }
 
@@ -147,9 +204,10 @@ void Journal::publish(const Tally& tally, const Ending& ending) {
   document["complete"] = ending.complete;
   if (!ending.readings.empty())
     document["environment"]["readings"] = harness::as_json(ending.readings);
-  for (std::size_t verdict = 0; verdict < verdict_names.size(); ++verdict) {
-    document["summary"][verdict_names.at(verdict)] = tally.count(static_cast<Verdict>(verdict));
-  }
+  if (!ending.error.empty()) document["error"] = ending.error;
+  document["summary"] = summary_of(tally);
+  if (!tally.unchecked().empty()) document["unchecked"] = tally.unchecked();
+  document["sources"] = sources_;
   document["findings"] = Json::array();
   for (const auto& group : tally.findings()) document["findings"].push_back(as_json(group));
 
@@ -161,7 +219,10 @@ void Journal::publish(const Tally& tally, const Ending& ending) {
     const char* separator = "\n  ";
     for_each_line(file_.get(), [&](const Json& line) {
       if (!line.is_array()) return;
-      for (const auto& record : line) put(std::exchange(separator, ",\n  ") + dump(record));
+      for (auto record : line) {
+        record.erase("sources");
+        put(std::exchange(separator, ",\n  ") + dump(record));
+      }
     });
     put("\n ]\n}\n");
   });
@@ -170,6 +231,21 @@ void Journal::publish(const Tally& tally, const Ending& ending) {
 
 void Journal::discard() {
   if (!path_.empty()) unlink(path_.c_str());
+}
+
+void write_error_results(const Path& out, const RunHeader& header, const std::string& error,
+                         bool keep) {
+  if (const Path journal = out.string() + ".journal"; keep && !exists(journal)) {
+    std::string lines;
+    for (const auto& line : read_lines_of_results(out)) lines += dump(line) + '\n';
+    write_file(journal, lines);
+  }
+  auto document = as_json(header);
+  document.update({{"complete", false},
+                   {"error", error},
+                   {"summary", summary_of({})},
+                   {"results", Json::array()}});
+  write_file(out, dump(document, 1) + '\n');
 }
 
 }  // namespace kvgate::harness

@@ -30,6 +30,8 @@ struct Record {
   Verdict verdict = Verdict::pass;
   std::string reason = {};  // Why it is unsupported, was not run or is known to fail.
   std::optional<double> bound_share = {};
+  std::string bound = {};                               // What the bound rests on.
+  std::map<std::string, std::string> declaration = {};  // The keys that `query` changed.
   double seconds = 0;
   Facts facts = {};
   std::optional<Finding> finding = {};

@@ -38,7 +38,17 @@ Json as_json(const RunHeader& header) {
                                {"hash", kernel.hash},
                                {"operators", operators}});
   }
+  json["settings"] = as_json(header.settings);
+  for (const auto& [what, cases] : header.inapplicable) {
+    json["not_applicable"].push_back(
+        {{"check", what[0]}, {"operator", what[1]}, {"reason", what[2]}, {"cases", cases}});
+  }
   for (const auto& op : Operators::names()) {
+    if (const auto& own = Operators::find(op).description(); !own.source.empty()) {
+      json["operators"][op] = {{"hash", own.hash},
+                               {"bound", bound_names.at(static_cast<std::size_t>(own.bound))},
+                               {"description", Json::parse(own.source)}};
+    }
     for (const auto& axis : Operators::find(op).axes())
       json["defaults"][op][axis.name] = axis.fallback;
   }
@@ -54,6 +64,12 @@ std::string why_different(const Json& before, const Json& now) {
       return fmt::format("its {} is {}, and this run's is {}", place + 1, dump(before[pointer]),
                          dump(now[pointer]));
     }
+  }
+  const Json settings = before.value("settings", Json::object());
+  for (const auto& [name, value] : settings.items()) {
+    const auto ours = now.at("settings").value(name, Json());
+    if (value != ours)
+      return fmt::format("it had {} {}, and this run has {}", name, dump(value), dump(ours));
   }
   const auto builds = [](const Json& header) {
     std::string text;

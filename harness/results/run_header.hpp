@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include <array>
+#include <map>
 #include "harness/core/finding.hpp"
 #include "harness/core/json_fwd.hpp"
 #include "harness/launch/catalogue.hpp"
@@ -16,6 +18,9 @@ struct Shard {
   Index index = 1;
   Index count = 1;
 };
+
+// By check, operator and reason: how many cases the check meant nothing for.
+using Inapplicable = std::map<std::array<std::string, 3>, Index>;
 
 struct RunHeader {
   struct SuiteUsed {
@@ -39,6 +44,8 @@ struct RunHeader {
   std::vector<SuiteUsed> suites = {};
   Shard shard = {};
   std::vector<KernelUsed> kernels = {};
+  Facts settings = {};  // The flags and variables that a verdict may depend on.
+  Inapplicable inapplicable = {};
 };
 
 // With the time, the host and kvgate's version.

@@ -117,6 +117,8 @@ Json as_json(const Record& record) {
   if (const auto share = record.bound_share) {
     json["bound_share"] = std::isfinite(*share) ? *share : std::numeric_limits<float>::max();
   }
+  if (record.bound_share || record.finding) put_unless_empty(json, "bound", record.bound);
+  if (!record.declaration.empty()) json["declaration"] = record.declaration;
   json["seconds"] = rounded(record.seconds, 1e6);
   if (!record.facts.empty()) json["facts"] = as_json(record.facts);
   if (record.finding) {
@@ -138,6 +140,8 @@ Record read_record(const Json& json) {
                        : static_cast<Verdict>(verdict - verdict_names.begin());
   record.reason = json.value("reason", "");
   if (json.contains("bound_share")) record.bound_share = json["bound_share"].get<double>();
+  record.bound = json.value("bound", "");
+  record.declaration = json.value("declaration", record.declaration);
   record.seconds = json.value("seconds", 0.0);
   if (json.contains("facts")) record.facts = read_facts(json["facts"]);
   if (json.contains("finding")) {

@@ -32,8 +32,12 @@ std::vector<Record> Tally::add(const std::vector<Record>& records) {
   std::set<std::string> causes;
   for (const auto& record : records) {
     ++counts_.at(static_cast<std::size_t>(record.verdict));
+    checks_.emplace(record.op(), record.check);
     if (record.verdict == Verdict::pass) {
       coverage.bound_share = std::max(coverage.bound_share, record.bound_share.value_or(0));
+    }
+    if (const auto lax = record.facts.find("lax_bound"); lax != record.facts.end()) {
+      lax_bounds_.insert(record.op() + ": " + std::get<std::string>(lax->second));
     }
     const bool failed = record.verdict == Verdict::fail && record.finding;
     if (failed && causes.insert(cause_key(record)).second && group(record)) fresh.push_back(record);
@@ -47,11 +51,11 @@ std::vector<Record> Tally::add(const std::vector<Record>& records) {
   ++coverage.cases;
   if (first(Verdict::fail) != nullptr) {
     ++coverage.failed;
-  } else if (first(Verdict::known_failure) != nullptr) {
-    ++coverage.known;
   } else if (const auto* not_run = first(Verdict::not_run)) {
     ++coverage.not_run;
     count_reason(not_run_, *not_run);
+  } else if (first(Verdict::known_failure) != nullptr) {
+    ++coverage.known;
   } else if (first(Verdict::pass) != nullptr) {
     ++coverage.passed;
   } else {
@@ -77,7 +81,7 @@ bool Tally::group(const Record& failure) {
 ExitStatus Tally::exit_status() const {
   if (count(Verdict::fail) > 0) return exit_finding;
   const bool ran = count(Verdict::pass) + count(Verdict::known_failure) > 0;
-  return ran && not_run_.empty() ? exit_passed : exit_not_run;
+  return ran && count(Verdict::not_run) == 0 && unchecked_.empty() ? exit_passed : exit_not_run;
 }
 
 }  // namespace kvgate::harness

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <set>
 #include "harness/core/integers.hpp"
 #include "harness/core/text.hpp"
 #include "harness/results/record.hpp"
@@ -43,11 +44,20 @@ class Tally {
 
   Index count(Verdict verdict) const { return counts_.at(static_cast<std::size_t>(verdict)); }
   const std::map<KernelAndOperator, Coverage>& coverage() const { return coverage_; }
+  bool has_record(const std::string& op, const std::string& check) const {
+    return checks_.contains({op, check});
+  }
   const std::vector<FindingGroup>& findings() const { return findings_; }
   // How many cases were unsupported or not run for each reason, as "kernel: reason".
   const std::map<std::string, Index>& reasons(Verdict verdict) const {
     return verdict == Verdict::unsupported ? unsupported_ : not_run_;
   }
+  // What the user named or a kernel declared, and that has no passing record.
+  void set_unchecked(std::vector<std::string> sentences) { unchecked_ = std::move(sentences); }
+  const std::vector<std::string>& unchecked() const { return unchecked_; }
+  // Of bounds that would let a plainly wrong answer pass, as "operator: why".
+  const std::set<std::string>& lax_bounds() const { return lax_bounds_; }
+
   ExitStatus exit_status() const;
 
  private:
@@ -60,6 +70,9 @@ class Tally {
   std::map<std::string, std::size_t> group_of_cause_;
   std::map<std::string, Index> unsupported_;
   std::map<std::string, Index> not_run_;
+  std::vector<std::string> unchecked_;
+  std::set<std::string> lax_bounds_;
+  std::set<std::pair<std::string, std::string>> checks_;
 };
 
 }  // namespace kvgate::harness

@@ -23,9 +23,12 @@ bool attempt(Record& record, const std::function<Notes()>& work);
 // Asks whether the kernel supports the job's case; if not, the record says so.
 bool attempt_support(Record& record, const Job& job, Worker& worker);
 
-// "kvgate COMMAND CASES --kernel K --device D MORE", quoted for a shell.
+constexpr const char* guard_torch_variable = "KVGATE_GUARD_TORCH";
+
+// "kvgate COMMAND CASES --kernel K --device D MORE", with whatever else the verdict rests on,
+// quoted for a shell.
 std::string command_line(const std::string& command, const std::vector<std::string>& cases,
-                         const KernelUnderTest& subject, const DeviceName& device,
+                         const KernelUnderTest& subject, const WorkerOptions& worker,
                          const std::vector<std::string>& more = {});
 
 }  // namespace kvgate::harness

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <span>
 
+#include "harness/cases/operator.hpp"
 #include "harness/core/machine.hpp"
 #include "harness/core/stopwatch.hpp"
 #include "harness/core/threads.hpp"
@@ -54,8 +55,9 @@ class Bench {
         record.timing.reset();  // A wrong answer has no time.
       }
       if (record.finding) {
-        record.again =
-            command_line("bench", {record.case_id}, *jobs[i].subject, options_.worker.device);
+        record.again = command_line("bench", {record.case_id}, *jobs[i].subject, options_.worker,
+                                    jobs[i].required ? std::vector<std::string>{"--require", "*"}
+                                                     : std::vector<std::string>());
       }
     }
     return records_;
@@ -99,8 +101,13 @@ class Bench {
   Index get_supplies() {
     needs_.assign(jobs_.size(), {});
     supplies_.assign(jobs_.size(), {});
-    each(0, 0,
-         [&](std::size_t i, Worker& worker) { return needs_[i] = worker.needs(c()), Notes(); });
+    each(0, 0, [&](std::size_t i, Worker& worker) {
+      needs_[i] = worker.needs(c());
+      const auto& info =
+          *std::ranges::find(jobs_[i].subject->kernels, c().op().name(), &KernelInfo::op);
+      return Notes{.declaration =
+                       Declaration().with(needs_[i].declaration).changes_from(info.declaration)};
+    });
     supplied_ = true;
     Index round_bytes = 1;
     Index free_bytes = 0;

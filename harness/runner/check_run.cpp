@@ -27,7 +27,7 @@ class JobQueue {
   JobQueue(const std::vector<Job>& jobs, bool large_first) {
     for (const auto& job : jobs) {
       const auto& c = job.entry.c;
-      tickets_.push_back({&job, memory_needed(c.op().lay_out(c, {}))});
+      tickets_.push_back({&job, job.declined.empty() ? memory_needed(c.op().lay_out(c, {})) : 0});
     }
     // A large job at the very end would leave the other workers idle. Subjects stay together.
     if (!large_first) return;
@@ -65,7 +65,7 @@ class JobQueue {
 
 RunnerOptions share_cores(RunnerOptions options, Index workers) {
   // On a GPU a worker spends half of its time waiting.
-  const Index busy = options.worker.device.type == KVGATE_CUDA ? ceil_div(workers, 2) : workers;
+  const Index busy = options.worker.device.type == KVGATE_CPU ? workers : ceil_div(workers, 2);
   for (const auto& [name, value] :
        Pairs{{"OMP_NUM_THREADS", std::to_string(ceil_div(usable_cores(), busy))},
              {"OMP_WAIT_POLICY", "passive"}}) {
@@ -75,25 +75,24 @@ RunnerOptions share_cores(RunnerOptions options, Index workers) {
 }
 
 // Each worker's first GPU is another, so that independent cases spread over them all.
-RunnerOptions rotate_gpus(RunnerOptions options, Index worker, Index gpus) {
-  if (gpus < 2) return options;
-  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
-  auto names = split(visible != nullptr ? visible : "", ',');
-  while (std::ssize(names) < gpus) names.push_back(std::to_string(names.size()));
-  names.resize(gpus);
-  std::ranges::rotate(names, names.begin() + worker % gpus);
-  options.worker.environment["CUDA_VISIBLE_DEVICES"] = join(names, ",");
+RunnerOptions rotate_gpus(RunnerOptions options, Index worker) {
+  auto gpus = options.worker.gpus;
+  if (gpus.empty()) return options;
+  std::ranges::rotate(gpus, gpus.begin() + worker % std::ssize(gpus));
+  options.worker.environment["CUDA_VISIBLE_DEVICES"] = join(gpus, ",");
   return options;
 }
 
 }  // namespace
 
-Index default_max_faults(kvgate_device_type device) { return device == KVGATE_CUDA ? 12 : 100; }
+Index default_max_faults(kvgate_device_type device) { return device == KVGATE_CPU ? 100 : 12; }
 
 void run_checks(const std::vector<Job>& jobs, const CheckOptions& options, const RecordSink& sink) {
   const bool timed =
       std::ranges::any_of(jobs, [](auto& job) { return any_timed(job.entry.checks); });
-  const Index usual = timed ? 1 : std::min<Index>(usable_cores(), max_default_workers);
+  const Index usual = timed || options.runner.worker.exclusive
+                          ? 1
+                          : std::min<Index>(usable_cores(), max_default_workers);
   const Index workers =
       std::min(options.workers > 0 ? options.workers : usual, std::max<Index>(1, std::ssize(jobs)));
   const auto running = share_cores(options.runner, workers);
@@ -103,7 +102,7 @@ void run_checks(const std::vector<Job>& jobs, const CheckOptions& options, const
   std::mutex mutex;
   std::exception_ptr error;
   const auto work = [&](Index worker) {
-    const auto own = rotate_gpus(running, worker, options.runner.worker.gpus);
+    const auto own = rotate_gpus(running, worker);
     std::optional<CheckRunner> runner;
     while (const auto ticket = queue.take()) {
       bool last = true;

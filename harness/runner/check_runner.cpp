@@ -8,6 +8,7 @@
 #include "harness/checks/check.hpp"
 #include "harness/core/error.hpp"
 #include "harness/core/text.hpp"
+#include "harness/results/tally.hpp"
 #include "harness/runner/trace.hpp"
 #include "harness/workers/sanitizer.hpp"
 
@@ -18,11 +19,15 @@ constexpr std::size_t max_history = 16;
 
 // Tells a Python worker to guard PyTorch's own tensors too, unless the user has said otherwise.
 RunnerOptions guarding_torch(RunnerOptions options) {
-  const char* const variable = "KVGATE_GUARD_TORCH";
-  if (options.worker.device.type == KVGATE_CUDA && std::getenv(variable) == nullptr) {
-    options.worker.environment.emplace(variable, "1");
+  if (options.worker.device.type == KVGATE_CUDA && std::getenv(guard_torch_variable) == nullptr) {
+    options.worker.environment.emplace(guard_torch_variable, "1");
   }
   return options;
+}
+
+bool is_trapped(const Finding& finding) {
+  return finding.kind == "out_of_bounds_read" || finding.kind == "use_after_free" ||
+         finding.kind == "wrong_device";
 }
 
 void skip(Record& record, std::string reason) {
@@ -39,6 +44,7 @@ CheckRunner::CheckRunner(const KernelUnderTest& subject, RunnerOptions options, 
       worker_(subject.spec, options_.worker) {}
 
 std::vector<Record> CheckRunner::run(const Job& job) {
+  known_fault_.reset();
   auto common = blank_record(job, "", options_.worker.device);
   if (auto why = budget_.why_stopped(common); !why.empty()) {
     skip(common, std::move(why));
@@ -53,16 +59,9 @@ std::vector<Record> CheckRunner::run(const Job& job) {
     record.check = check;
     common.seconds = 0;
     if (record.verdict == Verdict::pass) {
-      const bool spared = options_.known && options_.known->spare(record);
-      if (spared || run_check(job, record)) {
-        skip(common, fmt::format("the worker was lost in the {} check", check));
-        if (record.verdict == Verdict::known_failure) {
-          common.verdict = record.verdict;
-          common.reason = fmt::format("not run, since the {} check is known to fault", check);
-        }
-      }
+      if (run_check(job, record)) go_on_after(record, common);
     } else {
-      excuse(record, false);
+      excuse(record);
     }
     if (record.finding && record.again.empty()) record.again = again(record);
     if (record.finding && options_.first_failure) break;
@@ -75,16 +74,37 @@ std::vector<Record> CheckRunner::run(const Job& job) {
   return records;
 }
 
+void CheckRunner::go_on_after(const Record& lost, Record& rest) {
+  if (lost.verdict != Verdict::known_failure && !options_.adopting) {
+    return skip(rest, fmt::format("the worker was lost in the {} check", lost.check));
+  }
+  const bool trapped = is_trapped(*lost.finding);
+  if (lost.verdict == Verdict::known_failure) budget_.note_known_fault(lost, trapped);
+  if (!known_fault_ || trapped) known_fault_ = {lost, trapped};
+  if (trapped || lost.check != "values") return;
+  rest.verdict = Verdict::known_failure;
+  rest.reason = "not run: it starts with the plain run, which is known to lose its worker";
+}
+
+GuardMode CheckRunner::guard_for(const Record& record) const {
+  const bool tripped = known_fault_ ? known_fault_->trapped
+                                    : budget_.has_spent_known_traps(record) && is_covered(record);
+  return tripped ? GuardMode::canary : options_.guard;
+}
+
 bool CheckRunner::run_check(const Job& job, Record& record) {
   if (Checks::find(record.check).traits().sanitized) {
     attempt(record, [&] {
       return run_sanitized({subject_.spec, options_.worker, {job.entry.c}, record.check});
     });
-    excuse(record, false);
+    excuse(record);
     return false;
   }
+  const GuardMode guard = guard_for(record);
   const bool lost =
-      attempt(record, [&] { return worker_.check(job.entry.c, record.check, {options_.guard}); });
+      attempt(record, [&] { return worker_.check(job.entry.c, record.check, {guard}); });
+  if (guard != options_.guard)
+    record.facts["guard"] = "canary, since guard pages are known to trip";
   if (!record.finding) return false;
 
   const auto earlier = history_;
@@ -92,7 +112,7 @@ bool CheckRunner::run_check(const Job& job, Record& record) {
     history_.clear();
     account_for_fault(job, record);
   } else {
-    excuse(record, false);
+    excuse(record);
   }
   if (record.verdict == Verdict::known_failure) return lost;
   const bool affordable = !lost || budget_.why_stopped(record).empty();
@@ -103,9 +123,9 @@ bool CheckRunner::run_check(const Job& job, Record& record) {
 }
 
 void CheckRunner::account_for_fault(const Job& job, Record& record) {
-  if (excuse(record, true)) return;
+  if (excuse(record)) return;
   // Whether it is a known failure may depend on the kind that the trace finds.
-  const bool in_doubt = options_.known && options_.known->cover(record);
+  const bool in_doubt = is_covered(record) || (known_fault_ && !options_.adopting);
   const bool hang = record.finding->kind == "hang";
   if (!in_doubt) budget_.note_fault(record, hang);
   // Canary mode promises to set no trap.
@@ -117,13 +137,27 @@ void CheckRunner::account_for_fault(const Job& job, Record& record) {
   } else if (traceable) {
     record.finding->message += "; --max-faults left no room to trace it to a buffer";
   }
-  if (excuse(record, true)) return;
+  if (excuse(record)) return;
   if (in_doubt) budget_.note_fault(record, hang);
   for (Index i = 0; i < traced; ++i) budget_.note_fault(record);
 }
 
-bool CheckRunner::excuse(Record& record, bool faulted) const {
-  return options_.known && options_.known->excuse(record, faulted);
+bool CheckRunner::excuse(Record& record) const {
+  const KnownFailure* entry = explanation_of(record, options_.known);
+  // Most checks meet the fault of a plain run again.
+  if (entry == nullptr && record.finding && known_fault_ &&
+      cause_key(known_fault_->first) == cause_key(record)) {
+    entry = explanation_of(known_fault_->first, options_.known);
+  }
+  if (entry == nullptr) return false;
+  record.verdict = Verdict::known_failure;
+  record.reason = entry->why();
+  return true;
+}
+
+bool CheckRunner::is_covered(const Record& record) const {
+  return std::ranges::any_of(options_.known,
+                             [&](const auto& entry) { return entry.covers(record); });
 }
 
 Index CheckRunner::trace(const Job& job, Record& record) {
@@ -198,7 +232,7 @@ std::string CheckRunner::again(const Record& record, const std::deque<SuiteEntry
   if (!earlier.empty()) more.insert(more.end(), {"--jobs", "1"});
   if (options_.guard == GuardMode::canary) more.insert(more.end(), {"--guard", "canary"});
   if (record.finding->kind == "required") more.insert(more.end(), {"--require", "*"});
-  return command_line("check", cases, subject_, options_.worker.device, more);
+  return command_line("check", cases, subject_, options_.worker, more);
 }
 
 }  // namespace kvgate::harness

@@ -15,7 +15,8 @@ struct RunnerOptions {
   GuardMode guard = GuardMode::pages;
   bool repeat = true;          // Try the first failure of each cause again, and label it.
   bool first_failure = false;  // Leave out a case's remaining checks once one fails.
-  std::shared_ptr<KnownFailures> known = {};
+  std::vector<KnownFailure> known = {};
+  bool adopting = false;  // Every failure is about to become a known one.
 };
 
 class CheckRunner {
@@ -27,13 +28,24 @@ class CheckRunner {
   std::vector<Record> run(const Job& job);
 
  private:
+  // What a known fault means for the other checks of its case.
+  struct KnownFault {
+    Record first;
+    bool trapped;  // A guard page caught it, so the others run without.
+  };
+
   // Says whether the worker was lost.
   bool run_check(const Job& job, Record& record);
   // A known failure's fault, and those of its trace, are outside the kernel's budget.
   void account_for_fault(const Job& job, Record& record);
   // Gives the number of faults that it caused.
   Index trace(const Job& job, Record& record);
-  bool excuse(Record& record, bool faulted) const;
+  // Makes the record a known failure if it is one, and says whether it did.
+  bool excuse(Record& record) const;
+  bool is_covered(const Record& record) const;
+  // After a check has cost the worker: what the rest of the case's records start as.
+  void go_on_after(const Record& lost, Record& rest);
+  GuardMode guard_for(const Record& record) const;
   void label_repeats(const Job& job, Record& record, const std::deque<SuiteEntry>& earlier);
   // Whether the failure comes again in a fresh worker that has run these first.
   bool fails_after(const std::deque<SuiteEntry>& earlier, const Job& job, const Record& failure);
@@ -43,7 +55,8 @@ class CheckRunner {
   RunnerOptions options_;
   FaultBudget& budget_;
   Worker worker_;
-  std::deque<SuiteEntry> history_;  // The last cases that the worker's process ran.
+  std::optional<KnownFault> known_fault_;  // Of the case in hand.
+  std::deque<SuiteEntry> history_;         // The last cases that the worker's process ran.
 };
 
 }  // namespace kvgate::harness

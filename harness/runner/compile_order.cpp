@@ -46,12 +46,12 @@ bool compiles_just_in_time(const KernelUnderTest& subject) {
 }
 
 std::vector<Job> order_by_compile_key(const std::vector<Job>& jobs,
-                                      const std::vector<bool>& supported,
+
                                       std::optional<Index> max_keys) {
   std::vector<Job> ordered;
   std::map<std::string, JobsByKey> by_operator;
   for (std::size_t i = 0; i < jobs.size(); ++i) {
-    const auto key = supported[i] ? key_of(jobs[i]) : CompileKey();
+    const auto key = jobs[i].declined.empty() ? key_of(jobs[i]) : CompileKey();
     (key.empty() ? ordered : by_operator[jobs[i].entry.c.op().name()][key]).push_back(jobs[i]);
   }
   for (auto& [op, by_key] : by_operator) {
@@ -60,9 +60,9 @@ std::vector<Job> order_by_compile_key(const std::vector<Job>& jobs,
       bool compiled = false;
       for (auto& job : of_key) {
         if (max_keys && !chosen.contains(key) && !job.required) {
-          job.left_out = fmt::format("its compile key is beyond --max-compiles {}", *max_keys);
+          job.declined = fmt::format("its compile key is beyond --max-compiles {}", *max_keys);
         }
-        job.compiles = job.left_out.empty() && !std::exchange(compiled, true);
+        job.compiles = job.declined.empty() && !std::exchange(compiled, true);
         ordered.push_back(job);
       }
     }

@@ -14,7 +14,7 @@ bool compiles_just_in_time(const KernelUnderTest& subject);
 // keys at once, and the rest follow by key. Those of keys beyond `max_keys` for an operator are
 // left out, unless they are required.
 std::vector<Job> order_by_compile_key(const std::vector<Job>& jobs,
-                                      const std::vector<bool>& supported,
+
                                       std::optional<Index> max_keys);
 
 }  // namespace kvgate::harness

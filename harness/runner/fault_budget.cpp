@@ -14,6 +14,16 @@ void FaultBudget::note_fault(const Record& record, bool hang) {
   if (hang) ++account(record).hangs;
 }
 
+void FaultBudget::note_known_fault(const Record& record, bool trapped) {
+  const std::scoped_lock lock(mutex_);
+  if (trapped) account(record).known_traps += 1 + faults_of_a_trace;
+}
+
+bool FaultBudget::has_spent_known_traps(const Record& record) {
+  const std::scoped_lock lock(mutex_);
+  return account(record).known_traps >= max_faults_;
+}
+
 std::string FaultBudget::why_stopped(const Record& record) {
   const std::scoped_lock lock(mutex_);
   if (account(record).hangs >= max_hangs) return fmt::format("stopped after {} hangs", max_hangs);

@@ -23,6 +23,11 @@ class FaultBudget {
   explicit FaultBudget(Index max_faults) : max_faults_(max_faults) {}
 
   void note_fault(const Record& record, bool hang = false);
+  // Known failures have a budget of their own. Once guard pages have caught that many, the checks
+  // that they cover run with canaries.
+  void note_known_fault(const Record& record, bool trapped);
+  bool has_spent_known_traps(const Record& record);
+
   // Why the kernel is to run no more cases of this operator, or nothing.
   std::string why_stopped(const Record& record);
   // The first fault is traced even if other threads have spent the budget meanwhile.
@@ -39,6 +44,7 @@ class FaultBudget {
   struct Account {
     Index faults = 0;
     Index hangs = 0;
+    Index known_traps = 0;
     bool traced = false;
     std::optional<Trap> trap = {};
   };

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "harness/runner/obligations.hpp"
 #include "harness/runner/run_targets.hpp"
 #include "harness/runner/selection.hpp"
 
@@ -18,22 +19,23 @@ struct Job {
   SuiteEntry entry;
   bool required = false;      // It fails if the kernel does not support the case.
   bool compiles = false;      // It is the first of its compile key.
-  std::string left_out = {};  // Why it is to be reported as unsupported, if it is.
+  std::string declined = {};  // Why it is unsupported, if that is known already.
 };
 
 struct Plan {
   std::vector<RunHeader::SuiteUsed> suites;
   std::vector<Job> jobs;
+  Obligations obligations = {};
+  Inapplicable inapplicable = {};
+  Shard shard = {};
 };
 
-// A kernel gets a suite's cases of the operators that it implements, and all that match `required`.
+// A kernel gets a suite's cases of the operators that it implements, and all that are required.
 Plan plan_checks(const RunTargets& targets, const Selection& selection,
-                 const std::vector<std::string>& required = {},
                  std::optional<Index> max_compile_keys = {});
 
 // The cases do not depend on what the kernels support, and a case's jobs follow each other.
-Plan plan_timings(const RunTargets& targets, const Selection& selection,
-                  const std::vector<std::string>& required = {});
+Plan plan_timings(const RunTargets& targets, const Selection& selection);
 
 RunHeader header_of(const RunTargets& targets, const Plan& plan);
 

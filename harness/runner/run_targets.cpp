@@ -25,13 +25,13 @@ struct Library {
   }
 };
 
-Library read_library(const std::string& text, bool against, const TimeLimits& limits) {
-  const auto spec = KernelSpec::parse(text);
-  auto reader = std::make_shared<Worker>(spec, WorkerOptions{.limits = limits});
+Library read_library(const std::string& text, bool against, const TargetRequest& request) {
+  const auto spec = KernelSpec::parse(text, request.operators);
+  auto reader = std::make_shared<Worker>(spec, WorkerOptions{.limits = request.limits});
   auto kernels = reader->catalogue();
   std::set<std::string> names;
   for (const auto& kernel : kernels) names.insert(kernel.name);
-  if (names.empty()) throw BadInput("{} has no kernels", spec.library);
+  if (names.empty()) throw CannotLoad("{} has no kernels", spec.library);
   if (!spec.name.empty() && !names.contains(spec.name)) {
     throw BadInput("{}: {}", spec.library,
                    unknown("kernel", spec.name, {names.begin(), names.end()}));
@@ -43,7 +43,7 @@ Library read_library(const std::string& text, bool against, const TimeLimits& li
     return std::ranges::count(operators, kernel.op) > 0;
   };
   if (std::ranges::none_of(kernels, known)) {
-    throw BadInput("{}: {}", spec.library, unknown("operator", kernels.front().op, operators));
+    throw CannotLoad("{}: {}", spec.library, unknown("operator", kernels.front().op, operators));
   }
   return {spec, against, kernels, reader};
 }
@@ -64,7 +64,7 @@ void choose_device(RunTargets& targets, const std::string& asked,
                           : DeviceName{all_run_on(KVGATE_CUDA) ? KVGATE_CUDA : KVGATE_CPU};
   try {
     probe(targets);
-  } catch (const CannotRun&) {
+  } catch (const NoDevice&) {
     if (!asked.empty() || !all_run_on(KVGATE_CPU)) throw;
     device = {KVGATE_CPU};
     probe(targets);
@@ -76,11 +76,28 @@ std::vector<std::string> own_libraries(const RunTargets& targets, bool fastest_o
   if (targets.worker.device.type == KVGATE_PLUGIN) {
     throw BadInput("kvgate has no kernels of its own for this device; give --kernel");
   }
-  const bool hopper = targets.device_facts.at("compute_capability") == Scalar("9.0") &&
-                      std::ranges::count(builtin_libraries(), "hopper") > 0;
-  if (!hopper) return {"cuda"};
-  return fastest_only ? std::vector<std::string>{"hopper"}
-                      : std::vector<std::string>{"hopper", "cuda"};
+  const auto built = builtin_libraries();
+  const auto capability =
+      parse_real(std::get<std::string>(targets.device_facts.at("compute_capability")));
+  // The quickest first.
+  std::vector<std::string> own{"cuda"};
+  if (capability == 9 && std::ranges::count(built, "hopper") > 0) {
+    own.insert(own.begin(), "hopper");
+  } else if (capability >= 8 && std::ranges::count(built, "mma") > 0) {
+    own.insert(own.begin(), "mma");
+  }
+  if (fastest_only) own.resize(1);
+  return own;
+}
+
+// Workers see only the GPUs that were chosen, so that PyTorch's first one is the harness's too.
+void share_gpus(RunTargets& targets) {
+  const auto& facts = targets.device_facts;
+  auto& worker = targets.worker;
+  worker.exclusive = facts.contains("compute_mode");
+  if (!facts.contains("uuids") || worker.device.ordinal) return;
+  worker.gpus = split(std::get<std::string>(facts.at("uuids")), ',');
+  worker.environment["CUDA_VISIBLE_DEVICES"] = join(worker.gpus, ",");
 }
 
 void add_subject(RunTargets& targets, KernelSpec spec, std::vector<KernelInfo> kernels,
@@ -90,9 +107,12 @@ void add_subject(RunTargets& targets, KernelSpec spec, std::vector<KernelInfo> k
        ++copy) {
     label = fmt::format("{}@{}", spec.label(), copy);
   }
-  if (!query_worker) query_worker = std::make_shared<Worker>(spec, targets.worker);
+  // One that has started already sees every GPU.
+  if (!query_worker || !targets.worker.gpus.empty())
+    query_worker = std::make_shared<Worker>(spec, targets.worker);
   query_worker->set_device(targets.worker.device);
-  targets.subjects.push_back({std::move(spec), label, std::move(kernels), against, query_worker});
+  targets.subjects.push_back(
+      {std::move(spec), label, std::move(kernels), against, false, query_worker});
 }
 
 void add_subjects(RunTargets& targets, Library library) {
@@ -123,6 +143,10 @@ bool KernelUnderTest::implements(const std::string& op) const {
   return std::ranges::count(kernels, op, &KernelInfo::op) > 0;
 }
 
+void load_operators(const std::vector<std::string>& files, const TimeLimits& limits) {
+  for (const auto& file : files) Worker(KernelSpec::parse(file), {.limits = limits}).catalogue();
+}
+
 Facts probe_device(const DeviceName& device) {
   return Worker(KernelSpec::parse("cpu"), {device}).device_facts();
 }
@@ -134,7 +158,7 @@ RunTargets find_targets(const TargetRequest& request) {
     const Index first = std::ssize(libraries);
     libraries.resize(first + texts.size());
     in_threads(std::ssize(texts), usable_cores(), [&](Index i) {
-      libraries[first + i] = read_library(texts[i], i >= subjects, request.limits);
+      libraries[first + i] = read_library(texts[i], i >= subjects, request);
     });
   };
   auto given = request.kernels;
@@ -143,9 +167,7 @@ RunTargets find_targets(const TargetRequest& request) {
 
   RunTargets targets{{.limits = request.limits}};
   choose_device(targets, request.device, libraries);
-  if (targets.worker.device.type == KVGATE_CUDA) {
-    targets.worker.gpus = std::get<Index>(targets.device_facts.at("count"));
-  }
+  share_gpus(targets);
   if (!request.for_timing) targets.probe.reset();
   if (request.kernels.empty()) {
     const auto own = own_libraries(targets, request.for_timing);
@@ -153,6 +175,8 @@ RunTargets find_targets(const TargetRequest& request) {
   }
   std::ranges::stable_sort(libraries, {}, &Library::against);
   for (const auto& library : libraries) add_subjects(targets, library);
+  for (auto& subject : targets.subjects)
+    subject.named = subject.against || !request.kernels.empty();
   return targets;
 }
 

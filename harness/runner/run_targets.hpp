@@ -15,6 +15,7 @@ struct KernelUnderTest {
   std::string label;
   std::vector<KernelInfo> kernels;
   bool against = false;
+  bool named = false;  // By the user, rather than as one of kvgate's defaults.
   // Already started, for questions about the kernel. It checks no case, but bench times on it.
   std::shared_ptr<Worker> query_worker = {};
 
@@ -30,15 +31,19 @@ struct RunTargets {
 };
 
 struct TargetRequest {
-  std::string device = {};                // Empty for cuda if it can be used, and else cpu.
+  std::string device = {};                // Empty for cuda if there is a GPU, and else cpu.
   std::vector<std::string> kernels = {};  // Empty for kvgate's own.
   std::vector<std::string> against = {};
   bool for_timing = false;  // Then kvgate's portable kernels are left out where tuned ones run.
   TimeLimits limits = {};
+  std::vector<std::string> operators = {};  // Files with operators of the user's own.
 };
 
 // Throws BadInput, and CannotRun if the device is missing.
 RunTargets find_targets(const TargetRequest& request);
+
+// Adds the user's operators that these files define to Operators. Throws BadInput.
+void load_operators(const std::vector<std::string>& files, const TimeLimits& limits = {});
 
 // Throws CannotRun with the reason if there is no such device.
 Facts probe_device(const DeviceName& device);

@@ -50,40 +50,62 @@ Shard parse_shard(const std::string& text) {
 }
 
 bool matches_any(const std::vector<std::string>& patterns, const SuiteEntry& entry) {
+  const auto id = entry.c.id();
   return std::ranges::any_of(patterns, [&](const std::string& pattern) {
-    return matches_glob(pattern, entry.c.id()) || matches_glob(pattern, entry.c.op().name()) ||
+    return matches_glob(pattern, id) || matches_glob(pattern, entry.c.op().name()) ||
            (!entry.name.empty() && matches_glob(pattern, entry.name));
   });
+}
+
+Index shard_of(const SuiteEntry& entry, Index count) {
+  return static_cast<Index>(hash_text(entry.c.id()) % count) + 1;
+}
+
+void require_matches(const Selection& selection, const std::vector<SuiteEntry>& entries) {
+  for (const auto& [flag, globs] :
+       {std::pair{"--filter", selection.filters}, {"--require", selection.required}}) {
+    for (const auto& glob : globs) {
+      if (std::ranges::any_of(entries, [&](auto& entry) { return matches_any({glob}, entry); }))
+        continue;
+      throw BadInput(
+          "{} {}: it matches no case's whole id, operator or row; to match a part of an id, put * "
+          "around it",
+          flag, shell_quote(glob));
+    }
+  }
 }
 
 Selected select(const Selection& selection, SuiteContext context) {
   context.workload = selection.workload;
   Selected selected;
   std::unordered_set<std::string> seen;
-  const auto add = [&](SuiteEntry entry) {
+  const auto add = [&](SuiteEntry entry, const std::string& target) {
     entry.c = reseeded(entry.c, selection.seed);
-    const auto id = entry.c.id();
-    const auto shard = static_cast<Index>(hash_text(id) % selection.shard.count) + 1;
-    const bool wanted = selection.filters.empty() || matches_any(selection.filters, entry);
-    if (!wanted || shard != selection.shard.index || !seen.insert(id).second) return;
-    entry.checks = checks_for(entry.c, selection.checks.empty() ? entry.checks : selection.checks);
+    if (!selection.filters.empty() && !matches_any(selection.filters, entry)) return;
+    selected.ids[target].insert(entry.c.id());
+    if (!seen.insert(entry.c.id()).second) return;
+    const auto wanted = selection.checks.empty() ? entry.checks : selection.checks;
+    for (const auto& [check, why] : checks_not_for(entry.c, wanted))
+      ++selected.inapplicable[{check, entry.c.op().name(), why}];
+    entry.checks = checks_for(entry.c, wanted);
     selected.entries.push_back(std::move(entry));
   };
-  const auto add_suite = [&](const Suite& suite) {
+  const auto add_suite = [&](const Suite& suite, const std::string& target) {
+    selected.covers_kernel = selected.covers_kernel || suite.covers_kernel;
     selected.suites.push_back({suite.name, suite.version, suite.hash});
     for (const auto& note : suite.notes) fmt::print(stderr, "kvgate: note: {}\n", note);
     for (auto entry : suite.entries) {
       if (entry.name == named_by_id) entry.name = suite.name;
-      add(std::move(entry));
+      add(std::move(entry), target);
     }
   };
   for (const auto& target : selection.targets) {
     if (is_case_id(target)) {
       if (!context.workload.empty())
         throw BadInput("a case id does not go with --model or --trace");
-      add(entry_of_id(target));
+      add(entry_of_id(target), target);
     } else {
-      add_suite(load_suite(target, context));
+      add_suite(load_suite(target, context), target);
     }
   }
   return selected;

@@ -113,7 +113,7 @@ std::vector<Case> Group::expand(const SuiteContext& context) const {
     // A covering array leads with its best rows; a product is sampled from end to end.
     taken.push_back(rows[cover == every_case ? i * rows.size() / quota : i]);
   }
-  if (context.supported && cover != every_case) {
+  if (context.why_unsupported && cover != every_case) {
     const auto support = [&](const std::vector<Row>& asked) {
       return context.supported(cursor.at(asked));
     };

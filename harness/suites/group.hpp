@@ -34,6 +34,7 @@ struct Group {
   double max_bytes = std::numeric_limits<double>::infinity();
   double max_flops = std::numeric_limits<double>::infinity();
   double cpu_share = 1;
+  bool fitted = false;        // Whether its cases may be moved to ones that the kernel supports.
   bool may_be_empty = false;  // As it may be with shapes that it was not written for.
 
   // Both are asked of valid cases.

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "harness/core/files.hpp"
+#include "harness/suites/fit.hpp"
 #include "harness/suites/inputs/dumps/replay.hpp"
 #include "harness/suites/inputs/flashinfer_bench.hpp"
 #include "harness/suites/suite_file.hpp"
@@ -23,16 +24,17 @@ void merge_checks(std::vector<std::string>& checks, const std::vector<std::strin
 Suite expand(SuiteFile file, const SuiteContext& context) {
   auto& entries = file.suite.entries;
   std::unordered_map<std::string, std::size_t> places;
+  const auto add = [&](SuiteEntry entry) {
+    const auto [place, fresh] = places.emplace(entry.c.id(), entries.size());
+    if (fresh) return entries.push_back(std::move(entry));
+    merge_checks(entries[place->second].checks, entry.checks);
+  };
+  std::vector<std::vector<Case>> cases;
   for (const auto& group : file.groups) {
-    for (auto& c : group.expand(context)) {
-      const auto [place, fresh] = places.emplace(c.id(), entries.size());
-      if (fresh) {
-        entries.push_back({std::move(c), group.name, group.checks});
-      } else {
-        merge_checks(entries[place->second].checks, group.checks);
-      }
-    }
+    for (const auto& c : cases.emplace_back(group.expand(context)))
+      add({c, group.name, group.checks});
   }
+  for (auto& entry : fitted_entries(file, cases, context)) add(std::move(entry));
   if (entries.empty() && !context.workload.empty()) {
     throw BadInput("the suite {} has no case that fits this model or trace", file.suite.name);
   }
@@ -56,6 +58,12 @@ Suite dump_suite(const Path& path) {
 
 }  // namespace
 
+std::vector<bool> SuiteContext::supported(const std::vector<Case>& cases) const {
+  std::vector<bool> answers;
+  for (const auto& why : why_unsupported(cases)) answers.push_back(why.empty());
+  return answers;
+}
+
 std::vector<std::string> suite_names() { return stems_in(share_folder() / "suites", ".json"); }
 
 Suite load_suite(const std::string& name_or_path, const SuiteContext& context) {
@@ -72,7 +80,9 @@ Suite load_suite(const std::string& name_or_path, const SuiteContext& context) {
       document.fail("this is a model's config; it goes after --model");
     }
   }
-  return expand(read_suite_file(name_or_path, context.workload), context);
+  std::vector<std::string> operators;
+  for (const auto& listed : context.features) operators.push_back(listed.first);
+  return expand(read_suite_file(name_or_path, context.workload, operators), context);
 }
 
 }  // namespace kvgate::harness

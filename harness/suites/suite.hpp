@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include <map>
+#include <set>
 #include "harness/cases/case.hpp"
 #include "harness/suites/inputs/workload.hpp"
 #include "kvgate/kernel.h"
@@ -24,14 +26,19 @@ struct Suite {
   Index version = 1;
   std::string hash = {};                 // Of the file and of those that it includes.
   std::vector<SuiteEntry> entries = {};  // No case is there twice.
-  std::vector<std::string> notes = {};   // What the user should be told about them.
+  bool covers_kernel = false;           // Whether it exercises every feature that the kernel lists.
+  std::vector<std::string> notes = {};  // What the user should be told about them.
 };
 
 struct SuiteContext {
   kvgate_device_type device = KVGATE_CUDA;  // On cpu a suite may be a subset of its cases.
-  // For each of these cases, whether the kernel supports it. Unset, every case is supported.
-  std::function<std::vector<bool>(const std::vector<Case>&)> supported = {};
+  // For each of these cases, why the kernel does not support it, or nothing. Unset, it supports
+  // all.
+  std::function<std::vector<std::string>(const std::vector<Case>&)> why_unsupported = {};
+  std::map<std::string, std::set<std::string>> features = {};  // That it lists, by operator.
   Workload workload = {};
+
+  std::vector<bool> supported(const std::vector<Case>& cases) const;
 };
 
 // Those that come with kvgate.

@@ -8,13 +8,18 @@
 #include "harness/core/hash.hpp"
 #include "harness/suites/adapt.hpp"
 #include "harness/suites/factors.hpp"
+#include "harness/suites/own_groups.hpp"
 
 namespace kvgate::harness {
 namespace {
 
 // A word with no slash and no extension is the name of a suite that comes with kvgate.
+bool is_stock(const std::string& name_or_path) {
+  return name_or_path.find_first_of("/.") == std::string::npos;
+}
+
 Path locate(const std::string& name_or_path, const Path& folder) {
-  if (name_or_path.find_first_of("/.") != std::string::npos) return folder / name_or_path;
+  if (!is_stock(name_or_path)) return folder / name_or_path;
   if (std::ranges::count(suite_names(), name_or_path) == 0) {
     throw BadInput("{}", unknown("suite", name_or_path, suite_names()));
   }
@@ -55,6 +60,7 @@ class SuiteReader {
     const auto document = read_document(path);
     Suite suite{.name = path.stem(),
                 .hash = fmt::format("{:016x}", with_workload(hash_, workload))};
+    suite.covers_kernel = covers_kernel_ && workload.layers.empty();
     if (const auto text = document.find("description")) suite.description = text->text();
     if (const auto version = document.find("version")) suite.version = version->integer(1);
     if (groups_.empty()) document.fail("a suite needs `groups` or `include`");
@@ -64,16 +70,23 @@ class SuiteReader {
  private:
   Field read_document(const Path& path) {
     auto document = Field::read(path);
-    document.allow_only({"description", "version", "include", "groups"});
+    document.allow_only({"description", "version", "fit", "include", "groups"});
     hash_ = mix(hash_, hash_text(document.json()));
     std::error_code ignored;
     const auto identity = std::filesystem::weakly_canonical(path, ignored);
     finished_[identity] = false;
+    const auto first_group = groups_.size();
     if (const auto includes = document.find("include")) {
       for (const auto& item : includes->one_or_more()) include(item, path.parent_path());
     }
     if (const auto groups = document.find("groups")) {
       for (const auto& group : groups->list()) groups_.push_back(read_group(group));
+    }
+    if (const auto fit = document.find("fit")) {
+      if (fit->text() != "groups" && fit->text() != "kernel")
+        fit->fail(unknown("value", fit->text(), {"groups", "kernel"}));
+      covers_kernel_ = covers_kernel_ || fit->text() == "kernel";
+      for (auto i = first_group; i < groups_.size(); ++i) groups_[i].fitted = true;
     }
     finished_[identity] = true;
     return document;
@@ -136,6 +149,7 @@ class SuiteReader {
   std::vector<Group> groups_;
   std::map<Path, bool> finished_;
   std::uint64_t hash_ = 0;
+  bool covers_kernel_ = false;
 };
 
 void enforce_limits(const std::vector<Group>& groups) {
@@ -156,8 +170,12 @@ void enforce_limits(const std::vector<Group>& groups) {
 
 }  // namespace
 
-SuiteFile read_suite_file(const std::string& name_or_path, const Workload& workload) {
+SuiteFile read_suite_file(const std::string& name_or_path, const Workload& workload,
+                          const std::vector<std::string>& operators) {
   auto file = SuiteReader().read(name_or_path, workload);
+  if (file.suite.covers_kernel || (is_stock(name_or_path) && workload.layers.empty())) {
+    add_own_groups(file.groups, operators, file.suite.covers_kernel);
+  }
   adapt(file.groups, workload);
   enforce_limits(file.groups);
   return file;

@@ -16,7 +16,9 @@ struct SuiteFile {
   std::vector<Group> groups = {};
 };
 
-// Throws BadInput, also for a suite over the limits.
-SuiteFile read_suite_file(const std::string& name_or_path, const Workload& workload = {});
+// Throws BadInput, also for a suite over the limits. A stock suite gains groups for those of
+// `operators` that are a user's own.
+SuiteFile read_suite_file(const std::string& name_or_path, const Workload& workload = {},
+                          const std::vector<std::string>& operators = {});
 
 }  // namespace kvgate::harness

@@ -18,45 +18,37 @@ void describe_plain(CacheView& view, const Tensor& tensor) {
   }
 }
 
-void describe_656(CacheView& view, const Tensor& tensor) {
-  view.format = Format::e4m3;
-  view.page_size = tensor.shape[1];
-  view.token_stride = view.scale_stride = tensor.strides[1];
-  view.values = view.scale_offset = latent_dim;
-  view.group = 128;
-  view.rope = rope_dim;
-  view.rope_offset = 528;
-}
-
-void describe_584(CacheView& view, const Tensor& tensor) {
-  view.format = Format::e4m3;
-  view.page_size = tensor.shape[1] / 584;
-  view.token_stride = 576;
-  view.values = view.rope_offset = latent_dim - rope_dim;
-  view.rope = rope_dim;
-  view.group = 64;
-  view.scale_format = Format::ue8m0;
-  view.scale_offset = view.page_size * view.token_stride;
-  view.scale_stride = 8;
-}
-
-void describe_indexer(CacheView& view, const Problem& problem, Index dim) {
-  view.format = problem.uses("kv_e4m3_fnuz") ? Format::e4m3_fnuz : Format::e4m3;
-  view.preshuffled = problem.uses("preshuffled");
-  view.page_size = view.page_bytes / (dim + indexer_scale_bytes);
-  view.values = view.group = view.token_stride = dim;
-  view.scale_offset = view.page_size * dim;
-  view.scale_stride = indexer_scale_bytes;
+// [N, P, bytes of a row], or [N, bytes of a page] if some planes follow the page's rows.
+void describe_packed(CacheView& view, const Packed& packed) {
+  const CacheFormat& format = *packed.format;
+  const Index trailer = format.bytes_in(Plane::Place::page_end, packed.dim);
+  view.format = format.values();
+  view.tile = packed.layout->tile;
+  view.token_stride = format.bytes_in(Plane::Place::row, packed.dim);
+  view.page_size = view.page_bytes / (view.token_stride + trailer);
+  view.padded = format.find(Plane::Content::padding) != nullptr;
+  if (const Plane* rope = format.find(Plane::Content::rope)) {
+    view.rope = rope->count;
+    view.rope_offset = format.offset_of(*rope, packed.dim);
+  }
+  view.values = format.width(packed.dim) - view.rope;
+  const Plane& scales = *format.find(Plane::Content::scales);
+  const bool in_row = scales.place == Plane::Place::row;
+  view.group = view.values / scales.count;
+  view.scale_format = scales.format;
+  view.scale_offset =
+      (in_row ? 0 : view.page_size * view.token_stride) + format.offset_of(scales, packed.dim);
+  view.scale_stride = in_row ? view.token_stride : trailer;
 }
 
 }  // namespace
 
 std::byte* CacheView::value_at(const CacheRow& row, Index index) const {
   std::byte* page = buffer.data() + offset + row.page * page_stride;
-  if (!preshuffled) {
+  if (tile == 0) {
     return page + row.token * token_stride + row.head * head_stride + index * ref::bytes_of(format);
   }
-  constexpr Index tile = preshuffle_tile;
+
   return page + round_down(row.token, tile) * values + round_down(index, tile) * tile +
          row.token % tile * tile + index % tile;
 }
@@ -88,7 +80,7 @@ void CacheView::read(const CacheRow& row, std::span<double> to) const {
   ref::load_row(Format::bf16, rope_at(row), to.subspan(values));
 }
 
-CacheView cache_view(const Problem& problem, const std::string& name, Index indexer_dim) {
+CacheView cache_view(const Problem& problem, const std::string& name) {
   const Tensor& tensor = problem.tensor(name);
   const Buffer& buffer = problem.buffer_of(tensor);
   CacheView view{.buffer = {buffer.host.get(), static_cast<std::size_t>(buffer.bytes)},
@@ -96,14 +88,10 @@ CacheView cache_view(const Problem& problem, const std::string& name, Index inde
                  .pages = tensor.shape[0],
                  .page_bytes = contiguous_strides(tensor.shape)[0] * element_bytes(tensor.dtype),
                  .page_stride = tensor.strides[0] * element_bytes(tensor.dtype)};
-  if (tensor.dtype != KVGATE_U8) {
-    describe_plain(view, tensor);
-  } else if (problem.uses("kv_656")) {
-    describe_656(view, tensor);
-  } else if (problem.uses("kv_584")) {
-    describe_584(view, tensor);
+  if (tensor.packed.format != nullptr) {
+    describe_packed(view, tensor.packed);
   } else {
-    describe_indexer(view, problem, indexer_dim);
+    describe_plain(view, tensor);
   }
   for (Index head = 0; head < view.heads; ++head) {
     view.head_scales.push_back(head_parameter(problem, scale_name(name), head, 1));

@@ -1,18 +1,17 @@
-// Where each value of a paged cache lies, in any of the formats of docs/operators.md.
+// Where each value of a paged cache lies, in any format and layout of cache_formats.hpp.
 #pragma once
 
 #include <span>
 #include <string>
 #include <vector>
 
+#include "harness/tensors/cache_formats.hpp"
 #include "harness/tensors/elements.hpp"
 
 namespace kvgate::harness {
 
 constexpr Index latent_dim = 512;
 constexpr Index rope_dim = 64;
-constexpr Index indexer_scale_bytes = 4;
-constexpr Index preshuffle_tile = 16;
 
 // One token of one head.
 struct CacheRow {
@@ -35,7 +34,8 @@ struct CacheView {
 
   Format format = Format::bf16;
   Index values = 0;
-  bool preshuffled = false;
+  Index tile = 0;       // As in PageLayout.
+  bool padded = false;  // Whether some of a token's bytes hold nothing.
   Index rope = 0;
   Index rope_offset = 0;  // From the row.
 
@@ -50,7 +50,7 @@ struct CacheView {
   Index dim() const { return values + rope; }
   Index groups() const { return group == 0 ? 0 : values / group; }
   // This many values from a multiple of it on are contiguous.
-  Index run() const { return preshuffled ? preshuffle_tile : values; }
+  Index run() const { return tile > 0 ? tile : values; }
 
   std::byte* value_at(const CacheRow& row, Index index = 0) const;
   std::byte* rope_at(const CacheRow& row) const { return value_at(row) + rope_offset; }
@@ -64,8 +64,7 @@ struct CacheView {
   void read(const CacheRow& row, std::span<double> to) const;
 };
 
-// `indexer_dim` is needed only for the indexer's cache, whose shape does not give it.
-CacheView cache_view(const Problem& problem, const std::string& name, Index indexer_dim = 0);
+CacheView cache_view(const Problem& problem, const std::string& name);
 
 // "k_scale" for "k_cache".
 std::string scale_name(const std::string& cache);

@@ -1,16 +1,23 @@
 #include "harness/tensors/elements.hpp"
 
+#include <algorithm>
 #include <array>
-#include <limits>
-#include <numbers>
 
 namespace kvgate::harness {
 
-Format format_of(kvgate_dtype dtype) {
-  // In the order of kvgate_dtype.
-  constexpr std::array formats{Format::fp32, Format::fp16, Format::bf16,
-                               Format::e4m3, Format::e5m2, Format::e4m3_fnuz};
-  return formats.at(dtype);
+namespace {
+
+// In the order of kvgate_dtype.
+constexpr std::array dtype_formats{Format::fp32, Format::fp16, Format::bf16,
+                                   Format::e4m3, Format::e5m2, Format::e4m3_fnuz};
+
+}  // namespace
+
+Format format_of(kvgate_dtype dtype) { return dtype_formats.at(dtype); }
+
+kvgate_dtype dtype_of(Format format) {
+  return static_cast<kvgate_dtype>(std::ranges::find(dtype_formats, format) -
+                                   dtype_formats.begin());
 }
 
 std::vector<double> read_row(const Problem& problem, const Tensor& tensor,
@@ -24,32 +31,6 @@ double head_parameter(const Problem& problem, std::string_view name, Index head,
   const Tensor* tensor = problem.find(name);
   if (tensor == nullptr) return fallback;
   return *problem.data<float>(*tensor, {tensor->shape[0] > 1 ? head : 0});
-}
-
-ref::Arithmetic arithmetic_of(const Declaration& declaration, Format output, Format cache) {
-  const std::map<std::string, Format> formats{{"output", output},
-                                              {"fp32", Format::fp32},
-                                              {"fp16", Format::fp16},
-                                              {"bf16", Format::bf16},
-                                              {"e4m3", Format::e4m3}};
-  return {.output = output,
-          .probabilities = formats.at(declaration.text("probabilities")),
-          .partials = formats.at(declaration.text("partials")),
-          .prescale = static_cast<double>(declaration.integer("prescale")),
-          .split_tile = static_cast<double>(declaration.integer("split_tile")),
-          .fp8_scores = declaration.text("scores") == "fp8_mma",
-          .rounded_q = declaration.text("q_scaling") == "rounded",
-          .rounded_cache = declaration.text("dequantise") == "rounded" && is_fp8(cache),
-          .rounded_normaliser = declaration.text("normaliser") == "rounded",
-          .polynomial_exp = declaration.text("exp") == "polynomial",
-          .shifted_alibi = declaration.text("lse_alibi") == "shifted",
-          .sink_in_lse = declaration.text("lse_sink") == "included"};
-}
-
-double lse_unit(const std::string& base) { return base == "2" ? std::numbers::ln2 : 1; }
-
-double empty_lse(const std::string& infinity) {
-  return (infinity == "+inf" ? 1 : -1) * std::numeric_limits<double>::infinity();
 }
 
 }  // namespace kvgate::harness

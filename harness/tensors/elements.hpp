@@ -1,11 +1,11 @@
-// The numbers in a problem's tensors, and the arithmetic that a kernel declares for them.
+// The numbers in a problem's tensors.
 #pragma once
 
 #include <vector>
 
-#include "harness/cases/declaration.hpp"
+#include <array>
 #include "harness/tensors/problem.hpp"
-#include "references/arithmetic.hpp"
+#include "references/formats.hpp"
 
 namespace kvgate::harness {
 
@@ -13,6 +13,7 @@ using ref::Format;
 
 // Of a floating-point dtype.
 Format format_of(kvgate_dtype dtype);
+kvgate_dtype dtype_of(Format format);
 inline bool is_fp8(Format format) { return ref::bytes_of(format) == 1; }
 
 // The last axis of a tensor at these leading indices, multiplied by `scale`.
@@ -21,13 +22,6 @@ std::vector<double> read_row(const Problem& problem, const Tensor& tensor,
 
 // An FP32 tensor of one value per head, or one for all; `fallback` if the problem has none.
 double head_parameter(const Problem& problem, std::string_view name, Index head, double fallback);
-
-ref::Arithmetic arithmetic_of(const Declaration& declaration, Format output, Format cache);
-
-// From the values of the declarations `lse_base` and `lse_empty`: the natural logarithm of the
-// base, and the LSE of an empty row.
-double lse_unit(const std::string& base);
-double empty_lse(const std::string& infinity);
 
 // Threads cost more than they save on less work than this, counted in elements.
 constexpr Index least_threaded_work = Index{1} << 18;

@@ -13,13 +13,6 @@ std::uint32_t finite_code(Unused unused, Format format) {
 
 }  // namespace
 
-Unused unused_of(const Case& c) {
-  const std::string& name = c.text("unused");
-  if (name == "nan") return Unused::nan;
-  if (name == "zero") return Unused::zero;
-  return name == "huge" ? Unused::huge : Unused::plausible;
-}
-
 Poison::Poison(std::uint32_t code, Index bytes) : word_(code) {
   for (Index filled = bytes; filled < 4; filled *= 2) word_ |= word_ << (8 * filled);
 }
@@ -28,6 +21,8 @@ Poison Poison::for_input(Unused unused, Format format) {
   if (unused != Unused::nan) return {finite_code(unused, format), ref::bytes_of(format)};
   return {format == Format::e4m3_fnuz ? 0x80U : 0xffU, 1};
 }
+
+Poison Poison::large(Format format) { return {ref::encode(format, 1024), ref::bytes_of(format)}; }
 
 Poison Poison::for_output(Unused unused, Format format) {
   if (unused != Unused::nan || is_fp8(format)) return for_input(unused, format);

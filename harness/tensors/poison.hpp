@@ -4,14 +4,11 @@
 #include <cstdint>
 #include <span>
 
-#include "harness/cases/case.hpp"
 #include "harness/tensors/elements.hpp"
 
 namespace kvgate::harness {
 
 enum class Unused { nan, zero, huge, plausible };
-
-Unused unused_of(const Case& c);
 
 // A page id or a slot that faults if it is followed.
 constexpr std::int32_t wild_index = 2147480000;
@@ -21,6 +18,8 @@ class Poison {
  public:
   // For NaN, every bit is set where the format allows, so that packed scales are NaN as well.
   static Poison for_input(Unused unused, Format format);
+  // Far larger than any real value, and yet no sum of its products overflows FP32.
+  static Poison large(Format format);
   // Its NaN has a payload of its own, which tells an unwritten output from a computed NaN.
   static Poison for_output(Unused unused, Format format);
   // For an int32 tensor of indices, of which `valid` is one.

@@ -50,6 +50,18 @@ struct Buffer {
   void allocate();
 };
 
+struct CacheFormat;
+struct PageLayout;
+
+// What the bytes of a cache's tensor are, where its dtype and strides do not say.
+struct Packed {
+  const CacheFormat* format = nullptr;
+  const PageLayout* layout = nullptr;
+  Index dim = 0;  // Values in a row, where the format leaves that to the case.
+
+  bool operator==(const Packed&) const = default;
+};
+
 // A strided view of a buffer.
 struct Tensor {
   std::string name;
@@ -59,6 +71,7 @@ struct Tensor {
   std::size_t buffer;  // Index into Problem::buffers.
   Index offset = 0;    // In bytes.
   Index overhang = 0;  // Elements past the end of each row that the kernel may also write.
+  Packed packed = {};
 
   Index elements() const;
   // Bytes from the first element to just past the last, its overhang included.
@@ -72,6 +85,15 @@ struct Tensor {
 struct Work {
   double bytes = 0;
   double flops = 0;
+  bool fp8_products = false;  // Tensor cores make those at twice the rate.
+};
+
+// The unused parts of a cache in which a kernel has declared that it needs finite values.
+struct FiniteParts {
+  bool page_tail = false;
+  bool freed_pages = false;
+
+  bool operator==(const FiniteParts&) const = default;
 };
 
 // Copies share their buffers' memory.
@@ -83,6 +105,7 @@ struct Problem {
   std::map<std::string, Scalar> scalars;
   std::set<std::string> features;  // Those that a kernel must accept, abilities included.
   Work work;
+  FiniteParts finite;
 
   // A tensor with a buffer of its own, of exactly its span. No strides means contiguous.
   Tensor& add(const std::string& name, Role role, kvgate_dtype dtype, const Shape& shape,

@@ -15,6 +15,11 @@ int main(int argc, char** argv) {
     return kvgate_serve(nullptr, ("it cannot be loaded as a library: " + library.error()).c_str());
   }
   const auto list_kernels = library.find<decltype(kvgate_kernels)>("kvgate_kernels");
+  if (const auto list_operators = library.find<decltype(kvgate_operators)>("kvgate_operators")) {
+    kvgate_add_operators(list_operators());
+    const kvgate_library none{sizeof(kvgate_library), KVGATE_INTERFACE_VERSION};
+    if (list_kernels == nullptr) return kvgate_serve(&none, nullptr);
+  }
   if (list_kernels == nullptr) {
     return kvgate_serve(nullptr,
                         "it is no kernel library: it does not export kvgate_kernels(). See "

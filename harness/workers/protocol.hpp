@@ -1,7 +1,8 @@
 // What both sides of a worker's socket must agree on.
 //
 // Each line is a JSON object. kvgate sends {"ask": NAME, ...}, and the worker answers {"value":
-// ...} or {"error": KIND, ...}. After the errors "fault" and "hang" the worker is gone.
+// ...} or {"error": KIND, ...}. It adds the "sources" that it has newly
+// loaded. After the errors "fault", "hardware_fault" and "hang" the worker is gone.
 #pragma once
 
 #include "harness/core/json.hpp"

@@ -10,6 +10,10 @@
 #include <thread>
 #include <vector>
 
+#include "harness/core/descendants.hpp"
+#include "harness/core/fingerprint.hpp"
+#include "harness/core/stopwatch.hpp"
+#include "harness/devices/plugin/fatal_fault.hpp"
 #include "harness/launch/watchdog.hpp"
 #include "harness/results/serialise.hpp"
 #include "harness/workers/channel.hpp"
@@ -22,6 +26,7 @@ namespace {
 
 std::mutex mutex;  // Over the limits and sending.
 TimeLimits limits;
+std::vector<const kvgate_operator_library*> offered_operators;
 
 void send(const Json& reply, bool last = false) {
   const std::scoped_lock lock(mutex);
@@ -34,11 +39,16 @@ TimeLimits current_limits() {
   return limits;
 }
 
+constexpr double stopped_seconds = 1;
+
 // Ends the worker, and all that it has started, if kvgate has gone or the kernel hangs.
-void watch() {
+void watch(const Descendants& descendants) {
   for (;;) {
+    const Stopwatch tick;
     pollfd socket{worker_socket, POLLRDHUP, 0};
-    if (poll(&socket, 1, 50) > 0) kill(0, SIGKILL);
+    if (poll(&socket, 1, 50) > 0) descendants.kill(), kill(0, SIGKILL);
+    // As when a scheduler suspends the job.
+    if (tick.seconds() > stopped_seconds) restart_clock();
     const auto now = current_limits();
     const auto overdue = overdue_clock(now);
     if (overdue == Clock::harness) continue;
@@ -58,12 +68,15 @@ bool become_worker() {
   const rlimit no_core{0, 0};
   setrlimit(RLIMIT_CORE, &no_core);
   std::signal(SIGTTOU, SIG_IGN);
-  std::thread(watch).detach();
+  std::thread(watch, Descendants()).detach();
+  on_fatal_fault([](const FatalFault& fault) {
+    if (fault.hardware) send({{"error", "hardware_fault"}, {"message", fault.reason}}, true);
+  });
   return true;
 }
 
 Json as_json(const Notes& notes) {
-  Json json{{"facts", harness::as_json(notes.facts)}};
+  Json json{{"facts", harness::as_json(notes.facts)}, {"declaration", notes.declaration}};
   if (notes.bound_share) json["bound_share"] = std::min(1e30, *notes.bound_share);
   return json;
 }
@@ -104,9 +117,10 @@ Json answer(Service& service, const Json& request) {
   auto list = Json::array();
   if (ask == "catalogue") {
     for (const auto& info : service.catalogue()) list.push_back(harness::as_json(info));
+    return {{"kernels", list}, {"operators", service.validated_operators()}};
   } else if (ask == "open") {
-    service.open(DeviceName::parse(request.at("device")), request.at("name"),
-                 request.at("options"));
+    service.open(DeviceName::parse(request.at("device")), request.at("name"), request.at("options"),
+                 request.at("declared"));
     const std::scoped_lock lock(mutex);
     limits = {request.at("kernel_seconds"), request.at("compile_seconds")};
   } else if (ask == "facts") {
@@ -139,6 +153,10 @@ Json describe_error() {
     return error("unsupported", thrown);
   } catch (const BadInput& thrown) {
     return error("bad_input", thrown);
+  } catch (const NoDevice& thrown) {
+    return error("no_device", thrown);
+  } catch (const HardwareFault& thrown) {
+    return error("hardware_fault", thrown);
   } catch (const DeviceFault& thrown) {
     return error("fault", thrown);
   } catch (const std::exception& thrown) {
@@ -155,7 +173,7 @@ int serve(const kvgate_library* library, const char* load_error) {
     Json reply;
     try {
       if (library == nullptr) throw BadInput("{}", load_error != nullptr ? load_error : "");
-      if (!service) service.emplace(*library);
+      if (!service) service.emplace(*library, offered_operators);
       reply = {{"value", answer(*service, request)}};
     } catch (const std::exception&) {
       reply = describe_error();
@@ -165,7 +183,9 @@ int serve(const kvgate_library* library, const char* load_error) {
         reply = describe_error();
       }
     }
-    send(reply, reply.value("error", "") == "fault");
+    note_loaded_libraries();
+    reply["sources"] = take_new_sources();
+    send(reply, reply.value("error", "").ends_with("fault"));
   }
   return EXIT_SUCCESS;
 }
@@ -181,6 +201,12 @@ int kvgate_is_worker() {
 int kvgate_serve(const kvgate_library* library, const char* error) {
   return kvgate_is_worker() != 0 ? kvgate::harness::serve(library, error) : EXIT_FAILURE;
 }
+
+void kvgate_add_operators(const kvgate_operator_library* library) {
+  kvgate::harness::offered_operators.push_back(library);
+}
+
+void kvgate_note_source(const char* path) { kvgate::harness::note_source(path); }
 
 void kvgate_compiling(int compiling) {
   using kvgate::harness::Clock;

@@ -5,7 +5,12 @@
 #include <csignal>
 #include <cstring>
 
+#include <algorithm>
+#include <array>
+#include <utility>
+#include "harness/cases/described.hpp"
 #include "harness/core/error.hpp"
+#include "harness/core/fingerprint.hpp"
 #include "harness/core/interrupt.hpp"
 #include "harness/core/stopwatch.hpp"
 #include "harness/results/serialise.hpp"
@@ -16,9 +21,17 @@ namespace kvgate::harness {
 namespace {
 
 constexpr double seconds_to_quit = 10;
+constexpr double seconds_to_load_unremarked = 15;
+
+// No kernel's own mistake raises these: they come from a scheduler, a person or a limit.
+bool is_from_outside(int signal) {
+  constexpr std::array signals{SIGKILL, SIGTERM, SIGINT,  SIGHUP, SIGQUIT,
+                               SIGUSR1, SIGUSR2, SIGXCPU, SIGXFSZ};
+  return std::ranges::count(signals, signal) > 0;
+}
 
 Notes read_notes(const Json& json) {
-  Notes notes{.facts = read_facts(json.at("facts"))};
+  Notes notes{.facts = read_facts(json.at("facts")), .declaration = json.at("declaration")};
   if (json.contains("bound_share")) notes.bound_share = json["bound_share"].get<double>();
   return notes;
 }
@@ -50,10 +63,18 @@ void Worker::set_kernel(const std::string& name, const TimeLimits& limits) {
   opened_ = false;
 }
 
-std::vector<KernelInfo> Worker::catalogue() {
+std::vector<KernelInfo> Worker::catalogue() try {
+  const auto catalogue = ask({{"ask", "catalogue"}});
+  for (const std::string description : catalogue.at("operators"))
+    add_described_operator(description, nullptr);
   std::vector<KernelInfo> all;
-  for (const auto& info : ask({{"ask", "catalogue"}})) all.push_back(read_kernel_info(info));
+  for (const auto& info : catalogue.at("kernels")) {
+    all.push_back(read_kernel_info(info));
+    all.back().declaration = all.back().declaration.with(spec_.declared);
+  }
   return all;
+} catch (const BadInput& error) {
+  throw CannotLoad("{}", error.what());
 }
 
 Facts Worker::device_facts() { return read_facts(ask_on_device({{"ask", "facts"}})); }
@@ -113,6 +134,7 @@ Json Worker::ask_on_device(const Json& request) {
          {"device", options_.device.text()},
          {"name", spec_.name},
          {"options", spec_.options},
+         {"declared", spec_.declared},
          {"kernel_seconds", options_.limits.kernel_seconds},
          {"compile_seconds", options_.limits.compile_seconds}});
     opened_ = true;
@@ -129,6 +151,7 @@ Json Worker::ask(const Json& request) {
   process_->channel().send(dump(request));
   auto reply = receive();
   answered_ = true;
+  for (const std::string path : reply.value("sources", Json::array())) note_source(path);
   if (reply.contains("error")) raise(reply);
   return reply.at("value");
 }
@@ -136,11 +159,22 @@ Json Worker::ask(const Json& request) {
 Json Worker::receive() {
   // The worker times its kernel itself. This limit is for a worker that can no longer do so.
   const double limit = 2 * options_.limits.compile_seconds + options_.limits.kernel_seconds;
+  bool remarked = answered_;
   for (const Stopwatch watch; !process_->channel().ready(50);) {
     if (process_->ended(0) && !process_->channel().ready(0)) report_death();
     try {
       throw_if_interrupted();
       if (watch.seconds() > limit) throw WorkerLost(hang(limit));
+      const double to_load = options_.limits.compile_seconds;
+      if (!answered_ && watch.seconds() > to_load) {
+        throw CannotRun("{} had not loaded after {:g} s; --compile-timeout sets that limit",
+                        spec_.library, to_load);
+      }
+      if (watch.seconds() > seconds_to_load_unremarked && !std::exchange(remarked, true)) {
+        fmt::print(stderr,
+                   "kvgate: waiting for {} to load, for at most {:g} s (--compile-timeout)\n",
+                   spec_.library, to_load);
+      }
     } catch (...) {
       process_.reset();
       throw;
@@ -159,11 +193,14 @@ void Worker::raise(const Json& reply) {
   if (kind == "unsupported") throw NotSupported("{}", message);
   if (kind == "bad_input") throw BadInput("{}: {}", spec_.library, message);
   if (kind == "cannot_run") throw CannotRun("{}", message);
+  if (kind == "no_device") throw NoDevice("{}", message);
   process_.reset();
+  if (kind == "hardware_fault") throw CannotRun("the device itself failed: {}", message);
   if (kind == "fault") throw WorkerLost({"illegal_access", message, "device fault: " + message});
   const double seconds = reply.at("seconds");
   if (reply.at("compiling"))
-    throw CannotRun("the kernel was still compiling after {:g} s", seconds);
+    throw CannotRun(
+        "the kernel was still compiling after {:g} s; --compile-timeout sets that limit", seconds);
   throw WorkerLost(hang(seconds));
 }
 
@@ -175,12 +212,13 @@ void Worker::report_death() {
   const auto how = !by_itself    ? "it closed its socket"
                    : signal != 0 ? fmt::format("{} (signal {})", strsignal(signal), signal)
                                  : fmt::format("it exited with status {}", WEXITSTATUS(status));
-  if (!answered_) {
-    throw BadInput("{} cannot be loaded: its worker ended before it could answer: {}",
-                   spec_.library, how);
+  if (by_itself && is_from_outside(signal)) {
+    throw CannotRun("the worker was killed from outside{}",
+                    signal == SIGKILL ? ", perhaps for want of memory" : ": " + how);
   }
-  if (by_itself && signal == SIGKILL) {
-    throw CannotRun("the worker was killed from outside, perhaps for want of memory");
+  if (!answered_) {
+    throw CannotLoad("{} cannot be loaded: its worker ended before it could answer: {}",
+                     spec_.library, how);
   }
   if (signal == SIGSEGV || signal == SIGBUS) {
     throw WorkerLost({"illegal_access", how, "illegal access: " + how});

@@ -29,7 +29,9 @@ struct WorkerOptions {
   DeviceName device = {};
   TimeLimits limits = {};
   std::map<std::string, std::string> environment = {};
-  Index gpus = 1;  // How many the device has.
+  std::vector<std::string> gpus =
+      {};                  // The UUIDs of those that the device has, if there are several.
+  bool exclusive = false;  // Whether a GPU takes only one process at a time.
 };
 
 // The process starts when it is first needed, and again after it is lost. Functions throw what the
@@ -41,7 +43,8 @@ class Worker {
   Worker& operator=(const Worker&) = delete;
   ~Worker();
 
-  // Every kernel of the library. It alone needs no device.
+  // Every kernel of the library. It adds the user's operators to Operators, needs no device, and
+  // throws CannotLoad.
   std::vector<KernelInfo> catalogue();
 
   // Before anything that needs one.

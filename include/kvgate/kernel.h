@@ -15,6 +15,8 @@ extern "C" {
 #endif
 
 #define KVGATE_INTERFACE_VERSION 1
+/* Rises when kvgate gains operators or features. */
+#define KVGATE_HEADER_REVISION 1
 #define KVGATE_MAX_RANK 8
 #define KVGATE_EXPORT __attribute__((visibility("default")))
 
@@ -25,7 +27,8 @@ enum kvgate_status {
   KVGATE_OK = 0,
   KVGATE_UNSUPPORTED = 1, /* A valid call that this kernel does not implement. */
   KVGATE_REFUSED = 2,     /* An invalid argument, named in the reply. Nothing was launched. */
-  KVGATE_FAILED = 3       /* Anything else, such as a launch error. */
+  KVGATE_FAILED = 3,      /* Anything else, such as a launch error. */
+  KVGATE_CANNOT_RUN = 4   /* The machine lacks something. It is no finding, and no pass. */
 };
 
 enum kvgate_dtype {
@@ -109,6 +112,7 @@ typedef struct kvgate_call {
   void* workspace; /* Null in query. 256-byte aligned; keeps its contents between calls. */
   size_t workspace_bytes;
   const kvgate_host* host;
+  const char* outputs; /* The tensors that it may return, in order, separated by commas. */
 } kvgate_call;
 
 /* Zeroed by the harness, filled by the kernel. Its strings must last until the next call. */
@@ -149,6 +153,9 @@ typedef struct kvgate_library {
   int32_t interface_version; /* KVGATE_INTERFACE_VERSION */
   const kvgate_kernel* const* kernels;
   size_t kernel_count;
+  /* KVGATE_HEADER_REVISION, or 0. An operator or a feature that kvgate does not know is refused as
+   * misspelt, unless this is above its own. */
+  int32_t header_revision;
 } kvgate_library;
 
 /* The one symbol that a kernel library exports. It must not touch a device. */

@@ -332,7 +332,7 @@ static bool add_kernel(const Info& info = K::info) {
   kernel.run = detail::Entry<K>::run;
   all.pointers.push_back(&kernel);
   all.library = {sizeof all.library, KVGATE_INTERFACE_VERSION, all.pointers.data(),
-                 all.pointers.size()};
+                 all.pointers.size(), KVGATE_HEADER_REVISION};
   return true;
 }
 

@@ -1,4 +1,4 @@
-"""include/kvgate/kernel.h, for ctypes. A test compares the two layouts."""
+"""include/kvgate/kernel.h and operator.h, for ctypes. A test compares the two layouts."""
 
 from ctypes import (
     CFUNCTYPE,
@@ -14,10 +14,11 @@ from ctypes import (
 
 INTERFACE_VERSION = 1
 MAX_RANK = 8
-OK, UNSUPPORTED, REFUSED, FAILED = range(4)
+OK, UNSUPPORTED, REFUSED, FAILED, CANNOT_RUN = range(5)
 
 # Each in the order of its enum. NumPy with ml_dtypes and PyTorch both use these dtype names.
-DEVICE_TYPES = ("cpu", "cuda")
+DEVICE_TYPES = ("cpu", "cuda", "plugin")
+STEPS = ("reference", "before", "after")
 SCALAR_FIELDS = ("integer", "real", "text")
 DTYPE_BYTES = {
     "float32": 4,
@@ -90,6 +91,7 @@ class Call(Structure):
         ("workspace", c_void_p),
         ("workspace_bytes", c_size_t),
         ("host", POINTER(Host)),
+        ("outputs", c_char_p),
     )
 
 
@@ -131,4 +133,50 @@ class Library(Structure):
         ("interface_version", c_int32),
         ("kernels", POINTER(POINTER(Kernel))),
         ("kernel_count", c_size_t),
+        ("header_revision", c_int32),
+    )
+
+
+class Array(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("name", c_char_p),
+        ("values", POINTER(c_double)),
+        ("bounds", POINTER(c_double)),
+        ("dtype", c_int32),
+        ("rank", c_int32),
+        ("shape", c_int64 * MAX_RANK),
+    )
+
+
+class ReferenceCall(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("step", c_int32),
+        ("single", c_int32),
+        ("arrays", POINTER(POINTER(Array))),
+        ("array_count", c_size_t),
+        ("scalars", POINTER(POINTER(Scalar))),
+        ("scalar_count", c_size_t),
+    )
+
+
+Reference = CFUNCTYPE(c_int32, c_void_p, POINTER(ReferenceCall), POINTER(Reply))
+
+
+class Operator(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("description", c_char_p),
+        ("context", c_void_p),
+        ("reference", Reference),
+    )
+
+
+class OperatorLibrary(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("interface_version", c_int32),
+        ("operators", POINTER(POINTER(Operator))),
+        ("operator_count", c_size_t),
     )

@@ -1,43 +1,17 @@
 """One Python kernel behind the C interface."""
 
 import ctypes
-import difflib
-import inspect
-import traceback
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from kvgate import abi, guard
 from kvgate.arrays import Arrays
 from kvgate.call import Call, Tensor
+from kvgate.callbacks import Function, Misuse, describe_error, is_version_mismatch, pick
 from kvgate.definition import Declaration, Definition, Needs, Refusal, Unsupported, require
 from kvgate.native import compiling
-
-Function = Callable[..., Any]
-
-# A returned array is the first of these that the call has.
-MAIN_OUTPUTS = ("out", "indices", "logits")
-
-
-class Misuse(Exception):
-    """The kernel does not fit the interface. The message says how to mend it."""
-
-
-def describe_error(error: BaseException) -> str:
-    """The traceback, without its leading frames, which are kvgate's and the import system's."""
-    frames = error.__traceback__
-    while frames is not None:
-        file = frames.tb_frame.f_code.co_filename
-        if not file.startswith("<frozen") and not Path(file).is_relative_to(Path(__file__).parent):
-            break
-        frames = frames.tb_next
-    # The harness takes the last line for the cause, so a message of many lines is summed up.
-    lines = str(error).strip().splitlines()
-    summary = f"{type(error).__name__}: {lines[0]}\n" if len(lines) > 1 else ""
-    return "".join(traceback.format_exception(type(error), error, frames)) + summary
 
 
 @cache
@@ -53,32 +27,6 @@ def _open_arrays(library: str, device: str) -> Arrays:
 
 def _declaration_text(declaration: Declaration) -> bytes:
     return ",".join(f"{key}={value}" for key, value in declaration.items()).encode()
-
-
-@cache
-def _parameters(function: Function) -> list[inspect.Parameter]:
-    return list(inspect.signature(function).parameters.values())
-
-
-def _pick(function: Function, offered: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of the offered values that the function has parameters for."""
-    picked: dict[str, Any] = {}
-    for parameter in _parameters(function):
-        name = parameter.name
-        if parameter.kind is parameter.VAR_KEYWORD:
-            picked.update(offered)
-        elif name in offered:
-            picked[name] = offered[name]
-        elif parameter.default is parameter.empty:
-            close = difflib.get_close_matches(name, offered, 1)
-            advice = (
-                f"Did you mean {close[0]}?" if close else "If it is optional, give it a default."
-            )
-            raise Misuse(
-                f"{function.__name__}() has the parameter {name}, and there is no such value "
-                f"to pass, only: {', '.join(offered) or 'nothing'}. {advice}"
-            )
-    return picked
 
 
 class Binding:
@@ -126,6 +74,10 @@ class Binding:
             status, texts = abi.FAILED, {"message": str(error)}
         except BaseException as error:  # Even sys.exit() cannot cross the harness's frames.
             status, texts = abi.FAILED, {"message": describe_error(error)}
+            if is_version_mismatch(error):
+                library = f"{self._definition.name} {self._definition.version}".strip()
+                message = f"kvgate's adapter does not fit this version of {library}: {error}"
+                status, texts = abi.CANNOT_RUN, {"message": message}
         self._strings = {key: text.encode(errors="replace") for key, text in texts.items()}
         for key, text in self._strings.items():
             setattr(reply, key, text)
@@ -144,7 +96,7 @@ class Binding:
 
         options = dict(item.partition("=")[::2] for item in given.decode().split(",") if item)
         setup = self._steps["setup"] or (lambda: None)
-        accepted = _pick(setup, options)
+        accepted = pick(setup, options)
         for key in options.keys() - accepted.keys():
             raise Refusal(key, "the kernel has no such option")
         setup(**accepted)
@@ -155,7 +107,7 @@ class Binding:
         if (query := self._steps["query"]) is None:
             return None
         call = Call(raw)
-        needs = query(**_pick(query, {**call.tensors, **call.scalars, "call": call}))
+        needs = query(**pick(query, {**call.tensors, **call.scalars, "call": call}))
         if not isinstance(needs, Needs | None):
             raise Misuse(
                 f"query returned {needs!r}; it must return None or kvgate.Needs, "
@@ -188,7 +140,7 @@ class Binding:
 
     def _invoke(self, function: Any, call: Call, host: abi.Host) -> object:
         offered = {**call.tensors, **call.scalars, "workspace": call.workspace, "call": call}
-        arguments = _pick(function, offered)
+        arguments = pick(function, offered)
         for name, value in arguments.items():
             if isinstance(value, Tensor) and value.address:
                 arguments[name] = self._arrays.view(value)
@@ -220,8 +172,11 @@ def _name_outputs(result: object, call: Call) -> Mapping[str, object]:
     if result is None:
         return {}
     arrays = result if isinstance(result, tuple | list) else (result,)
-    main = next((name for name in MAIN_OUTPUTS if name in call.tensors), None)
-    if main is None or len(arrays) > 2:
-        raise Misuse(f"it returned {len(arrays)} values, and {call.operator} has fewer outputs")
-    named = zip((main, "lse"), arrays, strict=False)
+    if any(array is not None for array in arrays[len(call.outputs) :]):
+        advice = '; for lse, add "lse" to features' if len(arrays) == 2 else ""
+        names = ", ".join(call.outputs) or "none"
+        raise Misuse(
+            f"it returned {len(arrays)} values, and the call's outputs are {names}{advice}"
+        )
+    named = zip(call.outputs, arrays, strict=False)
     return {name: array for name, array in named if array is not None}

@@ -51,6 +51,15 @@ class Tensor:
         return abi.DTYPE_BYTES[self.dtype]
 
 
+def read_scalars(raw: abi.Call | abi.ReferenceCall) -> dict[str, int | float | str]:
+    scalars = {}
+    for index in range(raw.scalar_count):
+        scalar = raw.scalars[index].contents
+        value = getattr(scalar, abi.SCALAR_FIELDS[scalar.type])
+        scalars[scalar.name.decode()] = value.decode() if type(value) is bytes else value
+    return scalars
+
+
 class Call:
     """Passed to a parameter named `call`. It is valid until the function returns."""
 
@@ -59,14 +68,11 @@ class Call:
         self.features = frozenset(raw.features.decode().split(",")) - {""}
         self.stream: int = raw.stream or 0
         self.tensors: dict[str, Tensor] = {}
-        self.scalars: dict[str, int | float | str] = {}
+        self.scalars = read_scalars(raw)
+        self.outputs: list[str] = [name for name in raw.outputs.decode().split(",") if name]
         for index in range(raw.tensor_count):
             tensor = raw.tensors[index].contents
             self.tensors[tensor.name.decode()] = Tensor.read(tensor)
-        for index in range(raw.scalar_count):
-            scalar = raw.scalars[index].contents
-            value = getattr(scalar, abi.SCALAR_FIELDS[scalar.type])
-            self.scalars[scalar.name.decode()] = value.decode() if type(value) is bytes else value
         # The call does not say where its workspace is; a check misplaces only a few tensors.
         device_type, device = mode((one.device_type, one.device) for one in self.tensors.values())
         self.workspace = Tensor(

@@ -1,9 +1,10 @@
 """The installed `kvgate` command, which hands over to the reports or to the C++ program."""
 
-import importlib
+import importlib.util
 import os
 import signal
 import sys
+from pathlib import Path
 
 from kvgate import paths
 
@@ -11,9 +12,18 @@ REPORT_COMMANDS = ("compare", "dashboard", "export", "fleet", "history", "qualif
 COULD_NOT_RUN = 3
 
 
+def library_folders() -> list[str]:
+    """Where this environment keeps CUPTI and cuBLAS, be it conda's or one with NVIDIA's wheels."""
+    wheels = importlib.util.find_spec("nvidia")
+    roots = wheels.submodule_search_locations or [] if wheels else []
+    folders = [folder for root in roots for folder in sorted(Path(root).glob("cu*/lib"))]
+    return [str(folder) for folder in (*folders, Path(sys.prefix, "lib"))]
+
+
 def main() -> int:
     arguments = sys.argv[1:]
     os.environ.setdefault("KVGATE_PYTHON", sys.executable)
+    os.environ.setdefault("KVGATE_LIBRARY_PATH", os.pathsep.join(library_folders()))
     if arguments and arguments[0] in REPORT_COMMANDS:
         try:
             module = importlib.import_module(f"kvgate_reports.commands.{arguments[0]}")

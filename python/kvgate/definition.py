@@ -78,10 +78,10 @@ def kernel(
         raise TypeError('name the operator, as in @kvgate.kernel("paged_attention")')
     devices = _words(device)
     if not devices or not set(devices) <= set(abi.DEVICE_TYPES):
-        raise ValueError(f'device must be "cpu", "cuda" or "cpu,cuda", not {device!r}')
+        raise ValueError(f'device must be "cpu", "cuda", "plugin" or several, not {device!r}')
     library = arrays or ("torch" if "cuda" in devices else "numpy")
     if library != "torch" and (library != "numpy" or "cuda" in devices):
-        raise ValueError(f'arrays must be "torch", or "numpy" with device="cpu", not {arrays!r}')
+        raise ValueError(f'arrays must be "torch", or "numpy" without "cuda", not {arrays!r}')
     declared = dict(declaration or {})
     if axes := _words(compiles_on):
         declared["compiles_on"] = "+".join(axes)

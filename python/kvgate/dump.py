@@ -2,30 +2,20 @@
 
 import json
 import os
-import struct
+import subprocess
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
+from safetensors.numpy import save_file
+
+from kvgate import abi, paths
 
 Arrays = dict[str, NDArray[Any]]
 
-# The safetensors package cannot write FP8 from NumPy.
-_TYPES = {
-    "float32": "F32",
-    "float16": "F16",
-    "bfloat16": "BF16",
-    "float8_e4m3fn": "F8_E4M3",
-    "float8_e5m2": "F8_E5M2",
-    "float8_e4m3fnuz": "F8_E4M3FNUZ",
-    "int32": "I32",
-    "int64": "I64",
-    "int8": "U8",
-    "uint8": "U8",
-    "bool": "U8",
-}
 _SCALES = ("q_scale", "k_scale", "v_scale", "kv_scale")
 
 
@@ -73,16 +63,27 @@ def _as_array(value: Any, rows: list[int] | None = None) -> NDArray[Any]:
     return array.view(getattr(ml_dtypes, name, name))
 
 
-def _has_heads_outside(cache: Any) -> bool:
-    strides = cache.stride() if hasattr(cache, "stride") else cache.strides
-    return len(strides) == 4 and min(cache.shape[1:3]) > 1 and strides[1] < strides[2]
+def _has_heads_outside(pool: Any) -> bool:
+    strides = pool.stride() if hasattr(pool, "stride") else pool.strides
+    return len(strides) == 4 and min(pool.shape[1:3]) > 1 and strides[1] < strides[2]
+
+
+@cache
+def _token_bytes() -> int:
+    """In the latent format whose pages have no token axis, since their scales follow their rows."""
+    formats = json.loads(subprocess.check_output([paths.command(), "list", "formats", "--json"]))
+    (planes,) = (
+        one["planes"]
+        for one in formats
+        if "latent" in one["caches"] and any(p["place"] == "page_end" for p in one["planes"])
+    )
+    return sum(plane["count"] * plane["bytes"] for plane in planes)
 
 
 def _renumber_pages(arrays: Arrays, pool: Any) -> list[int] | None:
     """Gives the pages to keep, or None for all of them."""
     if "indices" in arrays:
-        # Slots, in pages of 584-byte tokens if the pool has no token axis.
-        name, unit = "indices", pool.shape[1] // (584 if pool.ndim == 2 else 1)
+        name, unit = "indices", pool.shape[1] // (_token_bytes() if pool.ndim == 2 else 1)
     else:
         name, unit = "page_indices" if "page_indices" in arrays else "page_table", 1
     if name not in arrays:
@@ -111,21 +112,7 @@ def _reshape(arrays: Arrays, operator: str) -> None:
 
 
 def _write(path: Path, arrays: Arrays, metadata: dict[str, str]) -> None:
-    header: dict[str, Any] = {"__metadata__": metadata}
-    ordered = sorted(arrays.items(), key=lambda item: -item[1].itemsize)
-    end = 0
-    for name, array in ordered:
-        if array.dtype.name not in _TYPES:
-            raise TypeError(f"{name} is {array.dtype.name}; a dump holds {', '.join(_TYPES)}")
-        offsets = [end, end := end + array.nbytes]
-        header[name] = {
-            "dtype": _TYPES[array.dtype.name],
-            "shape": array.shape,
-            "data_offsets": offsets,
-        }
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    with path.open("wb") as file:
-        file.write(struct.pack("<Q", len(text)) + text)
-        for _, array in ordered:
-            file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    for name, array in arrays.items():
+        if array.dtype.name not in (*abi.DTYPES, "int8", "bool"):
+            raise TypeError(f"{name} is {array.dtype.name}; a dump holds {', '.join(abi.DTYPES)}")
+    save_file({name: np.ascontiguousarray(array) for name, array in arrays.items()}, path, metadata)

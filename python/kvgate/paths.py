@@ -22,3 +22,7 @@ def prefix() -> Path:
 def command() -> Path:
     """The C++ program that checks, times and lists."""
     return prefix() / "bin" / "kvgate"
+
+
+def is_adapter(file: Path) -> bool:
+    return file.resolve().parent == (prefix() / "share" / "kvgate" / "adapters").resolve()

@@ -9,6 +9,7 @@ from kvgate import guard
 from kvgate.suite_run import CommandFailed, Record, SuiteRun, describe
 
 FIXTURE = "kvgate_case"
+RAN = "kvgate_ran"
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,28 @@ class Case:
             pytest.xfail("a known failure")
         if "pass" not in verdicts:
             pytest.skip(f"unsupported: {self.records[0].get('reason')}")
+
+
+class Idle:
+    """Fails a session in which a test's kernel declined every case, as skips alone would not."""
+
+    def __init__(self) -> None:
+        self._ran: dict[str, bool] = {}
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        # Reports carry these from pytest-xdist's processes too.
+        for name, ran in report.user_properties:
+            if name == RAN:
+                test = report.nodeid.partition("[")[0]
+                self._ran[test] = self._ran.get(test, False) or bool(ran)
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        for test in (test for test, ran in self._ran.items() if not ran):
+            terminalreporter.write_line(f"NOT CHECKED  {test}: no case was supported", red=True)
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if not all(self._ran.values()) and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -59,6 +82,8 @@ def pytest_configure(config: pytest.Config) -> None:
         "markers",
         f"kvgate(suite, kernel, device, flags): gives {FIXTURE} each case of a kvgate suite",
     )
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(Idle())
     # A plug-in that a conftest.py names is loaded too late for the hook above.
     if not guard.installed():
         pytest_load_initial_conftests(config)
@@ -123,4 +148,7 @@ def _selected(session: pytest.Session, run: SuiteRun) -> Iterator[str]:
 def kvgate_case(request: pytest.FixtureRequest) -> Case:
     """One case of the suite that the test's kvgate marker names, already checked."""
     run, case = request.param
-    return Case(case, run.records(case, _selected(request.session, run)))
+    records = run.records(case, _selected(request.session, run))
+    ran = any(record["verdict"] != "unsupported" for record in records)
+    request.node.user_properties.append((RAN, ran))
+    return Case(case, records)

@@ -48,11 +48,15 @@ class SuiteRun:
         with tempfile.TemporaryDirectory() as folder:
             out = Path(folder, "results.json")
             finished = self._check(*filters, "--out", str(out))
-            found = json.loads(out.read_text())["results"] if out.exists() else []
+            document = json.loads(out.read_bytes()) if out.exists() else {}
         sys.stderr.write(finished.stderr)
         by_case: dict[str, list[Record]] = {}
-        for record in found:
+        for record in document.get("results", []):
             by_case.setdefault(record["case"], []).append(record)
+        # These are of the whole suite, so its first case answers for them.
+        for sentence in [] if few else document.get("unchecked", []):
+            unchecked = {"check": "", "verdict": "not_run", "reason": sentence}
+            by_case.setdefault(self.cases[0], []).append(unchecked)
         missing = {"check": "", "verdict": "not_run", "reason": finished.stderr.strip()}
         self._records.update({case: by_case.get(case, [missing]) for case in cases})
 

@@ -4,11 +4,14 @@ import ctypes
 import importlib.machinery
 import importlib.util
 import os
+import signal
 import sys
 from pathlib import Path
+from typing import Any
 
-from kvgate import abi, guard, native, paths
-from kvgate.binding import Binding, describe_error
+from kvgate import abi, guard, native, operators, paths, sources
+from kvgate.binding import Binding
+from kvgate.callbacks import describe_error
 from kvgate.definition import definitions
 
 
@@ -23,11 +26,10 @@ def guard_torch() -> None:
         print(f"kvgate: PyTorch's own tensors are not guarded: {reason}", file=sys.stderr)
 
 
-def import_file(path: Path) -> None:
+def import_file(path: Path, name: str) -> None:
     # An adapter may share its library's name, so only a user's file sees its neighbours.
-    if not path.parent.samefile(paths.prefix() / "share" / "kvgate" / "adapters"):
+    if not paths.is_adapter(path):
         sys.path.insert(0, str(path.parent))
-    name = "kvgate_kernel_file"
     loader = importlib.machinery.SourceFileLoader(name, str(path))
     spec = importlib.machinery.ModuleSpec(name, loader, origin=str(path))
     spec.has_location = True
@@ -38,8 +40,15 @@ def import_file(path: Path) -> None:
 def load(path: Path) -> str | None:
     """Says why the file offers no kernels, if it does not."""
     try:
-        guard_torch()
-        import_file(path)
+        files = [Path(file) for file in os.environ.get("KVGATE_OPERATORS", "").splitlines()]
+        if path.suffix == ".py":
+            guard_torch()
+        for number, file in enumerate(files):
+            if file.suffix == ".py" and not file.samefile(path):
+                import_file(file, f"kvgate_operator_file_{number}")
+        if path.suffix != ".py":
+            return None
+        import_file(path, "kvgate_kernel_file")
     except ModuleNotFoundError as error:
         return (
             f"{sys.executable} has no module {error.name}. Install it, or name an interpreter that "
@@ -47,9 +56,35 @@ def load(path: Path) -> str | None:
         )
     except BaseException as error:
         return f"importing it failed:\n{describe_error(error).rstrip()}"
-    if not definitions:
+    if not definitions and not operators.definitions:
         return 'it defines no kernel; put @kvgate.kernel("OPERATOR") on a function or a class'
     return None
+
+
+def library_of(
+    kind: type[ctypes.Structure], item: type[ctypes.Structure], natives: list[Any]
+) -> Any:
+    pointers = (ctypes.POINTER(item) * len(natives))(*map(ctypes.pointer, natives))
+    return ctypes.pointer(kind(ctypes.sizeof(kind), abi.INTERFACE_VERSION, pointers, len(natives)))
+
+
+def serve(harness: ctypes.CDLL, path: Path) -> int:
+    if operators.definitions:
+        from kvgate.reference import ReferenceBinding
+
+        references = [ReferenceBinding(definition).native for definition in operators.definitions]
+        offered = library_of(abi.OperatorLibrary, abi.Operator, references)
+        harness.kvgate_add_operators(offered)
+    if path.suffix == ".py":
+        kernels = [Binding(definition).native for definition in definitions]
+        return int(harness.kvgate_serve(library_of(abi.Library, abi.Kernel, kernels), None))
+    # A compiled kernel of an operator whose reference is in Python.
+    try:
+        list_kernels = ctypes.CDLL(str(path)).kvgate_kernels
+    except (OSError, AttributeError) as error:
+        return int(harness.kvgate_serve(None, f"it is no kernel library: {error}".encode()))
+    list_kernels.restype = ctypes.POINTER(abi.Library)
+    return int(harness.kvgate_serve(list_kernels(), b"its kvgate_kernels() returned null"))
 
 
 def main() -> int:
@@ -59,15 +94,13 @@ def main() -> int:
         return 2
     # A kernel's prints must not be lost with the process when it crashes.
     sys.stdout = sys.stderr
-    if error := load(Path(sys.argv.pop())):
+    # An interrupt from outside is no exception of the kernel's.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    sources.watch(harness.kvgate_note_source)
+    path = Path(sys.argv.pop())
+    if error := load(path):
         return int(harness.kvgate_serve(None, error.encode(errors="replace")))
-
-    bindings = [Binding(definition) for definition in definitions]
-    kernels = (ctypes.POINTER(abi.Kernel) * len(bindings))(
-        *(ctypes.pointer(binding.native) for binding in bindings)
-    )
-    library = abi.Library(ctypes.sizeof(abi.Library), abi.INTERFACE_VERSION, kernels, len(kernels))
-    status = int(harness.kvgate_serve(ctypes.byref(library), None))
+    status = serve(harness, path)
     if guard.installed():
         # The harness's memory is gone, and PyTorch's tensors with it.
         sys.stderr.flush()

@@ -45,7 +45,7 @@ def test_any_other_failure_still_fails_it(check, other):
     assert check("faults:dropped_key", {"case": "*", **other}).status == 1
 
 
-def test_a_known_fault_runs_once_and_outside_the_budget(check):
+def test_a_known_fault_is_outside_the_budget_and_spares_no_case(check):
     entry = {"case": CASES[:2], "kind": "out_of_bounds_read"}
     done = check("faults:table_overread", entry, more=("--max-faults", "3"))
     ran = [(r["case"], r["verdict"], r["finding"]["kind"]) for r in done.records if "finding" in r]
@@ -53,7 +53,7 @@ def test_a_known_fault_runs_once_and_outside_the_budget(check):
         (CASES[0], "known_failure", "out_of_bounds_read"),
         (CASES[2], "fail", "out_of_bounds_read"),
     ]
-    assert {r["verdict"] for r in done.records if r["case"] != CASES[2]} == {"known_failure"}
+    assert {r["verdict"] for r in done.records if r["case"] == CASES[1]} == {"pass"}
 
 
 def test_an_unexpected_pass_is_reported(check):

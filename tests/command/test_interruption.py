@@ -40,6 +40,8 @@ def test_a_stopped_run_leaves_no_worker_and_resumes(program, kvgate, tmp_path, h
     wait_for(lambda: journal.exists() and journal.read_text().count("\n") >= 3)
     workers = wait_for(lambda: workers_of(process))
     finished = [json.loads(line)[0] for line in journal.read_text().splitlines()[1:3]]
+    for record in finished:
+        record.pop("sources", None)
     process.send_signal(how)
     assert process.wait() in (130, -signal.SIGKILL)
     wait_for(lambda: not any(map(is_running, workers)))

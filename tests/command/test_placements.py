@@ -79,7 +79,13 @@ def test_every_placement_notices_a_wrong_answer(kvgate, kind):
     ],
 )
 def test_an_incident_fails_and_its_twin_passes(kvgate, kernel, case, kind, words):
-    flags = ["check", case, "--check", "placement,refusal", "--kernel"]
+    flags = [
+        "check",
+        case,
+        "--check",
+        "placement" if "placement" in case else "refusal",
+        "--kernel",
+    ]
     finding = kvgate(*flags, f"faults:{kernel}").finding
     assert (finding["kind"], finding["repeats"]) == (kind, "every time")
     assert all(word in finding["message"] for word in words), finding["message"]

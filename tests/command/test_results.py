@@ -88,7 +88,7 @@ def test_a_filter_picks_by_id_or_row_and_an_empty_run_is_no_pass(kvgate):
         kvgate("list", "cases", "board", "--filter", "A1").stdout
         == "paged_attention/batch=64,len=4096\n"
     )
-    assert kvgate("check", *QUICK, "--filter", "nothing").status == 3
+    assert kvgate("check", *QUICK, "--filter", "nothing").status == 2
 
 
 def test_a_kernels_words_stay_text(kvgate, misbehaving, tmp_path):

@@ -29,8 +29,8 @@ Notes run_chain(const std::string& failing_op = "", int good_runs = 0) {
     kernel = &failing;
   }
   library.kernels = kernels.data();
-  Service service(library);
-  service.open({KVGATE_CPU}, "", "");
+  Service service(library, {});
+  service.open({KVGATE_CPU}, "", "", "");
   const auto c =
       Case::parse("sparse_mla_decode/batch=3,len=40:5:0,tokens=2,heads=8,k=32,page=16,kv=656");
   return service.check(c, "chain", {GuardMode::canary});

@@ -1,4 +1,4 @@
-#include "harness/suites/inputs/model.hpp"
+#include "harness/suites/inputs/model/model.hpp"
 
 #include <set>
 
@@ -53,11 +53,12 @@ TEST_F(ModelConfig, EachKindOfLayerGivesAShape) {
   EXPECT_THAT(shapes(keys + R"(, "use_sliding_window": false)"), ElementsAre(full));
   EXPECT_THAT(shapes(keys + R"(, "max_window_layers": 4)"), ElementsAre(full));
   EXPECT_THAT(shapes(keys + R"(, "max_window_layers": 2)"), ElementsAre(full, sliding));
-  EXPECT_THAT(shapes(keys + R"(, "layer_types": ["linear_attention", "full_attention"])"),
+  EXPECT_THAT(shapes(keys + R"(, "layer_types": ["conv", "full_attention", "conv", "conv"])"),
               ElementsAre(full));
-  EXPECT_THAT(shapes(keys + R"(, "layer_types": ["sliding_attention", "full_attention"],
-                  "per_layer_config": {"01": {"head_dim": 512, "num_key_value_heads": 1}})"),
-              ElementsAre("paged_attention/heads=12,kv_heads=1,dim=512", sliding));
+  EXPECT_THAT(
+      shapes(keys + R"(, "layer_types": ["sliding_attention", "full_attention", "mlp", "mlp"],
+ "per_layer_config": {"01": {"head_dim": 512, "num_key_value_heads": 1}})"),
+      ElementsAre("paged_attention/heads=12,kv_heads=1,dim=512", sliding));
 }
 
 TEST_F(ModelConfig, AMultimodalModelIsItsTextModel) {
@@ -85,10 +86,8 @@ TEST_F(ModelConfig, MistakesNameTheField) {
       {R"("num_attention_heads": 8, "num_key_value_heads": 3, "head_dim": 64)",
        "num_key_value_heads: 3 does not divide"},
       {grouped + R"(, "model_type": "gemma3_text")", "'head_dim' is missing"},
-      {grouped + R"(, "layer_types": ["odd"])", "layer_types[0]: unknown layer type"},
-      {grouped + R"(, "layer_types": ["sliding_attention"])", "'sliding_window' is missing"},
-      {grouped + R"(, "v_head_dim": 32)", "v_head_dim: paged_attention needs"},
-      {grouped + R"(, "kv_lora_rank": 256)", "kv_lora_rank: mla_decode has only 512"}};
+      {grouped + R"(, "num_hidden_layers": 2, "layer_types": ["attention"])", "lists 1 of the 2"},
+      {grouped + R"(, "layer_types": ["sliding_attention"])", "'sliding_window' is missing"}};
   for (const auto& mistake : mistakes) {
     EXPECT_THAT(refusal_of([&] { read(mistake.first); }), HasSubstr(mistake.second));
   }

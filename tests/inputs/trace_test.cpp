@@ -60,10 +60,8 @@ TEST_F(TraceFile, MistakesNameTheLine) {
       {"374,44\n396,109\n", "line 2: several columns, and no header"},
       {"{\"input_length\": 1}\n{\"input_len", "line 2: expected one JSON object a line"},
       {"{\"length\": nan}", "line 1: length: expected a number of tokens"},
-      {"[{\"length\": 1}]", "line 1: a list of objects"},
       {"{\"size\": 1}\n", "line 1: no length key"},
       {"{\"length\": \"9\"}\n", "line 1: length: expected a number of tokens"},
-      {std::string("\xff\xfel\0e\0n\0", 8), "save it as UTF-8"},
       {std::string(5 << 20, '1'), "line 1 is longer than the limit"}};
   for (const auto& mistake : mistakes) {
     EXPECT_THAT(refusal_of([&] { trace_batches(write("trace", mistake.first), {4}); }),
@@ -71,6 +69,13 @@ TEST_F(TraceFile, MistakesNameTheLine) {
   }
   EXPECT_THAT(refusal_of([&] { lengths_in(folder / "none"); }), HasSubstr("cannot read"));
   EXPECT_THAT(refusal_of([&] { lengths_in(folder); }), HasSubstr("cannot read"));
+}
+
+TEST_F(TraceFile, ReadsUtf16AndOneJsonArray) {
+  EXPECT_THAT(lengths_in(write("trace", std::string("\xff\xfe\x37\0\n\0\x39\0", 8))),
+              testing::ElementsAre(7, 9));
+  EXPECT_THAT(lengths_in(write("trace", R"([{"length": 7}, {"length": 100.0}])")),
+              testing::ElementsAre(7, 100));
 }
 
 TEST_F(TraceFile, SamplesTheWholeOfALongFile) {

@@ -119,7 +119,7 @@ def test_misread_tables(
 def test_a_nan_from_the_page_tail() -> None:
     call = open_call(f"{SMALL},len=20")
     call.tensors["lengths"] = call.tensors["lengths"] + 1
-    expect(run(call), "not_finite", "the cache holds NaN past the length of 20")
+    expect(run(call), "not_finite", "8 of 8 rows wrong")
 
 
 def test_the_wrong_kv_head() -> None:

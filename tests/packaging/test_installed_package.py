@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -62,6 +63,25 @@ def example(home, prefix):
 def test_the_wheel_passes_smoke(home, command):
     run(command, "check", "smoke", "--device", "cpu", "--out", "smoke.json", cwd=home)
     assert json.loads((home / "smoke.json").read_text())["summary"]["pass"] > 0
+
+
+def test_the_wheel_needs_only_what_every_linux_has(home, prefix):
+    system = (
+        "ld-linux",
+        "libc.",
+        "libm.",
+        "libdl.",
+        "librt.",
+        "libpthread.",
+        "libgcc_s",
+        "libstdc",
+    )
+    programs = [prefix / "bin/kvgate", prefix / "bin/kvgate-worker", *prefix.glob("lib/**/*.so")]
+    for program in programs:
+        for name, path in re.findall(r"(\S+) => (\S+)", run("ldd", program, cwd=home)):
+            assert name.startswith(system) or Path(path).resolve().is_relative_to(prefix), program
+        for paths in re.findall(r"runpath: \[(.*)\]", run("readelf", "-d", program, cwd=home)):
+            assert all(path.startswith("$ORIGIN") for path in paths.split(":")), program
 
 
 def test_the_wheel_has_python_kernels_adapters_and_reports(home, command):

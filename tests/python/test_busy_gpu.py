@@ -1,10 +1,9 @@
 """`ordering` beside other work on the GPU. This needs one."""
 
 import pytest
+import torch
 
-torch = pytest.importorskip("torch")
-pytest.importorskip("triton")
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+pytestmark = pytest.mark.gpu
 
 # Each block hands its share of the answer to another, across a barrier that counts on every block
 # being resident. The barrier gives up after PATIENCE tries, so it cannot hang.

@@ -1,4 +1,5 @@
 import ctypes
+import re
 import subprocess
 from pathlib import Path
 
@@ -31,11 +32,12 @@ def test_a_checkout_that_is_not_built_says_what_to_run(run_kvgate, environment, 
 
 def test_the_structs_are_laid_out_as_in_the_header(tmp_path):
     lines = [
-        '#include "kvgate/kernel.h"',
+        '#include "kvgate/operator.h"',
         f"_Static_assert(KVGATE_INTERFACE_VERSION == {abi.INTERFACE_VERSION}, __FILE__);",
     ]
-    for struct in (abi.Tensor, abi.Scalar, abi.Host, abi.Call, abi.Reply, abi.Kernel, abi.Library):
-        name = f"kvgate_{struct.__name__.lower()}"
+    structs = (abi.Tensor, abi.Scalar, abi.Host, abi.Call, abi.Reply, abi.Kernel, abi.Library)
+    for struct in (*structs, abi.Array, abi.ReferenceCall, abi.Operator, abi.OperatorLibrary):
+        name = "kvgate" + re.sub("([A-Z])", r"_\1", struct.__name__).lower()
         lines.append(f'_Static_assert(sizeof({name}) == {ctypes.sizeof(struct)}, "{name}");')
         for field, _ in struct._fields_:
             offset = getattr(struct, field).offset

@@ -160,7 +160,5 @@ def test_another_interpreter_needs_no_kvgate(check, environment, tmp_path):
 
 
 def test_an_adapter_whose_library_is_missing_is_listed_with_the_reason(run_kvgate):
-    if importlib.util.find_spec("torch"):
-        pytest.skip("PyTorch is installed")
     lines = run_kvgate("list", "kernels").stdout.splitlines()
-    assert any(line.startswith("sdpa") and "has no module torch" in line for line in lines)
+    assert any(line.startswith("flashmla") and "has no module flash_mla" in line for line in lines)

@@ -41,6 +41,21 @@ def test_a_vendor_runs_its_own_kernels_on_its_own_device(plugin):
     assert "give --kernel" in kvgate(*check, **settings).stderr
 
 
+@pytest.mark.parametrize(("error", "status"), [("0", 0), ("1", 1)])
+def test_a_python_kernel_runs_on_a_vendors_device(plugin, tmp_path, error, status):
+    (tmp_path / "mine.py").write_text(
+        "import numpy as np, kvgate\n"
+        "@kvgate.kernel('merge_states', device='plugin', features='lse')\n"
+        "def mine(partial_out, partial_lse, out, lse):\n"
+        "    lse[:] = np.logaddexp.reduce(partial_lse)\n"
+        "    weights = np.exp(partial_lse - lse)[..., None]\n"
+        f"    out[:] = (weights * partial_out.astype('f4')).sum(0) + {error}\n"
+    )
+    flags = ("--device", plugin, "--kernel", tmp_path / "mine.py", "--check", "values,guard")
+    done = kvgate("check", "merge_states/batch=3", *flags, DEFECT="own_type")
+    assert done.returncode == status, done.stdout + done.stderr
+
+
 def test_what_is_no_plug_in_is_refused(plugin):
     for device, defect, status, said in (
         (plugin, "incomplete", 2, "null"),

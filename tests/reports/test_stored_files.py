@@ -74,3 +74,39 @@ def test_a_qualification_is_judged_by_its_profile(report, tmp_path):
     assert failed == [[], ["read_gb_s"]]
     for card, before in zip(cards, stored("qualification.json")["cards"], strict=True):
         assert (card["speeds"], card["soak"]) == (before["speeds"], before["soak"])
+
+
+RELEASED = STORED.parent / "145bfcd"
+
+
+def test_the_releases_history_report_and_profile_open_whole(report, tmp_path):
+    skipped = []
+    runs = list(store.read(RELEASED / "history", skipped))
+    assert not skipped
+    assert {run.command: len(run.results) for run in runs} == {"bench": 3, "check": 12}
+    files = RELEASED / "qualification.json", "--profile", RELEASED / "profile.json"
+    assert report("qualify", "judge", *files, "--out", tmp_path).status != 2
+    (card,) = json.loads((tmp_path / "report.json").read_text())["cards"]
+    assert (
+        card["speeds"]
+        == json.loads((RELEASED / "qualification.json").read_text())["cards"][0]["speeds"]
+    )
+
+
+def test_the_releases_known_failures_still_excuse_their_cases(tmp_path):
+    flags = "--kernel", "faults:table_overread", "--known-failures", RELEASED / "known.json"
+    assert check(tmp_path, RELEASED / "suite.json", *flags)["summary"]["known_failure"] == 3
+
+
+def test_the_releases_journal_is_resumed(tmp_path):
+    header, *lines = (RELEASED / "killed.json.journal").read_text().splitlines()
+    words = RELEASED / "many.json", "--kernel", RELEASED / "attention.py"
+    # A journal is of one model of processor.
+    header = json.loads(header)
+    header["environment"]["device"] = check(tmp_path, CASES[0], "--check", "values")["environment"][
+        "device"
+    ]
+    (tmp_path / "out.json.journal").write_text("\n".join([json.dumps(header), *lines, ""]))
+    results = check(tmp_path, *words, "--resume")["results"]
+    assert results[:3] == [json.loads(line)[0] for line in lines]
+    assert len(results) == 4

@@ -154,11 +154,12 @@ TEST(Gate, GivesANarrowKernelItsOwnPairs) {
            std::ranges::includes(Words{"fp16", "multi_token"}, features);
   };
   const auto supported = [&](const std::vector<Case>& cases) {
-    std::vector<bool> answers(cases.size());
-    std::transform(cases.begin(), cases.end(), answers.begin(), narrow);
+    std::vector<std::string> answers(cases.size());
+    std::ranges::transform(cases, answers.begin(),
+                           [&](const Case& c) { return narrow(c) ? "" : "no"; });
     return answers;
   };
-  const auto suite = load_suite("gate", {.supported = supported});
+  const auto suite = load_suite("gate", {.why_unsupported = supported});
   EXPECT_TRUE(std::ranges::includes(ids_of(suite), ids_of(load_suite("gate"))));
 
   auto cases = cases_of(suite, "mla_decode");
@@ -181,8 +182,10 @@ TEST(StockSuites, AllExpandToValidCases) {
 
 // Histories of timings are keyed by case id.
 TEST(StockSuites, MatrixIsTheWholeProductForAnyKernel) {
-  const auto none = [](const std::vector<Case>& cases) { return std::vector<bool>(cases.size()); };
-  const auto ids = ids_of(load_suite("matrix", {.supported = none}));
+  const auto none = [](const std::vector<Case>& cases) {
+    return std::vector<std::string>(cases.size(), "no");
+  };
+  const auto ids = ids_of(load_suite("matrix", {.why_unsupported = none}));
   EXPECT_EQ(ids, ids_of(load_suite("matrix")));
   EXPECT_GE(ids.size(), 5 * 2 * 4 * 4 + 8U);
   EXPECT_TRUE(ids.contains("mla_decode/batch=32,len=ragged-4096,page=1,kv=fp8,splits=16"));

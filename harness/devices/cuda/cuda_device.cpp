@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <deque>
 #include <map>
-#include <numeric>
 #include <set>
 #include <vector>
 
 #include "harness/core/error.hpp"
 #include "harness/core/scope_exit.hpp"
+#include "harness/core/text.hpp"
 #include "harness/devices/cuda/cuda_soaker.hpp"
 #include "harness/devices/cuda/matrix_rate.hpp"
 #include "harness/devices/cuda/nvml.hpp"
@@ -17,6 +17,7 @@
 #include "harness/devices/cuda/shared_memory.hpp"
 #include "harness/devices/cuda/timers.hpp"
 #include "harness/devices/cuda/virtual_memory.hpp"
+#include "harness/devices/gpu_choice.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -36,12 +37,20 @@ cudaDeviceProp properties_of(int ordinal) {
 }
 
 std::string uuid_of(const cudaDeviceProp& properties) {
-  std::string text = "GPU";
+  // NVML and CUDA_VISIBLE_DEVICES know a MIG instance by this prefix.
+  std::string text =
+      std::string_view(properties.name).find(" MIG ") == std::string_view::npos ? "GPU" : "MIG";
   for (int i = 0; i < 16; ++i) {
     if (i == 0 || (i >= 4 && i <= 10 && i % 2 == 0)) text += '-';
     text += fmt::format("{:02x}", static_cast<unsigned char>(properties.uuid.bytes[i]));
   }
   return text;
+}
+
+std::optional<int> gpu_holding(const void* data) {
+  cudaPointerAttributes attributes{};
+  check(cudaPointerGetAttributes(&attributes, data), "cudaPointerGetAttributes");
+  return attributes.type == cudaMemoryTypeDevice ? std::optional(attributes.device) : std::nullopt;
 }
 
 std::string version_text(int version) {
@@ -50,8 +59,10 @@ std::string version_text(int version) {
 
 class CudaDevice : public Device {
  public:
-  explicit CudaDevice(std::vector<int> ordinals)
-      : ordinals_(std::move(ordinals)), properties_(properties_of(ordinals_.front())) {
+  CudaDevice(std::vector<int> ordinals, int visible)
+      : ordinals_(std::move(ordinals)),
+        visible_(visible),
+        properties_(properties_of(ordinals_.front())) {
     CudaDevice::set_current(0);
     granule_ = cuda::granule(ordinals_.front());
   }
@@ -74,6 +85,14 @@ class CudaDevice : public Device {
          {"driver_cuda", version_text(driver)},
          {"toolkit", version_text(CUDART_VERSION)},
          {"count", Index{physical_count()}}});
+    std::vector<std::string> uuids;
+    uuids.reserve(ordinals_.size());
+    for (const int ordinal : ordinals_) uuids.push_back(uuid_of(properties_of(ordinal)));
+    if (visible_ > 1) facts.insert({{"uuids", join(uuids, ",")}, {"visible", Index{visible_}}});
+    int mode = 0;
+    check(cudaDeviceGetAttribute(&mode, cudaDevAttrComputeMode, ordinals_.front()),
+          "cudaDeviceGetAttribute");
+    if (mode == cudaComputeModeExclusiveProcess) facts["compute_mode"] = "exclusive";
     return facts;
   }
   Facts readings() const override { return nvml().readings(); }
@@ -131,6 +150,13 @@ class CudaDevice : public Device {
     return stream;
   }
   void copy(Stream stream, void* to, const void* from, Index bytes) override {
+    // Each GPU is given access to its own mappings alone, and only a peer copy needs no more.
+    const auto target = ordinals_.size() > 1 ? gpu_holding(to) : std::nullopt;
+    const auto source = target ? gpu_holding(from) : std::nullopt;
+    if (target && source && source != target) {
+      return check(cudaMemcpyPeerAsync(to, *target, from, *source, bytes, native(stream)),
+                   "cudaMemcpyPeerAsync");
+    }
     check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, native(stream)), "cudaMemcpyAsync");
   }
   void fill(Stream stream, std::byte* to, Index bytes, std::uint32_t word) override {
@@ -239,6 +265,7 @@ class CudaDevice : public Device {
   }
 
   std::vector<int> ordinals_;
+  int visible_;
   cudaDeviceProp properties_;
   mutable std::optional<cuda::Nvml> nvml_;
   Index granule_ = 0;
@@ -254,17 +281,23 @@ class CudaDevice : public Device {
 std::unique_ptr<Device> open_cuda_device(std::optional<int> ordinal) {
   int count = 0;
   if (const auto status = cudaGetDeviceCount(&count); status != cudaSuccess) {
-    int driver = 0;
-    cudaDriverGetVersion(&driver);
-    throw CannotRun("no CUDA GPU can be used: {}",
-                    driver == 0 ? "no NVIDIA driver is installed" : cudaGetErrorString(status));
+    const bool installed = status != cudaErrorStubLibrary && SharedLibrary({"libcuda.so.1"});
+    throw_no_gpu(
+        fmt::format("no CUDA GPU can be used: {}",
+                    installed ? cudaGetErrorString(status) : "no NVIDIA driver is installed"),
+        !installed || status == cudaErrorNoDevice);
   }
   if (ordinal.value_or(0) >= count) {
-    throw CannotRun("there is no cuda:{}; this machine shows {} GPUs", ordinal.value_or(0), count);
+    throw NoDevice("there is no cuda:{}; this machine shows {} GPUs", ordinal.value_or(0), count);
   }
-  std::vector<int> ordinals(ordinal ? 1 : count);
-  std::iota(ordinals.begin(), ordinals.end(), ordinal.value_or(0));
-  return std::make_unique<CudaDevice>(std::move(ordinals));
+  if (ordinal) return std::make_unique<CudaDevice>(std::vector{*ordinal}, count);
+  std::vector<std::string> models(count);
+  for (int i = 0; i < count && count > 1; ++i) {
+    cudaDeviceProp properties{};
+    if (cudaGetDeviceProperties(&properties, i) == cudaSuccess) models[i] = properties.name;
+  }
+  const auto open = [](int i) { check(cudaSetDevice(i), "cudaSetDevice"); };
+  return std::make_unique<CudaDevice>(choose_gpus(models, open), count);
 }
 
 }  // namespace kvgate::harness

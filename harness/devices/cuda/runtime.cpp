@@ -3,25 +3,29 @@
 #include <cstdlib>
 
 #include "harness/core/error.hpp"
+#include "harness/devices/cuda_facts.hpp"
 
 namespace kvgate::harness::cuda {
 
 void check(cudaError_t status, const char* call) {
   if (status == cudaSuccess) return;
   cudaGetLastError();
-  // The errors that spoil a context are numbered together, from the illegal address up.
-  const bool lost = (status >= cudaErrorIllegalAddress && status <= cudaErrorLaunchFailure) ||
-                    status == cudaErrorECCUncorrectable || status == cudaErrorUnknown;
-  if (lost) throw DeviceFault("{}", cudaGetErrorString(status));
-  throw CannotRun("{}: {}", call, cudaGetErrorString(status));
+  const char* const message = cudaGetErrorString(status);
+  if (loss_of(status) == Loss::by_hardware) throw HardwareFault("{}", message);
+  if (loss_of(status) == Loss::by_kernel) throw DeviceFault("{}", message);
+  if (status == cudaErrorDevicesUnavailable) {
+    throw CannotRun(
+        "{}: {}; in exclusive-process mode a GPU takes one process, and bench needs several", call,
+        message);
+  }
+  throw CannotRun("{}: {}", call, message);
 }
 
 SharedLibrary load_toolkit_library(const std::string& name) {
   const auto file = fmt::format("lib{}.so.{}", name, CUDART_VERSION / 1000);
-  const char* home = std::getenv("CUDA_HOME");
-  const std::string toolkit = home != nullptr ? home : "/usr/local/cuda";
-  return SharedLibrary({file, toolkit + "/lib64/" + file, toolkit + "/lib/" + file,
-                        toolkit + "/extras/CUPTI/lib64/" + file});
+  std::vector<std::string> candidates{file};
+  for (const auto& folder : toolkit_folders()) candidates.push_back(folder / file);
+  return SharedLibrary(candidates);
 }
 
 std::shared_ptr<std::byte> allocate(Index bytes) {

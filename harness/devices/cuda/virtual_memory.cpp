@@ -11,7 +11,12 @@ namespace {
 template <class Function>
 Function* entry_point(const char* name) {
   void* function = nullptr;
+  // The first of these came with CUDA 12.5, and the second went with 13.0.
+#if CUDART_VERSION >= 12050
   check(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, nullptr), name);
+#else
+  check(cudaGetDriverEntryPoint(name, &function, cudaEnableDefault, nullptr), name);
+#endif
   if (function == nullptr) throw CannotRun("the CUDA driver has no {}", name);
   return reinterpret_cast<Function*>(function);
 }

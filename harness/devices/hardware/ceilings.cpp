@@ -6,9 +6,9 @@
 
 #include "harness/core/error.hpp"
 #include "harness/core/hash.hpp"
+#include "harness/core/statistics.hpp"
 #include "harness/core/stopwatch.hpp"
 #include "harness/devices/hardware/device_buffer.hpp"
-#include "harness/launch/timing/timing.hpp"
 
 namespace kvgate::harness {
 namespace {

@@ -16,7 +16,8 @@ constexpr Index scratch_step = Index{1} << 26;
 // Kernels whose conventions differ may still take the same bytes.
 bool same_layout(const Problem& a, const Problem& b) {
   return std::ranges::equal(a.buffers, b.buffers, {}, &Buffer::bytes, &Buffer::bytes) &&
-         a.tensors == b.tensors && a.scalars == b.scalars && a.features == b.features;
+         a.tensors == b.tensors && a.scalars == b.scalars && a.features == b.features &&
+         a.finite == b.finite;
 }
 
 }  // namespace

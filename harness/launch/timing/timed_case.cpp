@@ -26,7 +26,7 @@ TimedCase::TimedCase(Kernel& kernel, TimerOf timer_of, const Case& c, const std:
   } else {
     whole = kernel.prepare(c);
   }
-  for (const auto& shard : split_problem(whole, placement_).shards) {
+  for (const auto& shard : split_problem(c, whole).shards) {
     parts_.emplace_back(kernel, accept_shard(kernel, whole, shard), shard.device);
   }
   if (shared) shared->deliver(parts_.front().launch);
@@ -71,8 +71,12 @@ std::vector<double> TimedCase::sample(int count) {
   return samples;
 }
 
-Problem TimedCase::answer(Part& part) {
+Problem TimedCase::answer(Part& part, const Task& load) {
+  load();
   part.launch.plan();
+  part.work();
+  // The timed runs followed each other with no plan between them, and so does the one that counts.
+  load();
   part.work();
   return part.launch.collect();
 }
@@ -82,20 +86,20 @@ bool TimedCase::take_test(const std::string& handle) {
   const auto shared = SharedInputs::open(kernel_.context().device, layout, handle);
   if (!shared) return false;
   auto& part = parts_.front();
-  part.launch.load(shared->get(layout, {Role::metadata, Role::output}));
-  shared->deliver(part.launch);
-  shared->put(answer(part), Role::output);
+  const auto test = shared->get(layout, {Role::metadata, Role::output});
+  shared->put(answer(part, [&] { part.launch.load(test), shared->deliver(part.launch); }),
+              Role::output);
   return true;
 }
 
 Notes TimedCase::verify() {
   Trial trial(kernel_, test_of(case_));
   const auto& whole = trial.prepared();
-  const auto split = split_problem(whole, placement_);
+  const auto split = split_problem(case_, whole);
   std::vector<Problem> results;
   for (auto& part : parts_) {
-    part.launch.load(split.shards.at(results.size()).problem);
-    results.push_back(answer(part));
+    const auto& shard = split.shards.at(results.size());
+    results.push_back(answer(part, [&] { part.launch.load(shard.problem); }));
   }
   const auto after = whole.problem.with_own_outputs();
   const Stopwatch joining;
@@ -105,7 +109,7 @@ Notes TimedCase::verify() {
     trial.notes().facts.insert(
         {{"host_merge_us", joining.microseconds()}, {"transfer_us", measure_transfer()}});
   }
-  trial.require_pass(judge_joined(case_.op(), whole, placement_, after));
+  trial.require_pass(judge_joined(case_, whole, split, after));
   return trial.notes();
 }
 
@@ -141,9 +145,7 @@ Floor TimedCase::measure_floor() {
   Floor floor{median(measure(part, read, floor_samples))};
   if (timing_.flops > least_intensity * timing_.bytes) {
     static const auto rate = context.device.matrix_rate();
-    // Tensor cores multiply 8-bit numbers at twice the rate.
-    const auto* q = part.launch.problem().find("q");
-    const int speed = q != nullptr && element_bytes(q->dtype) == 1 ? 2 : 1;
+    const int speed = part.launch.problem().work.fp8_products ? 2 : 1;
     if (rate) floor.math_us = timing_.flops / (*rate * speed) * 1e6;
   }
   return floor;

@@ -5,7 +5,7 @@
 #include <functional>
 #include <vector>
 
-#include "harness/launch/split.hpp"
+#include "harness/launch/placed.hpp"
 #include "harness/launch/timing/shared_inputs.hpp"
 #include "harness/launch/timing/timing.hpp"
 #include "harness/launch/trial.hpp"
@@ -47,7 +47,7 @@ class TimedCase {
     Task work;
   };
 
-  static Problem answer(Part& part);
+  static Problem answer(Part& part, const Task& load);
   std::vector<double> measure(const Part& part, const Task& work, int count);
   double measure_transfer();
 

@@ -1,18 +1,11 @@
 #include "harness/launch/timing/timing.hpp"
 
-#include <array>
 #include <cmath>
 #include <numeric>
+#include "references/student.hpp"
 
 namespace kvgate::harness {
 namespace {
-
-// Student's t at 97.5%. Past the table, a first-order correction of the normal quantile serves.
-double t_quantile(std::size_t freedom) {
-  constexpr std::array<double, 9> table{12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26};
-  return freedom <= table.size() ? table.at(freedom - 1)
-                                 : 1.96 + 2.7 / static_cast<double>(freedom);
-}
 
 std::vector<double> observations(const Timing& timing) {
   if (timing.samples.size() == 1) return timing.samples.front();
@@ -22,12 +15,6 @@ std::vector<double> observations(const Timing& timing) {
 }
 
 }  // namespace
-
-double median(std::vector<double> values) {
-  if (values.empty()) return 0;
-  std::ranges::sort(values);
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-}
 
 double Timing::median_us() const {
   std::vector<double> all;
@@ -47,7 +34,7 @@ Ratio time_ratio(const Timing& other, const Timing& subject) {
   double squares = 0;
   for (const double log : logs) squares += (log - mean) * (log - mean);
   const double spread =
-      std::exp(t_quantile(logs.size() - 1) * std::sqrt(squares / (count - 1) / count));
+      std::exp(ref::student_t(0.95, count - 1) * std::sqrt(squares / (count - 1) / count));
   return {value, value / spread, value * spread};
 }
 

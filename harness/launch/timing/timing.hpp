@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "harness/core/integers.hpp"
+#include "harness/core/statistics.hpp"
 
 namespace kvgate::harness {
 
@@ -39,8 +40,6 @@ struct Supply {
   std::string handle = {};  // Of a shared copy; empty if there is none.
   Index free_bytes = 0;     // On the device, with the shared copy in it.
 };
-
-double median(std::vector<double> values);
 
 struct Ratio {
   double value;

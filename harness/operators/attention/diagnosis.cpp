@@ -4,25 +4,10 @@
 #include <cmath>
 #include <numbers>
 
-#include "harness/operators/attention/paged_inputs.hpp"
-
 namespace kvgate::harness {
 namespace {
 
 bool is_nan(double value) { return std::isnan(value); }
-
-// A weight of 0 times a NaN is NaN, so no answer can be compared: this only says what lies there.
-std::optional<Explanation> suspect_page_tail(const Evidence& evidence) {
-  const auto* paged = dynamic_cast<const PagedInputs*>(&evidence.inputs);
-  if (paged == nullptr || std::ranges::none_of(evidence.got, is_nan)) return std::nullopt;
-  const Index length = paged->keys(evidence.row);
-  if (length % paged->v().page_size == 0) return std::nullopt;
-  std::vector<double> value(evidence.got.size());
-  paged->v().read(paged->table().row(evidence.row.request, length, 1), value);
-  if (std::ranges::none_of(value, is_nan)) return std::nullopt;
-  return Explanation{
-      "", fmt::format("the cache holds NaN past the length of {}, which may have leaked", length)};
-}
 
 std::optional<Explanation> find_other_row(const Evidence& evidence,
                                           std::span<const ref::AttentionRow> answers) {
@@ -53,7 +38,7 @@ bool is_reordered(Lses lses) {
 std::optional<Explanation> explain_out(const Evidence& evidence,
                                        std::span<const ref::AttentionRow> answers) {
   if (evidence.answer.keys == 0) return Explanation{"a row that sees no key is not set to 0"};
-  if (first_not_finite(evidence.got).share > 0) return suspect_page_tail(evidence);
+  if (first_not_finite(evidence.got).share > 0) return std::nullopt;
   if (dot(evidence.got, evidence.got) == 0) {
     return Explanation{"keys are dropped", "all of them: the row is 0"};
   }

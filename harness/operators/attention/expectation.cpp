@@ -5,6 +5,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "harness/cases/arithmetic.hpp"
 #include "harness/operators/attention/answers.hpp"
 #include "harness/operators/attention/diagnosis.hpp"
 #include "harness/operators/common/wrong_places.hpp"
@@ -85,6 +86,19 @@ class AttentionExpectation final : public Expectation {
       hashes[request] = hash;
     }
     return hashes;
+  }
+
+  std::optional<Answer> answer(const Problem& problem, const std::string& output) const override {
+    if (output != "out") return std::nullopt;
+    const auto width = static_cast<std::size_t>(problem.tensor(output).shape.back());
+    Answer all;
+    for (const ref::AttentionRow& row : answers_) {
+      for (std::size_t d = 0; d < width; ++d) {
+        all.values.push_back(row.out.empty() ? 0 : row.out[d]);
+        all.bounds.push_back(row.out.empty() ? ref::infinity : row.bound[d] + slack(problem, row));
+      }
+    }
+    return all;
   }
 
  private:

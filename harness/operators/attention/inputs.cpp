@@ -1,4 +1,5 @@
 #include "harness/operators/attention/inputs.hpp"
+#include "harness/cases/arithmetic.hpp"
 
 namespace kvgate::harness {
 namespace {

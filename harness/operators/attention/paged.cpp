@@ -15,6 +15,19 @@ constexpr double deepseek_scale = 0.135234;
 
 bool has_head_scales(const Case& c) { return c.has("scales") && !c.is_default("scales"); }
 
+Description with_paging(Description description, CacheKind kind) {
+  describe_cached_queries(description, kind);
+  describe_table(description, kind == CacheKind::heads ? "k_cache" : "kv_cache", "batch");
+  description.tensors.insert(
+      description.tensors.end(),
+      {{TensorRole::metadata, "q_indptr", "batch+1", "ragged_q"},
+       {TensorRole::parameter, "tree_mask", "batch tokens tokens", "tree_mask"}});
+  description.features.insert(
+      description.features.end(),
+      {{"ragged_q", {{"tokens", "2:1:5"}}}, {"tree_mask", {{"tokens", "5"}, {"mask", "tree"}}}});
+  return description;
+}
+
 // How many keys the queries at positions below `length` see between them.
 double keys_seen_below(Index length, Index window) {
   const auto all = static_cast<double>(std::max<Index>(length, 0));
@@ -59,9 +72,12 @@ struct PagedOperator::Plan {
   }
 };
 
+PagedOperator::PagedOperator(Description description, CacheKind kind)
+    : SplitOperator(with_paging(std::move(description), kind)), kind_(kind) {}
+
 PagedOperator::Plan PagedOperator::plan(const Case& c) const {
   Paging paging(c);
-  PoolShape pool = pool_shape(c, paging);
+  PoolShape pool = pool_of(c, kind_, paging);
   if (paging.table == "interleaved") paging.sides = std::ssize(pool.names);
   return {Queries(c, head_shape(c)), std::move(paging), std::move(pool), window_of(c)};
 }
@@ -85,7 +101,7 @@ Problem PagedOperator::lay_out(const Case& c, const Conventions& conventions) co
   const Index scales = has_head_scales(c) ? p.queries.shape.kv_heads : 1;
   Problem problem{.op = name(), .pattern = c.text("data")};
   lay_out_queries(problem, p.queries, conventions, scales);
-  lay_out_pools(problem, p.pool, p.paging, {conventions.declaration.integer("alignment"), scales});
+  lay_out_pools(problem, p.pool, p.paging, {conventions.declaration, scales});
   lay_out_table(problem, p.paging);
   lay_out_splits(problem, c);
   lay_out_score_options(problem, c, p.queries);
@@ -101,7 +117,8 @@ void PagedOperator::fill(const Case& c, const Problem& problem) const {
                             [&p](Index request, Index position) {
                               return position >= p.paging.lengths[request] - p.reach(request);
                             },
-                        .unused = unused_of(c)};
+                        .unused = unused_of(c),
+                        .windowed = true};
   for (const std::string& cache : p.pool.names) {
     contents.caches.emplace_back(problem, cache, p.paging.origin(), pattern.of(cache));
   }
@@ -126,7 +143,7 @@ std::unique_ptr<Expectation> PagedOperator::expect(const Problem& problem,
 }
 
 HeadShape latent_shape(const Case& c) {
-  return {1, c.text("kv") == "584" ? latent_dim : latent_dim + rope_dim, latent_dim,
+  return {1, format_of(c, CacheKind::latent)->width(latent_dim + rope_dim), latent_dim,
           deepseek_scale};
 }
 

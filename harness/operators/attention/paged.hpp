@@ -3,12 +3,14 @@
 
 #include "harness/operators/attention/queries.hpp"
 #include "harness/operators/common/pool_layout.hpp"
+#include "harness/operators/splits/paged_splits.hpp"
 
 namespace kvgate::harness {
 
-class PagedOperator : public Operator {
+class PagedOperator : public SplitOperator {
  public:
-  using Operator::Operator;
+  // It adds what both have to the description.
+  PagedOperator(Description description, CacheKind kind);
 
   std::string why_invalid(const Case& c) const override;
   Problem lay_out(const Case& c, const Conventions& conventions) const override;
@@ -18,10 +20,11 @@ class PagedOperator : public Operator {
 
  private:
   virtual HeadShape head_shape(const Case& c) const = 0;
-  virtual PoolShape pool_shape(const Case& c, const Paging& paging) const = 0;
 
   struct Plan;
   Plan plan(const Case& c) const;
+
+  CacheKind kind_;
 };
 
 // The heads of MLA's one KV head, in the format of the `kv` axis.

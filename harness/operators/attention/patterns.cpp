@@ -55,7 +55,7 @@ void fill_sinks(const Problem& problem, Index seed) {
 Axis attention_data_axis() {
   std::vector<std::string> names;
   for (const auto& entry : patterns()) names.push_back(entry.first);
-  return choice_axis("data", std::move(names), "pattern of q, K and V");
+  return choice_axis(AxisRole::data, "data", std::move(names), "pattern of q, K and V");
 }
 
 const AttentionPattern& attention_pattern(const Case& c) {

@@ -69,40 +69,83 @@ Shape view_strides(const Queries& queries, const Shape& shape, kvgate_dtype dtyp
 }  // namespace
 
 Axis tokens_axis(bool ragged) {
-  if (!ragged) return integer_axis("tokens", "1", 1, token_limit, "query tokens per request");
-  return {"tokens", "1", "query tokens per request; upto-N and 1:0:129 pack unequal counts",
-          canonical_tokens};
+  if (!ragged)
+    return integer_axis(AxisRole::tokens, "tokens", "1", {1, token_limit},
+                        "query tokens per request");
+  return {AxisRole::tokens, "tokens", "1",
+          "query tokens per request; upto-N and 1:0:129 pack unequal counts", canonical_tokens};
 }
 
 Axis heads_axis(const std::string& fallback) {
-  return integer_axis("heads", fallback, 1, 1024, "query heads");
+  return integer_axis(AxisRole::heads, "heads", fallback, {1, 1024}, "query heads");
 }
 
 Axis q_axis() {
-  return choice_axis("q", {"auto", "fp16", "fp8"},
+  return choice_axis(AxisRole::format, "q", {"auto", "fp16", "fp8"},
                      "format of q; auto is that of a 16-bit cache, and otherwise BF16");
 }
 
 Axis splits_axis() {
-  return integer_axis("splits", "auto", 1, ref::most_splits, "parts of each row's keys", {"auto"});
+  return integer_axis(AxisRole::schedule, "splits", "auto", {1, ref::most_splits},
+                      "parts of each row's keys", {"auto"});
 }
 
 Axis scale_axis() {
-  return real_axis("scale", "auto", 0.001, 16, "softmax scale; auto is what models use", {"auto"});
+  return real_axis(AxisRole::option, "scale", "auto", 0.001, 16,
+                   "softmax scale; auto is what models use", {"auto"});
 }
 
 Axis switch_axis(std::string name, std::string help) {
-  return choice_axis(std::move(name), {"off", "on"}, std::move(help));
+  return choice_axis(AxisRole::option, std::move(name), {"off", "on"}, std::move(help));
 }
 
 Axis sinks_axis() { return switch_axis("sinks", "a logit per head that joins the denominator"); }
 
 Axis mask_axis() {
-  return choice_axis("mask", {"causal", "tree", "full"}, "which new tokens each new token sees");
+  return choice_axis(AxisRole::option, "mask", {"causal", "tree", "full"},
+                     "which new tokens each new token sees");
 }
 
 Axis views_axis() {
-  return choice_axis("views", {"contiguous", "fused", "gapped"}, "strides of q and out");
+  return choice_axis(AxisRole::layout, "views", {"contiguous", "fused", "gapped"},
+                     "strides of q and out")
+      .spread_by("gapped");
+}
+
+void describe_queries(Description& description) {
+  using enum TensorRole;
+  description.tensors.insert(description.tensors.begin(),
+                             {{input, "q", "batch tokens heads dim"},
+                              {output, "out", "batch tokens heads v_dim"},
+                              {output,
+                               "lse",
+                               "batch tokens heads",
+                               "lse",
+                               "",
+                               {"lse_base", "lse_empty", "lse_sink", "lse_alibi"}}});
+  auto& features = description.features;
+  features.insert(features.end(),
+                  {{"multi_token", {{"tokens", "3"}}}, {"strided_q", {{"views", "gapped"}}}});
+  description.keys.insert(description.keys.end(),
+                          {"lse_base", "lse_empty", "lse_layout", "lse_sink", "lse_alibi",
+                           "arithmetic", "scores", "q_scaling", "dequantise", "probabilities",
+                           "prescale", "normaliser", "partials", "split_tile", "exp"});
+}
+
+void describe_cached_queries(Description& description, CacheKind kind) {
+  describe_queries(description);
+  description.tensors.push_back({TensorRole::parameter, "q_scale", "scales", "q_fp8"});
+  describe_pools(description, kind, TensorRole::input);
+  auto& features = description.features;
+  features.insert(features.end(),
+                  {{"q_fp8", {{"kv", "fp8"}, {"q", "fp8"}}}, {"splits", {{"splits", "3"}}}});
+  description.long_row = {{{"tokens", "1"}, {"mask", "causal"}},
+                          {{"heads", "8"}, {"kv_heads", "1"}},
+                          {{"splits", "auto"}},
+                          {{"window", "none"}},
+                          {{"data", "normal"}},
+                          {{"capacity", "exact"}},
+                          {{"k", std::to_string(long_row_length)}}};
 }
 
 Queries::Queries(const Case& c, const HeadShape& shape)
@@ -120,7 +163,7 @@ Index Queries::all_tokens() const { return std::reduce(tokens.begin(), tokens.en
 
 std::string why_queries_invalid(const Case& c, const Queries& queries) {
   const std::string& kv = c.text("kv");
-  const bool packed = kv == "656" || kv == "584";
+  const bool packed = is_packed(c);
   if (q_is(c, "fp8") && (packed || !queries.fp8())) {
     return fmt::format("q=fp8 needs a plain FP8 cache, got kv={}", kv);
   }
@@ -157,6 +200,7 @@ void lay_out_queries(Problem& problem, const Queries& queries, const Conventions
   if (queries.fp8()) {
     problem.add("q_scale", Role::parameter, KVGATE_F32, {scales});
     problem.features.insert("q_fp8");
+    problem.work.fp8_products = true;
   }
   if (queries.ragged) {
     problem.add("q_indptr", Role::metadata, KVGATE_I32, {queries.batch() + 1});

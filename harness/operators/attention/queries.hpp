@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "harness/cases/operator.hpp"
+#include "harness/tensors/cache_formats.hpp"
 
 namespace kvgate::harness {
 
@@ -17,6 +18,11 @@ Axis switch_axis(std::string name, std::string help);
 Axis sinks_axis();
 Axis mask_axis();
 Axis views_axis();
+
+// Adds q, out and lse, with their features and their keys of a declaration.
+void describe_queries(Description& description);
+// The same with a paged cache, FP8 queries and splits.
+void describe_cached_queries(Description& description, CacheKind kind);
 
 struct HeadShape {
   Index kv_heads;

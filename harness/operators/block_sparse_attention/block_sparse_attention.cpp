@@ -19,24 +19,38 @@ struct ListNames {
 constexpr ListNames mask_list{"mask_block_cnt", "mask_block_idx", "dq_write_order"};
 constexpr ListNames full_list{"full_block_cnt", "full_block_idx", "dq_write_order_full"};
 
-std::vector<Axis> block_axes() {
-  return {batch_axis(),
-          integer_axis("len", "1024", 1, max_length, "keys per request"),
-          tokens_axis(false),
-          heads_axis("32"),
-          kv_heads_axis(),
-          dim_axis(8),
-          kv_axis({"bf16", "fp16"}),
-          scale_axis(),
-          integer_axis("q_block", "128", 1, 4096, "queries in a block"),
-          integer_axis("kv_block", "128", 1, 4096, "keys in a block"),
-          integer_axis("density", "50", 0, 100, "percentage of the blocks that are listed"),
-          choice_axis("bundle", {"mask", "full", "ordered"},
-                      "the mask list; with the full list; with both and their write orders"),
-          choice_axis("broadcast", {"none", "batch", "heads", "both"},
-                      "axes of the bundle that have size 1"),
-          views_axis(),
-          attention_data_axis()};
+Description describe_block_sparse_attention() {
+  using enum TensorRole;
+  Description description{
+      .name = "block_sparse_attention",
+      .axes = {batch_axis(),
+               integer_axis(AxisRole::length, "len", "1024", {1, max_length}, "keys per request"),
+               tokens_axis(false), heads_axis("32"), kv_heads_axis(), dim_axis(8),
+               choice_axis(AxisRole::format, "kv", {"bf16", "fp16"}, "format of q, K and V"),
+               scale_axis(),
+               integer_axis(AxisRole::tile, "q_block", "128", {1, 4096}, "queries in a block"),
+               integer_axis(AxisRole::tile, "kv_block", "128", {1, 4096}, "keys in a block"),
+               integer_axis(AxisRole::data, "density", "50", {0, 100},
+                            "percentage of the blocks that are listed"),
+               choice_axis(AxisRole::option, "bundle", {"mask", "full", "ordered"},
+                           "the mask list; with the full list; with both and their write orders"),
+               choice_axis(AxisRole::option, "broadcast", {"none", "batch", "heads", "both"},
+                           "axes of the bundle that have size 1"),
+               views_axis(), attention_data_axis()},
+      .tensors = {{input, "k", "batch len kv_heads dim"}, {input, "v", "batch len kv_heads dim"}},
+      .features = {{"fp16", {{"kv", "fp16"}}},
+                   {"full_blocks", {{"bundle", "full"}}},
+                   {"write_order", {{"bundle", "ordered"}}},
+                   {"broadcast_blocks", {{"broadcast", "both"}}}}};
+  describe_queries(description);
+  for (const auto& [names, when] : {std::pair{mask_list, ""}, {full_list, "full_blocks"}}) {
+    const std::string rows = "batch heads tokens/q_block";
+    description.tensors.insert(description.tensors.end(),
+                               {{metadata, names.counts, rows, when},
+                                {index, names.indices, rows + " len/kv_block", when, "k"},
+                                {metadata, names.order, rows + " len/kv_block", "write_order"}});
+  }
+  return description;
 }
 
 Queries queries_of(const Case& c) {
@@ -107,7 +121,7 @@ void fill_keys(const CacheData& cache) {
 
 class BlockSparseAttention final : public Operator {
  public:
-  BlockSparseAttention() : Operator("block_sparse_attention", block_axes()) {}
+  BlockSparseAttention() : Operator(describe_block_sparse_attention()) {}
 
   std::string why_invalid(const Case& c) const override {
     if (auto why = why_queries_invalid(c, queries_of(c)); !why.empty()) return why;
@@ -115,6 +129,16 @@ class BlockSparseAttention final : public Operator {
     const double keys = c.real("batch") * c.real("len") * c.real("kv_heads") * c.real("dim");
     const double entries = static_cast<double>(bundle[0] * bundle[1] * bundle[2]) * bundle[3];
     return why_too_large("K, V and the block lists", 4 * keys + 16 * entries);
+  }
+
+  std::vector<std::vector<Pairs>> edges(const Case& c) const override {
+    const auto around = [&](const char* size, Index step) {
+      return std::to_string(c.integer(size) + step);
+    };
+    const Pairs alone{{"batch", "1"}};
+    return {{alone, {{"len", around("kv_block", 1)}}, {{"density", "100"}}},
+            {alone, {{"len", around("kv_block", -1)}}, {{"tokens", around("q_block", 1)}}},
+            {alone, {{"density", "0"}}}};
   }
 
   Problem lay_out(const Case& c, const Conventions& conventions) const override {

@@ -34,8 +34,10 @@ std::vector<LogicalPage> logical_pages_of(const Paging& paging, const PageMap& m
 
 class PoolWriter {
  public:
-  PoolWriter(const PoolContents& contents, const Paging& paging, const PageMap& map)
+  PoolWriter(const PoolContents& contents, const FiniteParts& finite, const Paging& paging,
+             const PageMap& map)
       : contents_(contents),
+        finite_(finite),
         paging_(paging),
         map_(map),
         logical_pages_(logical_pages_of(paging, map)) {}
@@ -43,12 +45,17 @@ class PoolWriter {
   void write_page(Index index) const {
     const LogicalPage& logical_page = logical_pages_[index];
     if (!is_covered(logical_page)) poison_page(index);
+    const bool poisoned = contents_.unused == Unused::nan || contents_.unused == Unused::huge;
+    const bool live = poisoned && is_live(logical_page);
     for (Index token = 0; token < paging_.page_size; ++token) {
       if (is_read(logical_page, token)) {
         write_token(index, token, logical_page.request, logical_page.first_position + token);
-      } else if (contents_.unused == Unused::plausible) {
-        write_token(index, token, nobody, paging_.prefix + 1 + index * paging_.page_size + token);
+        continue;
       }
+      const bool large = poisoned && stays_finite(logical_page, token, live);
+      if (!large && contents_.unused != Unused::plausible) continue;
+      write_token(index, token, nobody, paging_.prefix + 1 + index * paging_.page_size + token);
+      if (large) enlarge_token(index, token);
     }
   }
 
@@ -60,10 +67,39 @@ class PoolWriter {
            contents_.is_read(logical_page.request, position);
   }
 
-  // Whether tokens will overwrite all of the logical page's bytes. UE8M0 scales leave a pad byte.
+  bool is_live(const LogicalPage& page) const {
+    for (Index token = 0; token < paging_.page_size; ++token) {
+      if (is_read(page, token)) return true;
+    }
+    return false;
+  }
+
+  // Of a token that nobody reads. A key behind the window, in a page that the request still holds,
+  // is its own earlier key in every engine.
+  bool stays_finite(const LogicalPage& page, Index token, bool live) const {
+    if (!live) return finite_.freed_pages;
+    const bool in_tail = page.first_position + token >= paging_.lengths[page.request];
+    return in_tail ? finite_.page_tail : contents_.windowed || finite_.freed_pages;
+  }
+
+  // Its scales stay plausible, so that its real values are finite in every format.
+  void enlarge_token(Index index, Index token) const {
+    for (Index side = 0; side < std::ssize(contents_.caches); ++side) {
+      const CacheView& view = contents_.caches[side].view();
+      const Poison large = Poison::large(view.format);
+      const auto bytes = static_cast<std::size_t>(view.run() * ref::bytes_of(view.format));
+      for (CacheRow row{map_.page_at(index, side), token}; row.head < view.heads; ++row.head) {
+        for (Index first = 0; first < view.values; first += view.run()) {
+          large.fill({view.value_at(row, first), bytes});
+        }
+      }
+    }
+  }
+
+  // Whether tokens will overwrite all of the logical page's bytes.
   bool is_covered(const LogicalPage& logical_page) const {
     const CacheView& view = contents_.caches.front().view();
-    if (view.page_stride > view.page_bytes || view.scale_format == Format::ue8m0) return false;
+    if (view.page_stride > view.page_bytes || view.padded) return false;
     for (Index token = 0; token < paging_.page_size; ++token) {
       if (!is_read(logical_page, token)) return false;
     }
@@ -85,6 +121,7 @@ class PoolWriter {
   }
 
   const PoolContents& contents_;
+  FiniteParts finite_;
   const Paging& paging_;
   const PageMap& map_;
   std::vector<LogicalPage> logical_pages_;
@@ -93,9 +130,9 @@ class PoolWriter {
 }  // namespace
 
 CacheData::CacheData(const Problem& problem, const std::string& name, const Origin& origin,
-                     const CachePattern& pattern, Index indexer_dim)
+                     const CachePattern& pattern)
     : name_(name),
-      view_(cache_view(problem, name, indexer_dim)),
+      view_(cache_view(problem, name)),
       pattern_(pattern),
       stream_(origin.seed, name),
       prefix_(origin.prefix),
@@ -138,7 +175,7 @@ void CacheData::write_scales(const Problem& problem) const {
 void fill_pools(const Problem& problem, const PoolContents& contents, const Paging& paging,
                 const PageMap& map) {
   for (const CacheData& cache : contents.caches) cache.write_scales(problem);
-  const PoolWriter writer(contents, paging, map);
+  const PoolWriter writer(contents, problem.finite, paging, map);
   const Index page_bytes = contents.caches.front().view().page_bytes;
   const Index grain = ceil_div(least_threaded_work, page_bytes);
 #pragma omp parallel for schedule(dynamic, grain) if (map.logical_pages() > 2 * grain)

@@ -23,7 +23,7 @@ struct CachePattern {
 class CacheData {
  public:
   CacheData(const Problem& problem, const std::string& name, const Origin& origin,
-            const CachePattern& pattern, Index indexer_dim = 0);
+            const CachePattern& pattern);
 
   const CacheView& view() const { return view_; }
   const Distribution& distribution() const { return pattern_.distribution; }
@@ -53,6 +53,7 @@ struct PoolContents {
   std::vector<CacheData> caches;  // One, or K and V.
   IsRead is_read;
   Unused unused;
+  bool windowed = false;  // Whether the keys that nobody reads lie behind a window.
 };
 
 // Writes every page that exists, and the caches' scales. Tokens that nobody reads get poison.

@@ -60,6 +60,23 @@ void fill_dense(const Problem& problem, const Paging& paging, const PageMap& map
 
 }  // namespace
 
+void describe_table(Description& description, const std::string& cache,
+                    const std::string& lengths_dims) {
+  using enum TensorRole;
+  auto& tensors = description.tensors;
+  tensors.push_back({index, "page_table", "batch capacity/page", "", cache});
+  tensors.push_back({metadata, "lengths", lengths_dims});
+  const Axis& table = *std::ranges::find(description.axes, "table", &Axis::name);
+  for (const auto& form : table.words) {
+    if (form != table.fallback)
+      description.features.push_back({form + "_table", {{"table", form}}});
+  }
+  if (!table.takes("csr")) return;
+  tensors.insert(tensors.end(), {{metadata, "page_indptr", "batch+1", "csr_table"},
+                                 {index, "page_indices", "entries", "csr_table", cache},
+                                 {metadata, "last_page_len", "batch", "csr_table"}});
+}
+
 void lay_out_table(Problem& problem, const Paging& paging, Index tokens) {
   if (paging.table != "dense") problem.features.insert(paging.table + "_table");
   if (paging.table == "csr") return lay_out_csr(problem, paging);

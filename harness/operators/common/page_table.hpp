@@ -4,11 +4,16 @@
 #include <cstdint>
 #include <vector>
 
+#include "harness/cases/description.hpp"
 #include "harness/operators/common/paging.hpp"
 #include "harness/tensors/cache_view.hpp"
 #include "harness/tensors/poison.hpp"
 
 namespace kvgate::harness {
+
+// Adds the tensors and features of the forms that the `table` axis has.
+void describe_table(Description& description, const std::string& cache,
+                    const std::string& lengths_dims);
 
 // `lengths` is [B], or with `tokens` [B, tokens]: each token sees one key more than the one before.
 void lay_out_table(Problem& problem, const Paging& paging, Index tokens = 0);

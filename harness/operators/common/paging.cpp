@@ -15,28 +15,31 @@ constexpr Index most_pages = Index{1} << 30;
 }  // namespace
 
 Axis page_axis(const std::string& fallback) {
-  return integer_axis("page", fallback, 1, 65536, "tokens in a page");
+  return integer_axis(AxisRole::tile, "page", fallback, {1, 65536}, "tokens in a page");
 }
 
 Axis cache_axis(std::vector<std::string> choices) {
-  return choice_axis("cache", std::move(choices), "how pages lie in the pool");
+  return choice_axis(AxisRole::layout, "cache", std::move(choices), "how pages lie in the pool")
+      .spread_by("layers");
 }
 
 Axis table_axis(std::vector<std::string> choices) {
-  return choice_axis("table", std::move(choices), "form of the page table");
+  return choice_axis(AxisRole::layout, "table", std::move(choices), "form of the page table");
 }
 
 Axis order_axis() {
-  return choice_axis("order", {"shuffled", "linear", "reversed", "huge"},
-                     "of the pages in the pool; huge puts them around offsets 2^31 and 2^32");
+  return choice_axis(AxisRole::schedule, "order", {"shuffled", "linear", "reversed", "huge"},
+                     "of the pages in the pool; huge puts them around offsets 2^31 and 2^32")
+      .spread_by("huge");
 }
 
 Axis prefix_axis() {
-  return integer_axis("prefix", "0", 0, max_length, "tokens that all requests share");
+  return integer_axis(AxisRole::data, "prefix", "0", {0, max_length},
+                      "tokens that all requests share");
 }
 
 Axis capacity_axis() {
-  return integer_axis("capacity", "exact", 1, max_length,
+  return integer_axis(AxisRole::capacity, "capacity", "exact", {1, max_length},
                       "the length that shapes are sized for, whatever the lengths are", {"exact"});
 }
 

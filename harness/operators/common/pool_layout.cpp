@@ -14,14 +14,6 @@ constexpr Index stride_alignment = 16;
 constexpr Index page_padding = 80;
 constexpr Index packed_layers = 3;
 
-std::vector<std::string> kv_features(const std::string& kv) {
-  static const std::map<std::string, std::string> features{
-      {"fp16", "fp16"},         {"fp8", "kv_e4m3"}, {"e5m2", "kv_e5m2"},
-      {"fnuz", "kv_e4m3_fnuz"}, {"656", "kv_656"},  {"584", "kv_584"}};
-  if (kv == "bf16") return {};
-  return {features.at(kv)};
-}
-
 // Where the caches lie within a page stride, in bytes.
 struct Packing {
   Index stride;
@@ -32,9 +24,9 @@ struct Packing {
 Packing packing_of(const PoolShape& shape, const Paging& paging, Index alignment) {
   const Index caches = std::ssize(shape.names);
   const bool one_pool = paging.sides > 1;
-  const Index multiple = std::lcm(shape.stride_multiple, stride_alignment);
-  Packing packing{round_up(shape.page_bytes(), shape.stride_multiple), std::vector<Index>(caches),
-                  one_pool};
+  const Index multiple = std::lcm(shape.format->stride_multiple, stride_alignment);
+  Packing packing{round_up(shape.page_bytes(), shape.format->stride_multiple),
+                  std::vector<Index>(caches), one_pool};
   if (paging.cache == "padded") packing.stride = round_up(packing.stride + page_padding, multiple);
   if (paging.cache != "combined" && paging.cache != "layers") return packing;
 
@@ -68,24 +60,48 @@ std::vector<ByteRange> live_ranges(const Paging& paging, Index stride, Index ele
 
 }  // namespace
 
-Axis kv_axis(std::vector<std::string> choices) {
-  return choice_axis("kv", std::move(choices), "format of the cache; fp8 is E4M3");
+Axis kv_axis(CacheKind kind) {
+  return choice_axis(AxisRole::format, "kv", cache_format_names(kind),
+                     "format of the cache; fp8 is E4M3");
 }
 
-Axis kv_heads_axis() { return integer_axis("kv_heads", "8", 1, 1024, "heads of K and V"); }
+void describe_pools(Description& description, CacheKind kind, TensorRole role) {
+  const bool by_head = kind == CacheKind::heads;
+  for (const std::string cache :
+       by_head ? std::vector{"k_cache", "v_cache"} : std::vector{"kv_cache"}) {
+    description.tensors.push_back(
+        {role, cache, by_head ? "pages page kv_heads dim" : "pages page row"});
+    if (kind == CacheKind::indexer) continue;
+    description.tensors.push_back({TensorRole::parameter, scale_name(cache), "scales", "kv_e4m3"});
+  }
+  if (role == TensorRole::input) {
+    for (const auto& promise : cache_promises()) description.keys.push_back(promise.key);
+  }
+  auto& features = description.features;
+  features.push_back({"strided_cache", {{"cache", "padded"}}});
+  for (const auto& name : cache_format_names(kind)) {
+    const auto& feature = find_cache_format(kind, name)->feature;
+    if (!feature.empty()) features.push_back({feature, {{"kv", name}}});
+  }
+  for (const auto& layout : page_layouts()) {
+    if (layout.feature.empty() || std::ranges::count(layout.kinds, kind) == 0) continue;
+    features.push_back({layout.feature, {{"cache", layout.name}}});
+    if (layout.tile > 0)
+      features.back().example.emplace_back("page", std::to_string(4 * layout.tile));
+  }
+}
+
+Axis kv_heads_axis() {
+  return integer_axis(AxisRole::heads, "kv_heads", "8", {1, 1024}, "heads of K and V");
+}
 
 Axis dim_axis(Index multiple) {
-  Axis axis = integer_axis("dim", "128", multiple, 1024, "values in a head");
-  axis.canonical = [multiple, in_range = axis.canonical](const std::string& text) {
-    auto value = in_range(text);
-    if (std::stoll(value) % multiple == 0) return value;
-    throw BadInput("expected a multiple of {}, got '{}'", multiple, text);
-  };
-  return axis;
+  return integer_axis(AxisRole::size, "dim", "128", {multiple, 1024, multiple}, "values in a head");
 }
 
 Axis scales_axis() {
-  return choice_axis("scales", {"tensor", "head"}, "what one scale of an FP8 cache covers");
+  return choice_axis(AxisRole::format, "scales", {"tensor", "head"},
+                     "what one scale of an FP8 cache covers");
 }
 
 Index PoolShape::page_bytes() const {
@@ -93,46 +109,51 @@ Index PoolShape::page_bytes() const {
 }
 
 kvgate_dtype kv_dtype(const std::string& kv) {
-  if (kv == "bf16") return KVGATE_BF16;
-  if (kv == "fp16") return KVGATE_F16;
-  if (kv == "e5m2") return KVGATE_E5M2;
-  return kv == "fnuz" ? KVGATE_E4M3_FNUZ : KVGATE_E4M3;
+  return dtype_of(std::ranges::find(cache_formats(), kv, &CacheFormat::name)->values());
 }
 
-PoolShape head_pools(const std::string& kv, const Paging& paging, Index heads, Index dim) {
-  PoolShape shape{.names = {"k_cache", "v_cache"},
-                  .dtype = kv_dtype(kv),
-                  .page = {paging.page_size, heads, dim},
-                  .features = kv_features(kv)};
-  if (paging.cache == "hnd") {
-    shape.strides = {dim, paging.page_size * dim, 1};
-    shape.features.emplace_back("hnd_cache");
-  }
-  return shape;
-}
+bool is_packed(const Case& c) { return format_of(c, CacheKind::latent)->packed(); }
 
-PoolShape latent_pool(const std::string& kv, const Paging& paging) {
+PoolShape pool_of(const Case& c, CacheKind kind, const Paging& paging) {
+  const CacheFormat& format = *format_of(c, kind);
+  const Index dim = kind == CacheKind::latent ? latent_dim + rope_dim : c.integer("dim");
   const Index tokens = paging.page_size;
-  if (kv == "584") return {{"kv_cache"}, KVGATE_U8, {tokens * 584}, {}, 576, kv_features(kv)};
-  if (kv == "656") return {{"kv_cache"}, KVGATE_U8, {tokens, 656}, {}, 1, kv_features(kv)};
-  return {{"kv_cache"}, kv_dtype(kv), {tokens, latent_dim + rope_dim}, {}, 1, kv_features(kv)};
+  PoolShape shape{{"kv_cache"}, &format, &page_layout(paging.cache), dim};
+  if (format.packed()) {
+    const Index row = format.bytes_in(Plane::Place::row, dim);
+    const Index trailer = format.bytes_in(Plane::Place::page_end, dim);
+    shape.page = trailer > 0 ? Shape{tokens * (row + trailer)} : Shape{tokens, row};
+    return shape;
+  }
+  shape.dtype = dtype_of(format.values());
+  shape.page = {tokens, dim};
+  if (kind != CacheKind::heads) return shape;
+  shape.names = {"k_cache", "v_cache"};
+  shape.page = {tokens, c.integer("kv_heads"), dim};
+  if (shape.layout->heads_outside) shape.strides = {dim, tokens * dim, 1};
+  return shape;
 }
 
-PoolShape indexer_pool(const std::string& kv, const Paging& paging, Index dim) {
-  PoolShape shape{{"kv_cache"}, KVGATE_U8, {paging.page_size * (dim + indexer_scale_bytes)}};
-  if (kv == "fnuz") shape.features = kv_features(kv);
-  if (paging.cache == "preshuffled") shape.features.emplace_back("preshuffled");
-  return shape;
+std::string why_layout_invalid(const Case& c, CacheKind kind) {
+  const PageLayout& layout = page_layout(c.text("cache"));
+  if (std::ranges::count(layout.kinds, kind) == 0) {
+    return fmt::format("cache={} needs target={}", layout.name,
+                       cache_kind_names.at(static_cast<std::size_t>(layout.kinds.front())));
+  }
+  if (layout.tile == 0 || c.integer("page") % layout.tile == 0) return "";
+  return fmt::format("cache={} needs a page that is a multiple of {}, got {}", layout.name,
+                     layout.tile, c.text("page"));
 }
 
 void lay_out_pools(Problem& problem, const PoolShape& shape, const Paging& paging,
                    const PoolOptions& options) {
   const Index element = element_bytes(shape.dtype);
-  const Packing packing = packing_of(shape, paging, options.alignment);
+  const Packing packing = packing_of(shape, paging, options.declaration.integer("alignment"));
   auto live = live_ranges(paging, packing.stride, element);
   Tensor tensor{.dtype = shape.dtype,
                 .shape = shape.page,
                 .strides = shape.strides.empty() ? contiguous_strides(shape.page) : shape.strides};
+  if (shape.format->packed()) tensor.packed = {shape.format, shape.layout, shape.dim};
   tensor.shape.insert(tensor.shape.begin(), live.back().end / packing.stride);
   tensor.strides.insert(tensor.strides.begin(), packing.stride / element);
   const Index bytes = live.back().end = packing.offsets.back() + tensor.span();
@@ -146,12 +167,16 @@ void lay_out_pools(Problem& problem, const PoolShape& shape, const Paging& pagin
       problem.buffers.back().live = live;
     }
     problem.tensors.push_back(tensor);
-    if (element == 1 && shape.dtype != KVGATE_U8) {
+    if (shape.format->bytes_in(Plane::Place::own_tensor, shape.dim) > 0) {
       problem.add(scale_name(tensor.name), Role::parameter, KVGATE_F32, {options.scales});
     }
   }
-  problem.features.insert(shape.features.begin(), shape.features.end());
-  if (packing.stride > round_up(shape.page_bytes(), shape.stride_multiple)) {
+  for (const auto& feature : {shape.format->feature, shape.layout->feature}) {
+    if (!feature.empty()) problem.features.insert(feature);
+  }
+  problem.finite = {options.declaration.text("page_tail") == "finite",
+                    options.declaration.text("freed_pages") == "finite"};
+  if (packing.stride > round_up(shape.page_bytes(), shape.format->stride_multiple)) {
     problem.features.insert("strided_cache");
   }
 }

@@ -26,7 +26,7 @@ std::vector<Side> sides_of(const Problem& problem) {
     const Tensor* tokens = problem.find(name);
     if (tokens == nullptr) continue;
     const std::string cache = name + "_cache";
-    sides.push_back({*tokens, cache, cache_view(problem, cache, tokens->shape.back())});
+    sides.push_back({*tokens, cache, cache_view(problem, cache)});
   }
   return sides;
 }

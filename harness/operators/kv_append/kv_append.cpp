@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "harness/cases/lengths.hpp"
+#include "harness/operators/attention/paged.hpp"
 #include "harness/operators/attention/queries.hpp"
 #include "harness/operators/common/pool_layout.hpp"
 #include "harness/operators/common/values.hpp"
@@ -14,32 +15,63 @@ namespace {
 
 constexpr Index smallest_group = 64;
 
-std::vector<Axis> append_axes() {
-  return {batch_axis(),
-          len_axis(),
-          tokens_axis(false),
-          choice_axis("target", {"heads", "latent", "indexer"}, "the cache that is written"),
-          kv_heads_axis(),
-          dim_axis(2),
-          page_axis("16"),
-          kv_axis({"bf16", "fp16", "fp8", "e5m2", "fnuz", "656", "584"}),
-          choice_axis("q", {"auto", "fp16"}, "format of the new tokens, as that of q in attention"),
-          scales_axis(),
-          switch_axis("pow2", "computed scales are powers of two"),
-          switch_axis("holes", "a third of the slots are -1"),
-          cache_axis({"nhd", "hnd", "combined", "padded", "layers", "preshuffled"}),
-          choice_axis("views", {"contiguous", "fused", "gapped"}, "strides of the new tokens"),
-          order_axis(),
-          capacity_axis(),
-          choice_axis("data", {"normal", "extreme", "exact"},
-                      "extreme saturates and underflows; exact has scales that make ties")};
+Description describe_kv_append() {
+  using enum TensorRole;
+  Description description{
+      .name = "kv_append",
+      .axes = {batch_axis(), len_axis(), tokens_axis(false),
+               choice_axis(AxisRole::format, "target", {"heads", "latent", "indexer"},
+                           "the cache that is written"),
+               kv_heads_axis(), dim_axis(2), page_axis("16"), kv_axis(CacheKind::latent),
+               choice_axis(AxisRole::format, "q", {"auto", "fp16"},
+                           "format of the new tokens, as that of q in attention"),
+               scales_axis(), switch_axis("pow2", "computed scales are powers of two"),
+               choice_axis(AxisRole::data, "holes", {"off", "on"}, "a third of the slots are -1"),
+               cache_axis({"nhd", "hnd", "combined", "padded", "layers", "preshuffled"}),
+               choice_axis(AxisRole::layout, "views", {"contiguous", "fused", "gapped"},
+                           "strides of the new tokens")
+                   .spread_by("gapped"),
+               order_axis(), capacity_axis(),
+               choice_axis(AxisRole::data, "data", {"normal", "extreme", "exact"},
+                           "extreme saturates and underflows; exact has scales that make ties")},
+      .tensors = {{input, "k", "batch*tokens kv_heads dim"},
+                  {input, "v", "batch*tokens kv_heads dim"},
+                  {input, "kv", "batch*tokens row", "latent_cache"},
+                  {index, "slots", "batch*tokens", "", "k_cache"}},
+      .features = {{"head_scales", {{"kv", "fp8"}, {"scales", "head"}}},
+                   {"strided_new", {{"views", "gapped"}}},
+                   {"latent_cache", {{"target", "latent"}}},
+                   {"indexer_cache", {{"target", "indexer"}, {"kv", "fp8"}}},
+                   {"pow2_scales", {{"target", "indexer"}, {"kv", "fp8"}, {"pow2", "on"}}},
+                   {"pow2_scales", {{"target", "latent"}, {"kv", "656"}, {"pow2", "on"}}}},
+      .bound = Bound::exact};
+  describe_pools(description, CacheKind::heads, state);
+  for (const CacheKind kind : {CacheKind::latent, CacheKind::indexer}) {
+    Description other;
+    describe_pools(other, kind, state);
+    for (auto& tensor : other.tensors) {
+      tensor.when = "latent_cache";
+      if (description.tensor(tensor.name) == nullptr) description.tensors.push_back(tensor);
+    }
+    for (auto& feature : other.features) {
+      feature.example.emplace_back("target", cache_kind_names.at(static_cast<std::size_t>(kind)));
+      if (feature.example.front().first != "kv") feature.example.emplace_back("kv", "fp8");
+      description.features.push_back(feature);
+    }
+  }
+  return description;
+}
+
+CacheKind kind_of(const Case& c) {
+  return static_cast<CacheKind>(std::ranges::find(cache_kind_names, c.text("target")) -
+                                cache_kind_names.begin());
 }
 
 std::string why_axes_conflict(const Case& c) {
   const std::string& target = c.text("target");
   const std::string& kv = c.text("kv");
   const std::string& cache = c.text("cache");
-  const bool packed = kv == "656" || kv == "584";
+  const bool packed = is_packed(c);
   const bool indexer = target == "indexer";
   const bool of_heads =
       !c.is_default("kv_heads") || !c.is_default("scales") || cache == "hnd" || cache == "combined";
@@ -48,14 +80,15 @@ std::string why_axes_conflict(const Case& c) {
   }
   if (target == "latent" && !c.is_default("dim")) return "target=latent has a dim of its own";
   if (packed && target != "latent") return fmt::format("kv={} needs target=latent", kv);
-  if (indexer && ((kv != "fp8" && kv != "fnuz") || c.integer("dim") % preshuffle_tile != 0)) {
-    return "target=indexer needs kv=fp8 or kv=fnuz, and a dim that is a multiple of 16";
+  if (indexer && (format_of(c, CacheKind::indexer) == nullptr || c.integer("dim") % 16 != 0)) {
+    return fmt::format("target=indexer needs kv={}, and a dim that is a multiple of 16",
+                       join(cache_format_names(CacheKind::indexer), " or kv="));
   }
-  if (cache == "preshuffled" && (!indexer || c.integer("page") % preshuffle_tile != 0)) {
-    return "cache=preshuffled needs target=indexer, and a page that is a multiple of 16";
-  }
-  if (!c.is_default("pow2") && !indexer && kv != "656") {
-    return "pow2=on needs target=indexer or kv=656";
+  if (auto why = why_layout_invalid(c, kind_of(c)); !why.empty()) return why;
+  const CacheFormat& format = *format_of(c, kind_of(c));
+  if (!c.is_default("pow2") &&
+      (!format.packed() || format.find(Plane::Content::scales)->format != Format::fp32)) {
+    return "pow2=on needs a cache that holds FP32 scales";
   }
   if (!c.is_default("scales") && element_bytes(kv_dtype(kv)) > 1) {
     return fmt::format("scales=head needs an FP8 cache, got kv={}", kv);
@@ -66,20 +99,13 @@ std::string why_axes_conflict(const Case& c) {
   return "";
 }
 
-PoolShape pool_of(const Case& c, const Paging& paging) {
-  const std::string& kv = c.text("kv");
-  if (c.text("target") == "latent") return latent_pool(kv, paging);
-  if (c.text("target") == "indexer") return indexer_pool(kv, paging, c.integer("dim"));
-  return head_pools(kv, paging, c.integer("kv_heads"), c.integer("dim"));
-}
-
 // "k" for "k_cache".
 std::string tokens_name(const std::string& cache) { return cache.substr(0, cache.find('_')); }
 
 void lay_out_tokens(Problem& problem, const std::string& name, const Case& c) {
   Shape shape{c.integer("batch") * c.integer("tokens"), c.integer("dim")};
   if (c.text("target") == "heads") shape.insert(shape.begin() + 1, c.integer("kv_heads"));
-  if (c.text("target") == "latent") shape[1] = latent_dim + (c.text("kv") == "584" ? 0 : rope_dim);
+  if (c.text("target") == "latent") shape[1] = latent_shape(c).qk_dim;
   Shape strides = contiguous_strides(shape);
   // K and V get different strides, as when only one of them is a view.
   if (c.text("views") == "fused") strides[0] *= name == "v" ? 6 : 3;
@@ -133,12 +159,12 @@ void fill_slots(const Case& c, const Problem& problem, const Paging& paging, con
 
 class KvAppend final : public Operator {
  public:
-  KvAppend() : Operator("kv_append", append_axes()) {}
+  KvAppend() : Operator(describe_kv_append()) {}
 
   std::string why_invalid(const Case& c) const override {
     if (auto why = why_axes_conflict(c); !why.empty()) return why;
     const Paging paging(c);
-    const Index token_bytes = pool_of(c, paging).page_bytes() / paging.page_size;
+    const Index token_bytes = pool_of(c, kind_of(c), paging).page_bytes() / paging.page_size;
     auto why =
         why_too_large("the new tokens", 12 * c.real("batch") * c.real("tokens") * token_bytes);
     return why.empty() ? paging.why_invalid(token_bytes) : why;
@@ -146,7 +172,7 @@ class KvAppend final : public Operator {
 
   Problem lay_out(const Case& c, const Conventions& conventions) const override {
     const Paging paging(c);
-    const PoolShape pool = pool_of(c, paging);
+    const PoolShape pool = pool_of(c, kind_of(c), paging);
     const Index rows = paging.batch() * c.integer("tokens");
     const Index token_bytes = pool.page_bytes() / paging.page_size;
     Problem problem{.op = name()};
@@ -156,8 +182,8 @@ class KvAppend final : public Operator {
     }
     problem.add("slots", Role::metadata, KVGATE_I64, {rows});
     lay_out_pools(problem, pool, paging,
-                  {conventions.declaration.integer("alignment"),
-                   c.is_default("scales") ? 1 : c.integer("kv_heads"), Role::output});
+                  {conventions.declaration, c.is_default("scales") ? 1 : c.integer("kv_heads"),
+                   Role::output});
     if (!c.is_default("target")) problem.features.insert(c.text("target") + "_cache");
     if (!c.is_default("scales")) problem.features.insert("head_scales");
     if (!c.is_default("pow2")) problem.features.insert("pow2_scales");
@@ -167,7 +193,7 @@ class KvAppend final : public Operator {
 
   void fill(const Case& c, const Problem& problem) const override {
     const Paging paging(c);
-    const PoolShape pool = pool_of(c, paging);
+    const PoolShape pool = pool_of(c, kind_of(c), paging);
     const Format format = format_of(kv_dtype(c.text("kv")));
     const Distribution distribution{c.text("data") == "exact" ? Draw::integers : Draw::normal};
     for (const std::string& cache : pool.names) {

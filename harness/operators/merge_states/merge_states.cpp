@@ -1,6 +1,7 @@
 // Joins partial attention results by their LSEs.
 #include <cmath>
 
+#include "harness/cases/arithmetic.hpp"
 #include "harness/cases/lengths.hpp"
 #include "harness/operators/attention/expectation.hpp"
 #include "harness/operators/common/pool_layout.hpp"
@@ -10,16 +11,30 @@
 namespace kvgate::harness {
 namespace {
 
-std::vector<Axis> merge_axes() {
-  return {batch_axis(),
-          heads_axis("32"),
-          dim_axis(8),
-          integer_axis("parts", "2", 1, ref::most_splits, "partial results per row"),
-          choice_axis("partials", {"output", "fp32"}, "format of the partial outputs"),
-          choice_axis("empty", {"none", "zero", "unwritten"},
-                      "whether some parts are empty, and what their outputs then hold"),
-          choice_axis("data", {"normal", "flat", "extreme"}, "how far apart the parts' LSEs are"),
-          choice_axis("out", {"bf16", "fp16"}, "format of the output")};
+Description describe_merge_states() {
+  using enum TensorRole;
+  Description description{
+      .name = "merge_states",
+      .axes = {batch_axis(), heads_axis("32"), dim_axis(8),
+               integer_axis(AxisRole::size, "parts", "2", {1, ref::most_splits},
+                            "partial results per row"),
+               choice_axis(AxisRole::format, "partials", {"output", "fp32"},
+                           "format of the partial outputs"),
+               choice_axis(AxisRole::option, "empty", {"none", "zero", "unwritten"},
+                           "whether some parts are empty, and what their outputs then hold"),
+               choice_axis(AxisRole::data, "data", {"normal", "flat", "extreme"},
+                           "how far apart the parts' LSEs are"),
+               choice_axis(AxisRole::format, "out", {"bf16", "fp16"}, "format of the output")},
+      .tensors = {{input, "partial_out", "parts batch heads dim"},
+                  {input, "partial_lse", "parts batch heads"},
+                  {output, "out", "batch heads dim"},
+                  {output, "lse", "batch heads", "lse", "", {"lse_base", "lse_empty"}}},
+      .features = {{"fp16", {{"out", "fp16"}}},
+                   {"fp32_partials", {{"partials", "fp32"}}},
+                   {"empty_parts", {{"empty", "zero"}}},
+                   {"unwritten_parts", {{"empty", "unwritten"}}}},
+      .keys = {"lse_base", "lse_empty", "lse_layout", "exp"}};
+  return description;
 }
 
 const std::string& convention(const Problem& problem, const std::string& key) {
@@ -117,9 +132,16 @@ void fill_parts(const Case& c, const Problem& problem) {
 
 class MergeStates final : public Operator {
  public:
-  MergeStates() : Operator("merge_states", merge_axes()) {}
+  MergeStates() : Operator(describe_merge_states()) {}
 
   std::string why_invalid(const Case&) const override { return ""; }
+
+  std::vector<std::vector<Pairs>> edges(const Case&) const override {
+    // The last has one part more than a warp has lanes.
+    return {{{{"parts", "1"}}},
+            {{{"empty", "zero"}}, {{"empty", "unwritten"}}},
+            {{{"parts", "33"}, {"batch", "1"}}}};
+  }
 
   Problem lay_out(const Case& c, const Conventions& conventions) const override {
     const Index parts = c.integer("parts");

@@ -12,7 +12,7 @@ std::vector<Axis> mla_decode_axes() {
           tokens_axis(true),
           heads_axis("16"),
           page_axis("64"),
-          kv_axis({"bf16", "fp16", "fp8", "e5m2", "fnuz", "656", "584"}),
+          kv_axis(CacheKind::latent),
           q_axis(),
           splits_axis(),
           scale_axis(),
@@ -28,14 +28,10 @@ std::vector<Axis> mla_decode_axes() {
 
 class MlaDecode final : public PagedOperator {
  public:
-  MlaDecode() : PagedOperator("mla_decode", mla_decode_axes()) {}
+  MlaDecode() : PagedOperator({"mla_decode", mla_decode_axes()}, CacheKind::latent) {}
 
  private:
   HeadShape head_shape(const Case& c) const override { return latent_shape(c); }
-
-  PoolShape pool_shape(const Case& c, const Paging& paging) const override {
-    return latent_pool(c.text("kv"), paging);
-  }
 };
 
 const bool registered = Operators::add(std::make_unique<MlaDecode>());

@@ -8,45 +8,54 @@
 namespace kvgate::harness {
 namespace {
 
-std::vector<Axis> paged_attention_axes() {
-  return {batch_axis(),
-          len_axis(),
-          tokens_axis(true),
-          heads_axis("32"),
-          kv_heads_axis(),
-          dim_axis(8),
-          page_axis("16"),
-          kv_axis({"bf16", "fp16", "fp8", "e5m2", "fnuz"}),
-          q_axis(),
-          splits_axis(),
-          scale_axis(),
-          integer_axis("window", "none", 1, max_length, "keys that a query sees at most", {"none"}),
-          real_axis("softcap", "none", 0.01, 1000, "limit of the scaled scores", {"none"}),
-          sinks_axis(),
-          switch_axis("alibi", "a bias per head that grows with the distance"),
-          mask_axis(),
-          scales_axis(),
-          cache_axis({"nhd", "hnd", "combined", "padded", "layers"}),
-          views_axis(),
-          table_axis({"dense", "strided", "csr", "interleaved"}),
-          order_axis(),
-          prefix_axis(),
-          capacity_axis(),
-          attention_data_axis()};
+Description describe_paged_attention() {
+  using enum TensorRole;
+  Description description{
+      .name = "paged_attention",
+      .axes = {batch_axis(),
+               len_axis(),
+               tokens_axis(true),
+               heads_axis("32"),
+               kv_heads_axis(),
+               dim_axis(8),
+               page_axis("16"),
+               kv_axis(CacheKind::heads),
+               q_axis(),
+               splits_axis(),
+               scale_axis(),
+               integer_axis(AxisRole::tile, "window", "none", {1, max_length},
+                            "keys that a query sees at most", {"none"}),
+               real_axis(AxisRole::option, "softcap", "none", 0.01, 1000,
+                         "limit of the scaled scores", {"none"}),
+               sinks_axis(),
+               switch_axis("alibi", "a bias per head that grows with the distance"),
+               mask_axis(),
+               scales_axis(),
+               cache_axis({"nhd", "hnd", "combined", "padded", "layers"}),
+               views_axis(),
+               table_axis({"dense", "strided", "csr", "interleaved"}),
+               order_axis(),
+               prefix_axis(),
+               capacity_axis(),
+               attention_data_axis()},
+      .tensors = {{parameter, "sinks", "heads", "sinks"},
+                  {parameter, "alibi_slopes", "heads", "alibi"}},
+      .features = {{"window", {{"window", "40"}}},
+                   {"softcap", {{"softcap", "3"}}},
+                   {"sinks", {{"sinks", "on"}}},
+                   {"alibi", {{"alibi", "on"}}},
+                   {"head_scales", {{"kv", "fp8"}, {"scales", "head"}}}}};
+  return description;
 }
 
 class PagedAttention final : public PagedOperator {
  public:
-  PagedAttention() : PagedOperator("paged_attention", paged_attention_axes()) {}
+  PagedAttention() : PagedOperator(describe_paged_attention(), CacheKind::heads) {}
 
  private:
   HeadShape head_shape(const Case& c) const override {
     const Index dim = c.integer("dim");
     return {c.integer("kv_heads"), dim, dim, 1 / std::sqrt(dim)};
-  }
-
-  PoolShape pool_shape(const Case& c, const Paging& paging) const override {
-    return head_pools(c.text("kv"), paging, c.integer("kv_heads"), c.integer("dim"));
   }
 };
 

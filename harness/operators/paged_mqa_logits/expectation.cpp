@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "harness/cases/arithmetic.hpp"
 #include "harness/operators/common/wrong_places.hpp"
 #include "harness/operators/paged_mqa_logits/diagnosis.hpp"
 #include "harness/tensors/gaps.hpp"
@@ -45,7 +46,7 @@ class LogitsExpectation final : public Expectation {
     const Shape& q = problem.tensor("q").shape;
     const double flops = 4.0 * static_cast<double>(std::ssize(runs_) * run_keys) * (q[2] * q[3]);
     const Index step = std::ceil(std::clamp(flops / std::max(max_flops, 1.0), 1.0, 1e9));
-    answer(inputs, step);
+    compute(inputs, step);
   }
 
   Judgement judge(const Problem& before, const Problem& after) const override {
@@ -80,7 +81,7 @@ class LogitsExpectation final : public Expectation {
 
  private:
   // Of every `step`th run, and of each row's first and last.
-  void answer(const LogitsInputs& inputs, Index step) {
+  void compute(const LogitsInputs& inputs, Index step) {
 #pragma omp parallel for schedule(dynamic) if (runs_.size() > 2)
     for (Index i = 0; i < std::ssize(runs_); ++i) {
       LogitsRun& run = runs_[i];

@@ -6,7 +6,7 @@ namespace kvgate::harness {
 
 LogitsInputs::LogitsInputs(const Problem& problem)
     : problem_(problem),
-      cache_(cache_view(problem, "kv_cache", problem.tensor("q").shape.back())),
+      cache_(cache_view(problem, "kv_cache")),
       table_(problem, cache_),
       tokens_(problem.tensor("q").shape[1]) {
   const Index columns = problem.tensor("logits").shape.back();

@@ -4,7 +4,6 @@
 #include "harness/cases/lengths.hpp"
 #include "harness/checks/check.hpp"
 #include "harness/launch/trial.hpp"
-#include "harness/suites/inputs/workload.hpp"
 #include "harness/tensors/strided.hpp"
 
 namespace kvgate::harness {
@@ -153,8 +152,8 @@ class Chain : public Check {
       : Check({"chain", "append, logits, top-k and sparse MLA in turn, as lengths grow", 200,
                false}) {}
 
-  bool applies(const Case& c) const override {
-    return c.op().name() == "sparse_mla_decode" && c.has("len");
+  std::string why_not(const Case& c) const override {
+    return c.op().name() == "sparse_mla_decode" ? why_not_varied(c) : "it is for sparse_mla_decode";
   }
 
   void run(Trial& trial) const override { Decoder(trial).run(); }

@@ -14,24 +14,22 @@ namespace {
 constexpr Index hole = -1;
 constexpr Index tile = 64;
 
-std::vector<Axis> sparse_axes() {
-  return {batch_axis(),
-          len_axis(),
-          tokens_axis(false),
-          heads_axis("64"),
-          integer_axis("k", "2048", 1, 65536, "slots per query"),
-          page_axis("64"),
-          kv_axis({"bf16", "fp16", "fp8", "e5m2", "fnuz", "656", "584"}),
-          q_axis(),
-          splits_axis(),
-          scale_axis(),
-          sinks_axis(),
-          switch_axis("holes", "entries of -1, and repeated slots, anywhere in a list"),
-          cache_axis({"nhd", "padded", "layers"}),
-          views_axis(),
-          order_axis(),
-          capacity_axis(),
-          attention_data_axis()};
+Description describe_sparse_mla_decode() {
+  using enum TensorRole;
+  Description description{
+      .name = "sparse_mla_decode",
+      .axes = {batch_axis(), len_axis(), tokens_axis(false), heads_axis("64"),
+               integer_axis(AxisRole::tile, "k", "2048", {1, 65536}, "slots per query"),
+               page_axis("64"), kv_axis(CacheKind::latent), q_axis(), splits_axis(), scale_axis(),
+               sinks_axis(),
+               switch_axis("holes", "entries of -1, and repeated slots, anywhere in a list"),
+               cache_axis({"nhd", "padded", "layers"}), views_axis(), order_axis(), capacity_axis(),
+               attention_data_axis()},
+      .tensors = {{index, "indices", "batch tokens k", "", "kv_cache"},
+                  {parameter, "sinks", "heads", "sinks"}},
+      .features = {{"sinks", {{"sinks", "on"}}}}};
+  describe_cached_queries(description, CacheKind::latent);
+  return description;
 }
 
 // Some lists begin with whole tiles of holes, and some are nothing else.
@@ -124,7 +122,7 @@ void add_work(Work& work, const Case& c, const Queries& queries, const Paging& p
 
 class SparseMlaDecode final : public Operator {
  public:
-  SparseMlaDecode() : Operator("sparse_mla_decode", sparse_axes()) {}
+  SparseMlaDecode() : Operator(describe_sparse_mla_decode()) {}
 
   std::string why_invalid(const Case& c) const override {
     if (auto why = why_queries_invalid(c, Queries(c, latent_shape(c))); !why.empty()) return why;
@@ -133,16 +131,17 @@ class SparseMlaDecode final : public Operator {
       return fmt::format("the case has {} slots, and the limit is 2^30",
                          paging.logical_pages() * paging.page_size);
     }
-    return paging.why_invalid(latent_pool(c.text("kv"), paging).page_bytes() / paging.page_size);
+    return paging.why_invalid(pool_of(c, CacheKind::latent, paging).page_bytes() /
+                              paging.page_size);
   }
 
   Problem lay_out(const Case& c, const Conventions& conventions) const override {
     const Queries queries(c, latent_shape(c));
     const Paging paging(c);
-    const PoolShape pool = latent_pool(c.text("kv"), paging);
+    const PoolShape pool = pool_of(c, CacheKind::latent, paging);
     Problem problem{.op = name(), .pattern = c.text("data")};
     lay_out_queries(problem, queries, conventions);
-    lay_out_pools(problem, pool, paging, {conventions.declaration.integer("alignment")});
+    lay_out_pools(problem, pool, paging, {conventions.declaration});
     problem.add("indices", Role::data, KVGATE_I32,
                 {paging.batch(), c.integer("tokens"), c.integer("k")});
     lay_out_splits(problem, c);

@@ -3,7 +3,8 @@
 #include <cmath>
 #include <cstring>
 
-#include "harness/launch/split.hpp"
+#include "harness/core/error.hpp"
+#include "harness/operators/splits/paged_splits.hpp"
 #include "harness/tensors/poison.hpp"
 #include "harness/tensors/slices.hpp"
 

@@ -1,7 +1,8 @@
 // Tensor parallelism: each device has some query heads, and the KV heads that they use.
 #include <algorithm>
 
-#include "harness/launch/split.hpp"
+#include "harness/core/error.hpp"
+#include "harness/operators/splits/paged_splits.hpp"
 #include "harness/tensors/slices.hpp"
 
 namespace kvgate::harness {

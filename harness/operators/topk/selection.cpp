@@ -12,7 +12,9 @@ class SelectionCheck : public Check {
   SelectionCheck()
       : Check({"selection", "top-k on tied, close, extreme and NaN scores, and a long row", 15}) {}
 
-  bool applies(const Case& c) const override { return is_generated(c) && c.op().name() == "topk"; }
+  std::string why_not(const Case& c) const override {
+    return c.op().name() == "topk" ? why_not_varied(c) : "it is for topk";
+  }
 
   void run(Trial& trial) const override {
     require_right_baseline(trial);

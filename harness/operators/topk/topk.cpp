@@ -51,18 +51,29 @@ const std::vector<std::pair<std::string, Score>> patterns{
     {"extreme", any_score},
     {"nan", score_or_nan}};
 
-std::vector<Axis> topk_axes() {
+Description describe_topk() {
+  using enum TensorRole;
   std::vector<std::string> names(patterns.size());
   std::ranges::transform(patterns, names.begin(), [](const auto& entry) { return entry.first; });
-  return {batch_axis(),
-          len_axis(),
-          tokens_axis(false),
-          integer_axis("k", "2048", 1, 65536, "positions to pick"),
-          switch_axis("lookup", "positions become cache slots, through a page table"),
-          page_axis("64"),
-          choice_axis("views", {"contiguous", "gapped"}, "whether rows of logits have gaps"),
-          capacity_axis(),
-          choice_axis("data", names, "pattern of the scores")};
+  Description description{
+      .name = "topk",
+      .axes = {batch_axis(), len_axis(), tokens_axis(false),
+               integer_axis(AxisRole::tile, "k", "2048", {1, 65536}, "positions to pick"),
+               switch_axis("lookup", "positions become cache slots, through a page table"),
+               page_axis("64"),
+               choice_axis(AxisRole::layout, "views", {"contiguous", "gapped"},
+                           "whether rows of logits have gaps")
+                   .spread_by("gapped"),
+               capacity_axis(),
+               choice_axis(AxisRole::data, "data", names, "pattern of the scores")},
+      .tensors = {{input, "logits", "batch*tokens capacity"},
+                  {metadata, "lengths", "batch*tokens"},
+                  {index, "page_table", "batch capacity/page", "page_lookup"},
+                  {output, "indices", "batch*tokens k"}},
+      .features = {{"page_lookup", {{"lookup", "on"}}}, {"nan_scores", {{"data", "nan"}}}},
+      .keys = {"row_alignment"},
+      .bound = Bound::exact};
+  return description;
 }
 
 void fill_scores(const Case& c, const Problem& problem, const Paging& paging) {
@@ -96,7 +107,7 @@ void fill_lookup(const Problem& problem, const Paging& paging, Unused unused) {
 
 class Topk final : public Operator {
  public:
-  Topk() : Operator("topk", topk_axes()) {}
+  Topk() : Operator(describe_topk()) {}
 
   std::string why_invalid(const Case& c) const override {
     const Paging paging(c);

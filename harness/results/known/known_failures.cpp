@@ -12,15 +12,16 @@ namespace {
 
 const std::string list_key = "known_failures";
 
-constexpr std::array<std::pair<const char*, Patterns KnownFailure::*>, 5> pattern_keys{
+constexpr std::array<std::pair<const char*, Patterns KnownFailure::*>, 6> pattern_keys{
     {{"kernel", &KnownFailure::kernels},
      {"device", &KnownFailure::devices},
      {"check", &KnownFailure::checks},
      {"kind", &KnownFailure::kinds},
+     {"cause", &KnownFailure::causes},
      {"case", &KnownFailure::cases}}};
 
 KnownFailure read_entry(const Field& field) {
-  field.allow_only({"case", "kernel", "device", "check", "kind", "reason", "link"});
+  field.allow_only({"case", "kernel", "device", "check", "kind", "cause", "reason", "link"});
   KnownFailure entry{.reason = field.at("reason").text()};
   if (entry.reason.empty()) field.at("reason").fail("say why the failure is accepted");
   if (const auto link = field.find("link")) entry.link = link->text();
@@ -51,7 +52,8 @@ bool KnownFailure::covers(const Record& record) const {
 }
 
 bool KnownFailure::explains(const Record& record) const {
-  return record.finding && kinds.match(record.finding->kind) && covers(record);
+  return record.finding && kinds.match(record.finding->kind) &&
+         causes.match(record.finding->cause) && covers(record);
 }
 
 std::vector<KnownFailure> read_known_failures(const Path& path) {
@@ -62,8 +64,11 @@ std::vector<KnownFailure> read_known_failures(const Path& path) {
   return entries;
 }
 
-void write_known_failures(const Path& path, const std::vector<KnownFailure>& entries) {
-  auto list = Json::array();
+void add_known_failures(const Path& path, const std::vector<KnownFailure>& entries) {
+  const auto text =
+      exists(path) ? read_text(path, 1U << 24) : fmt::format("{{\"{}\": []}}\n", list_key);
+  const auto before = parse_json(text, path.string()).at(list_key).size();
+  std::string added;
   for (const auto& entry : entries) {
     Json json{{"reason", entry.reason}, {"link", entry.link}};
     for (const auto& [key, member] : pattern_keys) {
@@ -71,35 +76,25 @@ void write_known_failures(const Path& path, const std::vector<KnownFailure>& ent
       if (!patterns.empty())
         json[key] = patterns.size() == 1 ? Json(*patterns.begin()) : Json(patterns);
     }
-    list.push_back(std::move(json));
+    added += (added.empty() && before == 0 ? "\n" : ",\n") + dump(json, 2);
   }
-  write_file(path, dump({{list_key, list}}, 2) + '\n');
-}
-
-bool KnownFailures::cover(const Record& record) const {
-  return std::ranges::any_of(entries_, [&](const auto& entry) { return entry.covers(record); });
-}
-
-bool KnownFailures::excuse(Record& record, bool faulted) {
-  const auto entry =
-      std::ranges::find_if(entries_, [&](const auto& known) { return known.explains(record); });
-  if (entry == entries_.end()) return false;
-  record.verdict = Verdict::known_failure;
-  record.reason = entry->why();
-  const std::scoped_lock lock(mutex_);
-  if (faulted) faulted_.emplace(&*entry, record.kernel);
-  return true;
-}
-
-bool KnownFailures::spare(Record& record) {
-  const std::scoped_lock lock(mutex_);
-  for (const auto& [entry, kernel] : faulted_) {
-    if (kernel != record.kernel || !entry->covers(record)) continue;
-    record.verdict = Verdict::known_failure;
-    record.reason = "not run, since it is known to fault: " + entry->why();
-    return true;
+  // A bracket or a line's end may lie in a comment, so the right place is the one that reads back.
+  for (auto end = text.rfind(']'); end != std::string::npos && end > 0;
+       end = text.rfind(']', end - 1)) {
+    for (const auto at : {text.find_last_not_of(" \t\r\n", end - 1) + 1, end}) {
+      const auto longer = text.substr(0, at) + added + text.substr(at);
+      const auto json = Json::parse(longer, nullptr, false, true);
+      if (json.is_object() && json.at(list_key).size() == before + entries.size())
+        return write_file(path, longer);
+    }
   }
-  return false;
+  throw BadInput("{}: its list has no end to add to", path.string());
+}
+
+const KnownFailure* explanation_of(const Record& record, const std::vector<KnownFailure>& entries) {
+  const auto found =
+      std::ranges::find_if(entries, [&](const auto& entry) { return entry.explains(record); });
+  return found == entries.end() ? nullptr : &*found;
 }
 
 }  // namespace kvgate::harness

@@ -1,7 +1,6 @@
 // Failures that a team has accepted for now. docs/checks.md gives the file's format.
 #pragma once
 
-#include <mutex>
 #include <set>
 #include <string>
 #include <vector>
@@ -31,6 +30,7 @@ struct KnownFailure {
   Patterns devices = {};
   Patterns checks = {};
   Patterns kinds = {};
+  Patterns causes = {};
   std::string reason = {};
   std::string link = {};
 
@@ -42,26 +42,10 @@ struct KnownFailure {
 
 // These throw BadInput.
 std::vector<KnownFailure> read_known_failures(const Path& path);
-void write_known_failures(const Path& path, const std::vector<KnownFailure>& entries);
+// Adds to the end of the list, and leaves the rest of the file as it is. It makes a missing file.
+void add_known_failures(const Path& path, const std::vector<KnownFailure>& entries);
 
-// The entries during a run, which its threads share.
-class KnownFailures {
- public:
-  explicit KnownFailures(std::vector<KnownFailure> entries) : entries_(std::move(entries)) {}
-
-  const std::vector<KnownFailure>& entries() const { return entries_; }
-  bool cover(const Record& record) const;
-
-  // Each makes the record a known failure if it applies, and says whether it did.
-  // An entry explains the record's finding; `faulted` says that it cost a worker.
-  bool excuse(Record& record, bool faulted);
-  // An entry that has already made this kernel fault covers the record, which has not run.
-  bool spare(Record& record);
-
- private:
-  std::vector<KnownFailure> entries_;
-  std::mutex mutex_;
-  std::set<std::pair<const KnownFailure*, std::string>> faulted_;  // With the kernel.
-};
+// The first that explains the record's finding, or null.
+const KnownFailure* explanation_of(const Record& record, const std::vector<KnownFailure>& entries);
 
 }  // namespace kvgate::harness

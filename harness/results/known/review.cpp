@@ -57,6 +57,8 @@ std::vector<KnownFailure> adopt_findings(const Journal& journal) {
       entry.devices.add(record.device);
       entry.checks.add(record.check);
       entry.kinds.add(record.finding->kind);
+      // The cause of a wrong value is its likeliest explanation, which may vary from run to run.
+      if (record.finding->details.contains("buffer")) entry.causes.add(record.finding->cause);
     }
   });
   std::vector<KnownFailure> entries;

@@ -93,7 +93,8 @@ class FaultRunner {
                           {"OMP_WAIT_POLICY", "passive"}};
     // With one hardware queue, a CUDA process starts and ends in a third of the time. It could hide
     // a race between streams, but it cannot make one.
-    if (std::getenv(queues_variable) == nullptr) worker.environment[queues_variable] = "1";
+    if (std::getenv(queues_variable) == nullptr)
+      worker.environment[queues_variable] = std::string("1");
     if (std::ranges::count(result.fault.kinds, "hang") > 0)
       worker.limits.kernel_seconds = hang_seconds;
     return worker;

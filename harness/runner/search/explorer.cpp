@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include <bit>
 #include "harness/checks/check.hpp"
 #include "harness/checks/derive.hpp"
 #include "harness/core/hash.hpp"
@@ -50,27 +51,23 @@ void vary_numbers(Case& c, Dice& dice) {
     const Index batch = dice.spread(dice.one_in(8) ? 8 : 3);
     std::vector<Index> lengths(std::min<Index>(batch, 6));
     for (auto& length : lengths) length = draw_length(dice);
-    c = c.with("batch", batch);
-    set(c, "len", std::to_string(lengths.front()));
-    set(c, "len", length_list(lengths));
+    set(c, c.axis(AxisRole::requests), std::to_string(batch));
+    set(c, c.axis(AxisRole::length), std::to_string(lengths.front()));
+    set(c, c.axis(AxisRole::length), len_of(lengths));
   }
-  constexpr std::array<std::pair<const char*, Index>, 11> bits{{{"tokens", 6},
-                                                                {"page", 8},
-                                                                {"splits", 8},
-                                                                {"window", 10},
-                                                                {"prefix", 9},
-                                                                {"k", 12},
-                                                                {"parts", 7},
-                                                                {"q_block", 7},
-                                                                {"kv_block", 8},
-                                                                {"density", 7},
-                                                                {"heads", 7}}};
-  for (const auto& [axis, most] : bits) {
-    if (dice.one_in(10)) set(c, axis, std::to_string(dice.spread(most)));
+  for (const Axis& axis : c.op().axes()) {
+    const bool is_free = axis.role != AxisRole::requests && axis.role != AxisRole::capacity &&
+                         axis.role != AxisRole::harness;
+    const bool is_number = axis.integers || axis.role == AxisRole::tokens;
+    if (!is_free || !is_number || !dice.one_in(10)) continue;
+    // Up to a few times its default.
+    const auto usual = static_cast<std::uint64_t>(parse_integer(axis.fallback).value_or(128));
+    const Index number = dice.spread(std::clamp<Index>(std::bit_width(usual) + 2, 6, 12));
+    set(c, axis.name,
+        std::to_string(round_up(number, axis.integers ? axis.integers->multiple : 1)));
   }
-  if (c.has("capacity") && !c.is_default("capacity")) {
-    c = c.with("capacity", longest_of(c) + dice.spread(9));
-  }
+  if (has_capacity(c))
+    set(c, c.axis(AxisRole::capacity), std::to_string(longest_of(c) + dice.spread(9)));
   c = c.with("seed", dice.below(1000));
 }
 

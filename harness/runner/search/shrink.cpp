@@ -4,6 +4,7 @@
 #include <bit>
 #include <set>
 
+#include <numeric>
 #include "harness/checks/derive.hpp"
 
 namespace kvgate::harness {
@@ -20,8 +21,8 @@ class Shrinker {
   Case run() {
     for (std::optional<Case> before; before != best_;) {
       before = best_;
-      if (best_.has("len")) shrink_requests();
-      if (best_.has("kv_heads")) shrink_heads();
+      if (!best_.axis(AxisRole::length).empty()) shrink_requests();
+      shrink_heads();
       for (const auto& axis : best_.op().axes()) shrink_axis(axis);
     }
     return best_;
@@ -31,7 +32,9 @@ class Shrinker {
   bool attempt(const Pairs& change) {
     Case c = best_;
     try {
-      for (const auto& [axis, value] : change) c = c.with(axis, value);
+      for (const auto& [axis, value] : change) {
+        if (c.has(axis)) c = c.with(axis, value);
+      }
     } catch (const BadInput&) {
       return false;
     }
@@ -54,24 +57,23 @@ class Shrinker {
   }
 
   bool attempt_requests(const std::vector<Index>& lengths) {
-    const bool uniform = std::ranges::min(lengths) == std::ranges::max(lengths);
-    return attempt({{"batch", std::to_string(lengths.size())},
-                    {"len", uniform ? std::to_string(lengths.front()) : length_list(lengths)}});
+    return attempt(requests_of(best_, lengths));
   }
 
   void shrink_requests() {
-    auto lengths = lengths_of(best_);
+    auto lengths = request_lengths(best_);
     if (lengths.size() > 1) {
       auto singles = leading_lengths(best_);
       singles.push_back(longest_of(best_));
       std::ranges::sort(singles);
       if (std::ranges::none_of(singles, [&](Index length) { return attempt_requests({length}); })) {
-        shrink_number("batch");
+        shrink_number(best_.axis(AxisRole::requests));
       }
-      lengths = lengths_of(best_);
+      lengths = request_lengths(best_);
     }
     if (std::ssize(lengths) > most_listed) {
-      lower(longest_of(best_), [&](Index n) { return attempt({{"len", std::to_string(n)}}); });
+      lower(longest_of(best_),
+            [&](Index n) { return attempt({{best_.axis(AxisRole::length), std::to_string(n)}}); });
       return;
     }
     for (Index i = std::ssize(lengths) - 1; i >= 0 && lengths.size() > 1; --i) {
@@ -91,21 +93,32 @@ class Shrinker {
     attempt_requests(lengths);
   }
 
-  // Both together, so that the group keeps its size.
+  // Every kind of head by one factor, so that groups keep their size.
   void shrink_heads() {
-    if (!best_.has("heads")) return;
-    const Index group = best_.integer("heads") / best_.integer("kv_heads");
-    lower(best_.integer("kv_heads"), [&](Index n) {
-      return attempt({{"kv_heads", std::to_string(n)}, {"heads", std::to_string(n * group)}});
+    Pairs heads;
+    Index common = 0;
+    for (const Axis& axis : best_.op().axes()) {
+      if (axis.role != AxisRole::heads || !axis.integers) continue;
+      heads.emplace_back(axis.name, best_.text(axis.name));
+      common = std::gcd(common, best_.integer(axis.name));
+    }
+    if (heads.size() < 2) return;
+    lower(common, [&](Index n) {
+      Pairs fewer = heads;
+      for (auto& [axis, count] : fewer) count = std::to_string(std::stoll(count) / common * n);
+      return attempt(fewer);
     });
   }
 
   void shrink_number(const std::string& axis) {
-    lower(best_.integer(axis), [&](Index n) { return attempt({{axis, std::to_string(n)}}); });
+    const Axis& own = *std::ranges::find(best_.op().axes(), axis, &Axis::name);
+    const Index step = own.integers ? own.integers->multiple : 1;
+    lower(best_.integer(axis) / step,
+          [&](Index n) { return attempt({{axis, std::to_string(n * step)}}); });
   }
 
   void shrink_axis(const Axis& axis) {
-    if (axis.name == "len" || axis.fallback.empty()) return;
+    if (axis.role == AxisRole::length || axis.fallback.empty()) return;
     const bool is_size = parse_integer(axis.fallback).has_value();
     const bool is_number = parse_integer(best_.text(axis.name)).has_value();
     if (!is_size || !is_number || axis.name == "seed") attempt({{axis.name, axis.fallback}});

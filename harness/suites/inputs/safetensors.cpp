@@ -89,6 +89,7 @@ std::vector<Index> StoredTensor::integers() const {
 }
 
 Safetensors Safetensors::read(const Path& path) {
+  note_input(path);
   Safetensors file;
   const Bytes all = map_file(path, file.storage);
   const auto header_bytes = number_at<std::uint64_t>(all, 0);

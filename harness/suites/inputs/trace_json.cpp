@@ -1,6 +1,7 @@
 // A trace has millions of rows, so they are read as events and never built as documents.
 #include <charconv>
 
+#include <istream>
 #include "harness/cases/lengths.hpp"
 #include "harness/core/error.hpp"
 #include "harness/core/json.hpp"
@@ -9,11 +10,21 @@
 namespace kvgate::harness {
 namespace {
 
-class RequestEvents final : public nlohmann::json_sax<Json> {
+class RequestEvents : public nlohmann::json_sax<Json> {
  public:
   RequestEvents(const Lines& lines, Request& request) : lines_(lines), request_(request) {
-    request.prompt = request.output = -1;
-    request.blocks.clear();
+    begin_row();
+  }
+
+  void begin_row() {
+    request_.prompt = request_.output = -1;
+    request_.blocks.clear();
+  }
+
+  const Request& end_row() {
+    if (request_.prompt < 0) lines_.fail(fmt::format("no length key, such as {}", length_columns));
+    request_.output = std::max<Index>(request_.output, 0);
+    return request_;
   }
 
   bool key(string_t& name) override {
@@ -46,13 +57,21 @@ class RequestEvents final : public nlohmann::json_sax<Json> {
 
   bool parse_error(std::size_t position, const std::string& /*token*/,
                    const nlohmann::detail::exception& /*error*/) override {
-    lines_.fail(fmt::format("expected one JSON object a line; it breaks at column {}", position));
+    lines_.fail(fmt::format(
+        "expected one JSON object a line, or one list of them; it breaks at column {}", position));
   }
+
+ protected:
+  int depth() const { return depth_; }
 
  private:
   bool count(double value) {
     if (column_ == Column::other) return true;
-    if (column_ == Column::blocks) lines_.fail(name_ + ": expected a list of integers");
+    if (column_ == Column::blocks) {
+      if (depth_ < 2 || value != std::floor(value) || value < 0 || value > 0x1p53)
+        lines_.fail(name_ + ": expected a list of integers");
+      return request_.blocks.push_back(static_cast<Index>(value)), true;
+    }
     if (depth_ != 1 || value < 0 || value > max_length || value != std::floor(value)) {
       lines_.fail(fmt::format("{}: expected a number of tokens from 0 to {}", name_, max_length));
     }
@@ -67,6 +86,40 @@ class RequestEvents final : public nlohmann::json_sax<Json> {
   Column column_ = Column::other;
   std::string name_;
   int depth_ = 0;
+};
+
+class ListEvents final : public RequestEvents {
+ public:
+  ListEvents(const Lines& lines, Request& request, const RequestSink& sink)
+      : RequestEvents(lines, request), sink_(sink) {}
+
+  bool start_array(std::size_t size) override {
+    return depth() == 0 || RequestEvents::start_array(size);
+  }
+  bool end_array() override { return depth() == 0 || RequestEvents::end_array(); }
+  bool end_object() override {
+    if (depth() == 1) sink_(end_row()), begin_row();
+    return RequestEvents::end_object();
+  }
+
+ private:
+  const RequestSink& sink_;
+};
+
+class Blocks final : public std::streambuf {
+ public:
+  explicit Blocks(Lines& lines) : lines_(lines) {}
+
+ protected:
+  int_type underflow() override {
+    block_ = lines_.take_block();
+    setg(block_.data(), block_.data(), block_.data() + block_.size());
+    return block_.empty() ? traits_type::eof() : traits_type::to_int_type(block_.front());
+  }
+
+ private:
+  Lines& lines_;
+  std::string block_;
 };
 
 // Gives the events of the usual row, which has only numbers and lists of integers, ten times as
@@ -128,12 +181,20 @@ class PlainRow {
 }  // namespace
 
 void read_json_request(std::string_view line, const Lines& lines, Request& request) {
-  if (RequestEvents plain(lines, request); !PlainRow(line, plain).read()) {
+  RequestEvents plain(lines, request);
+  if (!PlainRow(line, plain).read()) {
     RequestEvents general(lines, request);
     Json::sax_parse(line, &general);
   }
-  if (request.prompt < 0) lines.fail(fmt::format("no length key, such as {}", length_columns));
-  request.output = std::max<Index>(request.output, 0);
+  plain.end_row();
+}
+
+void read_json_list(Lines& lines, const RequestSink& sink) {
+  Request request;
+  ListEvents events(lines, request, sink);
+  Blocks blocks(lines);
+  std::istream stream(&blocks);
+  Json::sax_parse(stream, &events);
 }
 
 }  // namespace kvgate::harness

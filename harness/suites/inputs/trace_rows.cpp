@@ -146,7 +146,8 @@ void read_list(Lines& lines, std::string_view first, const RequestSink& sink) {
   for (std::optional line = first; line; line = lines.next()) {
     const auto words = words_of(line->substr(0, line->find('#')));
     if (words.empty()) continue;
-    if (words.front().starts_with('{')) lines.fail("a list of objects; write one object a line");
+    if (words.front().starts_with('{'))
+      lines.fail("a list of objects must be all that the file holds");
     widest = std::max(widest, words.size());
     if (++rows > 1 && widest > 1 && !bracketed) {
       lines.fail(fmt::format("several columns, and no header that names one {}", length_columns));
@@ -186,6 +187,9 @@ Column column_of(std::string_view name) {
 
 void read_requests(const Path& path, const RequestSink& sink) {
   Lines lines(path);
+  std::string start(lines.ahead().substr(0, 4096));
+  std::erase_if(start, [](unsigned char c) { return std::isspace(c) != 0; });
+  if (start.starts_with("[{")) return read_json_list(lines, sink);
   std::string first;
   for (int titles = 0; titles <= max_title_lines; ++titles) {
     const auto line = lines.next();

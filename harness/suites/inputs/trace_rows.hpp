@@ -35,4 +35,7 @@ constexpr auto length_columns = "ContextTokens, Request tokens, input_length or 
 // Reads one JSON object into `request`, or fails at the current line.
 void read_json_request(std::string_view line, const Lines& lines, Request& request);
 
+// The whole file is one list of such objects.
+void read_json_list(Lines& lines, const RequestSink& sink);
+
 }  // namespace kvgate::harness

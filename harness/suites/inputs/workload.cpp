@@ -6,13 +6,6 @@
 
 namespace kvgate::harness {
 
-std::string len_of(const std::vector<Index>& lengths) {
-  const bool equal = std::ranges::count(lengths, lengths.front()) == std::ssize(lengths);
-  std::vector<std::string> parts(equal ? 1 : lengths.size());
-  for (std::size_t i = 0; i < parts.size(); ++i) parts[i] = std::to_string(lengths[i]);
-  return join(parts, ":");
-}
-
 Layer make_layer(const std::string& op, Pairs axes) {
   Case c(Operators::find(op));
   for (auto& [axis, value] : axes) {

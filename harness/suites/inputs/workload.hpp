@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "harness/cases/lengths.hpp"
 #include "harness/core/integers.hpp"
 #include "harness/core/text.hpp"
 
@@ -16,19 +17,27 @@ struct Layer {
   bool operator==(const Layer&) const = default;
 };
 
+// The layers of a model that have one operator and one shape.
+struct LayerKind {
+  Index count;                     // 0 if the config does not say.
+  std::string text;                // The operator and the shape.
+  std::string json;                // The same, with the count.
+  std::vector<Layer> layers = {};  // By which kvgate checks it.
+  std::string why_uncovered = {};  // If there are none.
+};
+
 struct Workload {
   std::vector<Layer> layers = {};   // None keeps the suite's operators and shapes.
   Index context = 0;                // The model's longest request, or 0.
   std::vector<Pairs> batches = {};  // Of `batch`, `len` and `prefix`. None keeps the suite's.
-  bool timed = false;               // It is to be timed rather than checked.
+  std::vector<LayerKind> kinds = {};
+  std::vector<std::string> unread = {};  // Settings by which the layers may be other than those.
+  bool timed = false;                    // It is to be timed rather than checked.
 
   // The suite for it, if none is named.
   std::string usual_suite() const { return timed ? "serving-speed" : "serving"; }
-  bool empty() const { return layers.empty() && batches.empty(); }
+  bool empty() const { return layers.empty() && batches.empty() && kinds.empty(); }
 };
-
-// A `len` axis that gives these lengths.
-std::string len_of(const std::vector<Index>& lengths);
 
 // Throws BadInput if the operator does not have such a shape. Its values are then canonical.
 Layer make_layer(const std::string& op, Pairs axes);

@@ -24,14 +24,14 @@ KVGATE_TEAM KeySpan find_span(const AttentionJob& job, const Query& query, int s
   KeyRange loaded = seen;
   if (seen.begin >= seen.end) return {seen, loaded};
 
-  // Whole tiles are loaded, as far as the page goes, and the extra keys get a weight of zero.
+  // Whole tiles are loaded, as far as the last page goes, and the extra keys get a weight of zero.
   constexpr int tile = 64;
   const int page_size = job.args.table.page_size;
   if (job.fault == Fault::value_tail_loaded) {
     loaded.end = smaller(round_up(seen.end, tile), round_up(seen.end, page_size));
   }
   if (job.fault == Fault::window_masked_by_zero) {
-    loaded.begin -= smaller(seen.begin % tile, seen.begin % page_size);
+    loaded.begin -= seen.begin % tile;
   }
   return {seen, loaded};
 }

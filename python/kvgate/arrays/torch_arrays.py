@@ -62,16 +62,15 @@ class TorchOnCuda(TorchOnCpu):
 
     @contextmanager
     def queueing(self, call: Call, host: abi.Host) -> Iterator[None]:
-        current = torch.cuda.current_device()
         stream = torch.cuda.ExternalStream(call.stream, self.ordinal(call.workspace))
         guard.allocate_from(host, call.workspace.device)
         with ExitStack() as stack:
+            # Triton and DeepGEMM launch on the current device, which an engine sets for them.
+            stack.enter_context(torch.cuda.device(stream.device))
             stack.enter_context(torch.cuda.stream(stream))
             capturing = torch.cuda.is_current_stream_capturing()
             if capturing and self._graph_pool is not None:
                 stack.enter_context(torch.cuda.use_mem_pool(self._graph_pool))
-            # Choosing a stream also chose its device, which would hide a missing device guard.
-            stack.enter_context(torch.cuda.device(current))
             try:
                 yield
             except Exception:

@@ -27,7 +27,7 @@ Tokens tokens_of(const Problem& problem, Index request) {
 }
 
 void enforce_finite_cache(const Problem& problem, const std::string& name, Index side) {
-  const CacheView cache = cache_view(problem, name, problem.tensor("q").shape.back());
+  const CacheView cache = cache_view(problem, name);
   const PageTable table(problem, cache);
   std::vector<double> values(cache.dim());
   for (Index request = 0; request < table.batch(); ++request) {
@@ -48,7 +48,7 @@ void enforce_finite_cache(const Problem& problem, const std::string& name, Index
 // The query of a request with no keys is padding, and may hold anything.
 void enforce_finite_queries(const Problem& problem, const std::string& cache) {
   const Tensor& q = problem.tensor("q");
-  const PageTable table(problem, cache_view(problem, cache, q.shape.back()));
+  const PageTable table(problem, cache_view(problem, cache));
   for (Index request = 0; request < table.batch(); ++request) {
     const auto [outer, first, count] = tokens_of(problem, request);
     for (Index row = 0; table.length(request) > 0 && row < count * q.shape[2]; ++row) {
@@ -64,6 +64,9 @@ void enforce_finite_queries(const Problem& problem, const std::string& cache) {
 
 void enforce_contract(const Case& c) {
   const Problem problem = c.op().generate(c);
+  // The reference of a user's operator is in the workers, which refuse a bad dump when they meet
+  // it.
+  if (!Operators::find(c.op().name()).description().source.empty()) return;
   // A reference validates what it follows. With no FLOPs to spend, it takes one head a request.
   c.op().expect(problem, {}, 0);
   const bool paged = problem.find("page_table") != nullptr || problem.uses("csr_table");

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <mutex>
 
+#include "harness/cases/arithmetic.hpp"
 #include "harness/cases/operator.hpp"
 #include "harness/core/hash.hpp"
 #include "harness/core/machine.hpp"
@@ -97,14 +98,18 @@ Case with_free_axes(Case to, const Case& from) {
   return to;
 }
 
-std::vector<Axis> replay_axes(const Operator& op) {
-  std::vector<Axis> axes{
-      {"dump", "", "a safetensors file", [](auto& text) { return escaped(unescaped(text)); }},
-      {"hash", "", "of its contents", [](const std::string& text) { return escaped(text); }}};
+Description replay_description(const Operator& op) {
+  std::vector<Axis> axes{{AxisRole::data, "dump", "", "a safetensors file",
+                          [](auto& text) { return escaped(unescaped(text)); }},
+                         {AxisRole::data, "hash", "", "of its contents",
+                          [](const std::string& text) { return escaped(text); }}};
   for (const auto& axis : op.axes()) {
     if (axis.name != "unused" && std::ranges::count(free_axes, axis.name) > 0) axes.push_back(axis);
   }
-  return axes;
+  Description description = op.description();
+  description.axes = axes;
+  description.generated = false;
+  return description;
 }
 
 // A dump holds partial LSEs in natural units, with -inf for an empty part.
@@ -123,7 +128,7 @@ void convert_partial_lse(const Problem& problem) {
 
 class Replayed final : public Operator {
  public:
-  explicit Replayed(const Operator& op) : Operator(op.name(), replay_axes(op)), op_(op) {}
+  explicit Replayed(const Operator& op) : Operator(replay_description(op)), op_(op) {}
 
   std::string why_invalid(const Case& c) const override try {
     const auto dump = dump_of(c);
@@ -170,6 +175,15 @@ class Replayed final : public Operator {
   const Operator& op_;
 };
 
+const Operator& replayed(const Operator& op) {
+  static std::mutex mutex;
+  static std::map<std::string, Replayed> twins;
+  const std::scoped_lock lock(mutex);
+  return twins.try_emplace(op.name(), op).first->second;
+}
+
+const bool replay_offered = (Case::replayed = replayed) != nullptr;
+
 // `copies` of its tensors are held at once.
 void require_memory(const Case& c, Index copies) {
   const Index needed = copies * c.op().lay_out(c, {}).live_bytes();
@@ -179,15 +193,6 @@ void require_memory(const Case& c, Index copies) {
 }
 
 }  // namespace
-
-const Operator& replayed(const Operator& op) {
-  static const auto all = [] {
-    std::map<std::string, Replayed> twins;
-    for (const auto& name : Operators::names()) twins.emplace(name, Operators::find(name));
-    return twins;
-  }();
-  return all.at(op.name());
-}
 
 Case replay_case(const Path& path) {
   const auto dump = open_dump(path, "");

@@ -6,9 +6,6 @@
 
 namespace kvgate::harness {
 
-// The same operator, with the axes `dump` and `hash` in place of those that shape its inputs.
-const Operator& replayed(const Operator& op);
-
 // Throws BadInput if the file is malformed, or its tensors break the operator's contract.
 Case replay_case(const Path& path);
 

@@ -113,21 +113,26 @@ class ShapeReader {
     if (by_head) set("kv_heads", cache.shape[2]);
     if (element_bytes(q) == 1) set("q", "fp8");
     if (q == KVGATE_F16 && cache.dtype != q) set("q", "fp16");
-    const auto set_format = [&](kvgate_dtype dtype) {
-      const std::string name(dtype_name(dtype));
-      set("kv", dtype == KVGATE_E4M3 ? "fp8" : dtype == KVGATE_E4M3_FNUZ ? "fnuz" : name);
-    };
-    Index token_size = 1;
-    if (!case_.has("scale")) {
-      set_format(q);
-      token_size = case_.integer("dim") + indexer_scale_bytes;
-    } else if (cache.dtype != KVGATE_U8 || by_head) {
-      set_format(cache.dtype);
-    } else {
-      set("kv", cache.shape.size() == 3 ? "656" : "584");
-      token_size = cache.shape.size() == 3 ? 1 : 584;
+    // The indexer's values are of the type of its queries.
+    const CacheKind kind = by_head              ? CacheKind::heads
+                           : case_.has("scale") ? CacheKind::latent
+                                                : CacheKind::indexer;
+    for (const auto& name : cache_format_names(kind)) {
+      const CacheFormat& format = *find_cache_format(kind, name);
+      const Index dim = tensor("q", 4).shape[3];
+      const Index trailer = format.bytes_in(Plane::Place::page_end, dim);
+      const bool fits = format.packed()
+                            ? cache.dtype == KVGATE_U8 && (trailer > 0) == (cache.shape.size() == 2)
+                            : cache.dtype == dtype_of(format.values());
+      if (!fits || (kind == CacheKind::indexer && q != dtype_of(format.values()))) continue;
+      set("kv", name);
+      return set("page",
+                 ceil_div(cache.shape[1],
+                          trailer > 0 ? trailer + format.bytes_in(Plane::Place::row, dim) : 1));
     }
-    set("page", ceil_div(cache.shape[1], token_size));
+    throw BadInput("{}: no format of this operator is {} with a q of {}",
+                   by_head ? "k_cache" : "kv_cache", describe(cache.dtype, cache.shape),
+                   dtype_name(q));
   }
 
   void read_dense_table() {

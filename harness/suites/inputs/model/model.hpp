@@ -1,4 +1,4 @@
-// The decode operators and shapes of a model, from its Hugging Face config.json.
+// The decode operators and shapes of a model, from its Hugging Face config.json or its GGUF file.
 #pragma once
 
 #include "harness/core/files.hpp"

@@ -1,0 +1,64 @@
+// The one table of what a paged cache may hold, and of how a page may be ordered.
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+#include "references/formats.hpp"
+
+namespace kvgate::harness {
+
+// What a cache is of.
+enum class CacheKind { heads, latent, indexer };
+constexpr std::array<std::string_view, 3> cache_kind_names{"heads", "latent", "indexer"};
+
+// One kind of number in a token's row.
+struct Plane {
+  enum class Content { values, rope, scales, padding };
+  enum class Place { row, page_end, own_tensor };
+
+  Content content;
+  ref::Format format;
+  // In a row. For values, 0 leaves it to the case. Scales share the values out equally.
+  ref::Index count = 0;
+  Place place = Place::row;
+};
+
+struct CacheFormat {
+  std::string name;     // The value of the `kv` axis.
+  std::string feature;  // That a kernel must list; empty if every kernel takes it.
+  std::vector<CacheKind> kinds;
+  std::vector<Plane> planes;       // In the order of their addresses. The values are first.
+  ref::Index stride_multiple = 1;  // Of the page stride, in bytes.
+
+  ref::Format values() const { return planes.front().format; }
+  const Plane* find(Plane::Content content) const;
+  // Whether a page holds more than one plane. Its tensor is then uint8.
+  bool packed() const;
+  // Of one token's planes in this place. `dim` is the case's count of values.
+  ref::Index bytes_in(Plane::Place place, ref::Index dim) const;
+  // From the start of the token's bytes in the plane's place.
+  ref::Index offset_of(const Plane& plane, ref::Index dim) const;
+  // How many numbers a token stands for.
+  ref::Index width(ref::Index dim) const;
+};
+
+const std::vector<CacheFormat>& cache_formats();
+// Null if caches of that kind lack the format.
+const CacheFormat* find_cache_format(CacheKind kind, const std::string& name);
+std::vector<std::string> cache_format_names(CacheKind kind);
+
+// An order of the values within a page. It goes with any format of these kinds.
+struct PageLayout {
+  std::string name;  // The value of the `cache` axis.
+  std::string feature;
+  std::vector<CacheKind> kinds;
+  bool heads_outside = false;  // All of one head's tokens come before the next head's.
+  ref::Index tile = 0;         // If not 0, values lie in squares of this many tokens and values.
+};
+
+const std::vector<PageLayout>& page_layouts();
+// The other values of the `cache` axis only space the pages out, and give the first layout.
+const PageLayout& page_layout(const std::string& name);
+
+}  // namespace kvgate::harness
