@@ -27,7 +27,7 @@ install_packages() {
 }
 
 install_build_packages() {
-  local packages=(libeigen3-dev nlohmann-json3-dev libcli11-dev libfmt-dev)
+  local packages=(libeigen3-dev nlohmann-json3-dev libcli11-dev libfmt-dev libpugixml-dev libdlpack-dev)
   command -v c++ >/dev/null || packages+=(g++)
   command -v cmake >/dev/null || packages+=(cmake)
   command -v ninja >/dev/null || packages+=(ninja-build)
