@@ -21,7 +21,7 @@ RunHeader with_commit(RunHeader header, const std::string& given) {
   return header;
 }
 
-const OutputFlags& claimed(const OutputFlags& output) {
+OutputFlags claimed(OutputFlags output) {
   claim_output("--out", output.out);
   if (std::error_code ignored;
       !output.out.empty() && !std::filesystem::is_other(output.out, ignored)) {

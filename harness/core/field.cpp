@@ -34,7 +34,7 @@ bool Field::is_text() const { return value_->is_string(); }
 bool Field::is_null() const { return value_->is_null(); }
 
 bool Field::is_off() const {
-  return value_->empty() || *value_ == false || *value_ == 0 || *value_ == "";
+  return value_->empty() || *value_ == false || *value_ == 0 || (is_text() && text().empty());
 }
 
 std::vector<std::string> Field::keys() const {

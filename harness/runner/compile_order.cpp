@@ -45,14 +45,12 @@ bool compiles_just_in_time(const KernelUnderTest& subject) {
   });
 }
 
-std::vector<Job> order_by_compile_key(const std::vector<Job>& jobs,
-
-                                      std::optional<Index> max_keys) {
+std::vector<Job> order_by_compile_key(const std::vector<Job>& jobs, std::optional<Index> max_keys) {
   std::vector<Job> ordered;
   std::map<std::string, JobsByKey> by_operator;
-  for (std::size_t i = 0; i < jobs.size(); ++i) {
-    const auto key = jobs[i].declined.empty() ? key_of(jobs[i]) : CompileKey();
-    (key.empty() ? ordered : by_operator[jobs[i].entry.c.op().name()][key]).push_back(jobs[i]);
+  for (const Job& job : jobs) {
+    const auto key = job.declined.empty() ? key_of(job) : CompileKey();
+    (key.empty() ? ordered : by_operator[job.entry.c.op().name()][key]).push_back(job);
   }
   for (auto& [op, by_key] : by_operator) {
     const auto chosen = max_keys ? choose_keys(by_key, *max_keys) : std::set<CompileKey>();

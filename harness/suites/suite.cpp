@@ -81,6 +81,7 @@ Suite load_suite(const std::string& name_or_path, const SuiteContext& context) {
     }
   }
   std::vector<std::string> operators;
+  operators.reserve(context.features.size());
   for (const auto& listed : context.features) operators.push_back(listed.first);
   return expand(read_suite_file(name_or_path, context.workload, operators), context);
 }

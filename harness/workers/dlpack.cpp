@@ -14,7 +14,8 @@ extern "C" KVGATE_EXPORT DLManagedTensor* kvgate_to_dlpack(const kvgate_tensor* 
     kvgate_tensor tensor;
     DLManagedTensor managed;
   };
-  auto* const held = new Held{*given, {}};
+  auto* const held = new Held;
+  held->tensor = *given;
   kvgate_tensor& tensor = held->tensor;
   const auto bits =
       static_cast<std::uint8_t>(8 * element_bytes(static_cast<kvgate_dtype>(tensor.dtype)));

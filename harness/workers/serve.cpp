@@ -118,7 +118,8 @@ Json answer(Service& service, const Json& request) {
   if (ask == "catalogue") {
     for (const auto& info : service.catalogue()) list.push_back(harness::as_json(info));
     return {{"kernels", list}, {"operators", service.validated_operators()}};
-  } else if (ask == "open") {
+  }
+  if (ask == "open") {
     service.open(DeviceName::parse(request.at("device")), request.at("name"), request.at("options"),
                  request.at("declared"));
     const std::scoped_lock lock(mutex);
