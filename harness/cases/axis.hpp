@@ -24,7 +24,7 @@ enum class AxisRole {
   data,
   layout,
   schedule,
-  harness  // Those that every operator has.
+  harness  // Those that checks know by name.
 };
 constexpr std::array<std::string_view, 13> axis_role_names{
     "requests", "length", "tokens", "heads",  "size",     "tile",   "capacity",

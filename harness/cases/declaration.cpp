@@ -44,6 +44,9 @@ const std::vector<Axis>& keys() {
       choice_key("partials", {"fp32", "output"}),
       integer_key("split_tile", 0, 65536),
       choice_key("exp", {"hardware", "polynomial"}),
+      choice_key("null_slot", {"untouched", "scratch"}),
+      choice_key("carry", {"fp32", "rounded"}),
+      choice_key("products", {"fp32", "rounded"}),
   };
   return all;
 }

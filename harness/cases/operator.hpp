@@ -54,6 +54,16 @@ class Expectation {
   virtual std::string why_lax() const { return ""; }
 };
 
+// Takes states through a sequence of steps in double precision, and never rounds them.
+class Drift {
+ public:
+  virtual ~Drift() = default;
+
+  virtual void step(const Problem& before) = 0;
+  // The length of the difference between a kernel's states and these, over the length of these.
+  virtual double of(const Problem& after) const = 0;
+};
+
 // What a kernel said that shapes its arguments.
 struct Conventions {
   Declaration declaration = {};
@@ -87,6 +97,9 @@ class Operator {
   virtual std::unique_ptr<Expectation> expect(const Problem& problem,
                                               const Declaration& declaration,
                                               double max_flops) const = 0;
+
+  // Null unless it has a state, and a reference that can start from doubles.
+  virtual std::unique_ptr<Drift> follow_states() const { return nullptr; }
 
   // Its own boundary cases, beside those of lengths. Each is a list of changes to try in turn.
   virtual std::vector<std::vector<Pairs>> edges(const Case& /*c*/) const { return {}; }

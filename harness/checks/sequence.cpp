@@ -17,12 +17,22 @@ void carry_states(const Description& description, const Problem& from, Problem& 
   }
 }
 
-// Other data, and each of its patterns in turn, padded indices among them.
+// The number that the case asks for, if it does. A user's operator may mean something else by it.
+std::optional<Index> own_steps(const Case& c) {
+  const bool has_axis = c.op().description().source.empty() && c.has("steps");
+  return has_axis ? parse_integer(c.text("steps")) : std::nullopt;
+}
+
+// Other data. The first steps have each of its patterns in turn, padded indices among them; the
+// rest keep the case's own, which may be one that never forgets an error.
 Case step_of(Kernel& kernel, const Case& c, Index step) {
   std::vector<Pairs> changes;
+  Index turn = step;
   for (const Axis& axis : c.op().axes()) {
-    if (axis.role != AxisRole::data || axis.words.empty()) continue;
-    changes.push_back({{axis.name, axis.words[step % std::ssize(axis.words)]}});
+    if (axis.role != AxisRole::data || axis.words.empty() || step > sequence_steps) continue;
+    changes.push_back({{axis.name, axis.words[turn % std::ssize(axis.words)]}});
+    // So that two axes do not move in step.
+    turn += turn / std::ssize(axis.words);
   }
   return adapted(kernel, c.with("seed", c.integer("seed") ^ step), changes);
 }
@@ -44,12 +54,15 @@ class Sequence : public Check {
     // Any row may come into use, so none may hold NaN.
     const Case first = trial.c().with("unused", "plausible");
     const Prepared start = kernel.prepare(first);
-    const Index steps = start.problem.live_bytes() < small_state_bytes ? sequence_steps : 2;
+    const Index steps = own_steps(first).value_or(
+        start.problem.live_bytes() < small_state_bytes ? sequence_steps : 2);
+    const auto drift = own_steps(first) ? first.op().follow_states() : nullptr;
     Launch launch(kernel, start);
     Problem state = launch.execute();
     for (Index step = 1; step <= steps; ++step) {
       Problem next = kernel.prepare(step_of(kernel, first, step)).problem;
       carry_states(first.op().description(), state, next);
+      if (drift) drift->step(next);
       launch.load(next);
       state = launch.execute();
       auto judgement = first.op()
@@ -60,6 +73,7 @@ class Sequence : public Check {
       trial.require_pass(judgement);
     }
     trial.notes().facts["steps"] = steps;
+    if (drift) trial.notes().facts["drift"] = drift->of(state);
   }
 };
 

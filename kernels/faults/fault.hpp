@@ -83,6 +83,16 @@ enum class Fault {
   threshold_bin_overflow,
   nan_ranks_highest,
 
+  // Recurrent states.
+  beta_rounded,
+  null_slot_followed,
+  padding_clamped,
+  softplus_overflow,
+  accepted_ignored,
+  window_unshifted,
+  products_rounded,
+  slot_offset_32,
+
   // Placement and launch limits.
   tokens_on_grid_y,
   no_device_guard,

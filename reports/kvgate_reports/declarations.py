@@ -20,6 +20,9 @@ _RANKS = {
     "page_tail": ("any", "finite"),
     "freed_pages": ("any", "finite"),
     "exp": ("hardware", "polynomial"),
+    "null_slot": ("untouched", "scratch"),
+    "carry": ("fp32", "rounded"),
+    "products": ("fp32", "rounded"),
     "arithmetic": ("fp32", "tensor_core", "fp8_tensor_core"),
 }
 _LARGER_IS_LOOSER = ("overhang", "row_alignment", "alignment", "padding")

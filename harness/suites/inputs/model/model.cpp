@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include "harness/cases/operator.hpp"
+#include "harness/suites/inputs/model/recurrent.hpp"
 #include "harness/suites/inputs/model/shapes.hpp"
 #include "harness/tensors/cache_view.hpp"
 
@@ -75,9 +76,13 @@ LayerKind kind_of(const Json& shape, Index count) {
         value.is_number_float() ? fmt::format("{:.6g}", value.get<double>()) : as_text(value));
   }
   try {
-    if (op != "paged_attention" && op != "mla_decode" && op != "sparse_mla_decode")
+    if (shape.contains("conv")) {
+      kind.layers = recurrent_layers(shape);
+    } else if (op != "paged_attention" && op != "mla_decode" && op != "sparse_mla_decode") {
       throw BadInput("kvgate has no such operator");
-    kind.layers = op == "paged_attention" ? attention_layers(shape) : latent_layers(shape);
+    } else {
+      kind.layers = op == "paged_attention" ? attention_layers(shape) : latent_layers(shape);
+    }
   } catch (const BadInput& error) {
     kind.why_uncovered = error.what();
   }

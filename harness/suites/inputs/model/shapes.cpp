@@ -63,18 +63,21 @@ class LayerShape {
     const auto least = kimi ? kimi->find("gate_lower_bound") : std::nullopt;
     const Index width = kimi ? size_of(kimi->at("short_conv_kernel_size"))
                              : config_.size({"linear_conv_kernel_dim", "conv_kernel"});
-    return {{"operator", "delta_rule_decode"},
-            {"gate", kimi ? "channel" : "head"},
-            {"gate_lower_bound", least ? Json(least->real(-1e30)) : Json()},
-            {"key_heads", key_heads},
-            {"value_heads", value_heads},
-            {"key_dim", key_dim},
-            {"value_dim", value_dim},
-            {"state", {value_heads, value_dim, key_dim}},
-            {"conv",
-             {{"channels", 2 * key_heads * key_dim + value_heads * value_dim},
-              {"width", width},
-              {"bias", false}}}};
+    Json shape{{"operator", "delta_rule_decode"},
+               {"gate", kimi ? "channel" : "head"},
+               {"gate_lower_bound", least ? Json(least->real(-1e30)) : Json()},
+               {"key_heads", key_heads},
+               {"value_heads", value_heads},
+               {"key_dim", key_dim},
+               {"value_dim", value_dim},
+               {"state", {value_heads, value_dim, key_dim}},
+               {"conv",
+                {{"channels", 2 * key_heads * key_dim + value_heads * value_dim},
+                 {"width", width},
+                 {"bias", false}}}};
+    const auto doubled = config_.find({"linear_allow_neg_eigval", "allow_neg_eigval"});
+    if (doubled && !doubled->is_off()) shape["beta_scale"] = 2;
+    return shape;
   }
 
   Json ssm() const {
