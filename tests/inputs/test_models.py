@@ -110,7 +110,7 @@ def test_each_family_says_its_layers_in_its_own_way(config, settings, keys, expe
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({**DELTA, "full_attention_interval": 4}, "delta_rule_decode"),
+        ({**DELTA, "full_attention_interval": 4, "linear_key_head_dim": 512}, "delta_rule_decode"),
         ({"layer_types": ["full_attention", "novel"] * 4}, "novel"),
         ({"novel_window_schedule": [1, 2]}, "novel_window_schedule"),
     ],
@@ -123,6 +123,27 @@ def test_what_is_not_covered_is_no_silent_pass(config, tmp_path, settings, words
     assert done.returncode == 3
     assert words in done.stdout.partition("NOT CHECKED")[2]
     assert kvgate(*command, "--filter", "paged_attention").returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "shapes"),
+    [
+        (
+            {**DELTA, "full_attention_interval": 4, "linear_allow_neg_eigval": True},
+            ["heads=4,key_heads=2,key_dim=32,value_dim=16,beta_scale=2", "channels=192"],
+        ),
+        (
+            {**MAMBA, "attn_layer_indices": [3]},
+            ["heads=8,groups=1,dim=16,state_size=32", "channels=192,bias=on"],
+        ),
+    ],
+)
+def test_a_recurrent_layer_is_checked_with_its_convolution(config, settings, shapes):
+    model = config(**settings)
+    listed = kvgate("list", "cases", "--model", model).stdout
+    assert all(shape in listed for shape in shapes), listed
+    done = kvgate("check", "--model", model, "--device", "cpu", "--filter", "*_update")
+    assert done.returncode == 0, done.stdout
 
 
 def gguf(values):

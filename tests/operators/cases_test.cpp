@@ -102,6 +102,9 @@ TEST(Problems, WithBrokenMetadataAreRefusedByName) {
       {"paged_attention/len=20,table=csr", "last_page_len", "last_page_len: expected 1 to 16"},
       {"paged_attention/len=20,tokens=upto-2", "q_indptr", "q_indptr: expected"},
       {"sparse_mla_decode/len=20", "indices", "indices: expected -1 or a slot below"},
+      {"conv_update/channels=8", "slots", "slots: expected -1 or a slot below 3"},
+      {"conv_update/channels=8,drafts=on", "accepted", "accepted: expected 1 to 1"},
+      {"conv_update/tokens=2:1,channels=8", "q_indptr", "q_indptr: request 0"},
       {"topk/len=20", "lengths", "lengths: expected at most 20"},
       {"kv_append/len=20", "slots", "slots: expected a slot below"},
       {"block_sparse_attention/density=100", "mask_block_idx", "expected a block below 8"}};
