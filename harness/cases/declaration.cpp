@@ -47,6 +47,8 @@ const std::vector<Axis>& keys() {
       choice_key("null_slot", {"untouched", "scratch"}),
       choice_key("carry", {"fp32", "rounded"}),
       choice_key("products", {"fp32", "rounded"}),
+      choice_key("ties", {"all", "first", "any"}),
+      choice_key("top_p_mass", {"kept", "whole"}),
   };
   return all;
 }

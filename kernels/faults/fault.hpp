@@ -93,6 +93,11 @@ enum class Fault {
   products_rounded,
   slot_offset_32,
 
+  // Sampling.
+  ties_all_kept,
+  rows_taken_as_dense,
+  last_token_fallback,
+
   // Placement and launch limits.
   tokens_on_grid_y,
   no_device_guard,

@@ -27,7 +27,7 @@ _RANKS = {
 }
 _LARGER_IS_LOOSER = ("overhang", "row_alignment", "alignment", "padding")
 # Each of their values is checked as strictly as the others.
-_CONVENTIONS = ("lse_base", "lse_empty", "lse_layout", "lse_sink", "compiles_on")
+_CONVENTIONS = ("lse_base", "lse_empty", "lse_layout", "lse_sink", "top_p_mass", "compiles_on")
 _UNSTATED = "unstated"
 
 
@@ -37,6 +37,8 @@ def is_looser(key: str, old: str, new: str) -> bool:
         return False
     if key == "logits_tail":
         return new == "garbage"
+    if key == "ties":
+        return new == "any"
     if old == _UNSTATED:  # The key is newer than the kvgate that wrote the base.
         return new in _RANKS.get(key, ())[1:]
     if old in _RANKS.get(key, ()) and new in _RANKS[key]:

@@ -48,6 +48,7 @@ std::string ordinary_case(const std::string& op, const std::string& id) {
   if (op == "delta_rule_decode") return op + "/batch=2,tokens=2,heads=2,key_heads=1";
   if (op == "ssm_update") return op + "/batch=2,heads=8";
   if (op == "conv_update") return op + "/batch=2,channels=256,dtype=fp16";
+  if (op == "token_filter" || op == "rejection_sampling") return op + "/batch=2,vocab=1000";
   if (op == "topk") return "topk/batch=2,len=5000,k=64";
   if (op == "kv_append") return "kv_append/batch=2,len=256";
   if (op == "sparse_mla_decode") return "sparse_mla_decode/batch=2,len=256,heads=8,k=128";

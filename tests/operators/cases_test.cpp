@@ -105,6 +105,8 @@ TEST(Problems, WithBrokenMetadataAreRefusedByName) {
       {"conv_update/channels=8", "slots", "slots: expected -1 or a slot below 3"},
       {"conv_update/channels=8,drafts=on", "accepted", "accepted: expected 1 to 1"},
       {"conv_update/tokens=2:1,channels=8", "q_indptr", "q_indptr: request 0"},
+      {"token_filter/vocab=8", "top_k", "top_k: expected 1 to 8"},
+      {"rejection_sampling/vocab=8", "draft_tokens", "draft_tokens: expected tokens below 8"},
       {"topk/len=20", "lengths", "lengths: expected at most 20"},
       {"kv_append/len=20", "slots", "slots: expected a slot below"},
       {"block_sparse_attention/density=100", "mask_block_idx", "expected a block below 8"}};
