@@ -1,7 +1,6 @@
-"""SGLang's Triton kernels for sampling. With TRITON_INTERPRET=1 they run on `cpu`."""
+"""SGLang's Triton kernels for sampling. With TRITON_INTERPRET=1, `chain` runs on `cpu`."""
 
 import os
-from functools import partial
 
 import torch
 from sglang.kernels.ops.sampling import renorm_triton
@@ -11,27 +10,33 @@ from torch import Tensor
 import kvgate
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
-
-adapter = partial(
-    kvgate.kernel,
-    device="cpu" if INTERPRETED else "cuda",
-    arrays="torch",
-    version=kvgate.installed_version("sglang") + ("+interpreted" if INTERPRETED else ""),
-)
+VERSION = kvgate.installed_version("sglang") + ("+interpreted" if INTERPRETED else "")
 
 
 def on_probabilities(call: kvgate.Call) -> None:
     kvgate.require("probabilities" in call.features, "it filters probabilities, not logits")
 
 
-@adapter("token_filter", features="top_k top_p probabilities strided_rows", query=on_probabilities)
+@kvgate.kernel(
+    "token_filter",
+    features="top_k top_p probabilities strided_rows",
+    query=on_probabilities,
+    version=VERSION,
+)
 def renorm(scores: Tensor, top_k: Tensor | None = None, top_p: Tensor | None = None) -> Tensor:
     if top_k is not None:
         scores = renorm_triton.top_k_renorm_probs_triton(scores, top_k)
     return scores if top_p is None else renorm_triton.top_p_renorm_probs_triton(scores, top_p)
 
 
-@adapter("rejection_sampling", features="strided_rows", compiles_on="drafts vocab")
+@kvgate.kernel(
+    "rejection_sampling",
+    device="cpu" if INTERPRETED else "cuda",
+    arrays="torch",
+    features="strided_rows",
+    compiles_on="drafts vocab",
+    version=VERSION,
+)
 def chain(
     draft_tokens: Tensor,
     draft_probs: Tensor,
