@@ -70,7 +70,7 @@ def sample_row(call: Call, row: int, mistake: str) -> list[int]:
     passed = compare(uniforms, p[at] / q[at].astype(np.float32))
     count = int(passed.sum() if mistake == "goes on" else passed.cumprod().sum())
     weights = p[count - (mistake == "bonus from the last draft" and count == len(drafts))]
-    if count < len(drafts) and mistake != "no residual":
+    if count < len(drafts) and mistake != "no residual" and (weights > q[count]).any():
         weights = np.maximum(weights - q[count], 0)
     aim = t["draw_uniforms"][row] * (1 if mistake == "unnormalised" else weights.sum())
     sums = running_sums(weights)
@@ -100,7 +100,7 @@ def test_numpy_agrees_with_the_reference(op: str) -> None:
     ("case", "mistake", "words"),
     [
         (FILTER, "one more", "too many tokens"),
-        (FILTER + ",data=peaked", "16-bit keys", "a lower score is preferred"),
+        ("token_filter/batch=9,data=peaked", "16-bit keys", "a lower score is preferred"),
         (FILTER + ",data=ties", "last index wins", "a later index wins"),
         (FILTER + ",filter=top_p", "short of p", "too few tokens"),
         (FILTER + ",filter=top_p,data=peaked", "no maximum", "tokens are kept"),
@@ -134,7 +134,8 @@ def test_a_mistake_fails(case: str, mistake: str, words: str) -> None:
 def test_a_filter_is_held_to_its_declaration(
     key: str, declared: str, done: str, words: str
 ) -> None:
-    call = open_call(FILTER + ",filter=k_p,data=ties", f"{key}={declared}")
+    more = "data=ties" if key == "ties" else "filter=k_p"
+    call = open_call(f"{FILTER},{more}", f"{key}={declared}")
     call.declared[key] = done
     assert words in run(call).judge().message
 

@@ -12,7 +12,7 @@ constexpr Index vector_elements = 8;
 
 Shape whole_shape(const RecurrentStep& step, const TokenTensor& tensor) {
   Shape shape = step.ragged ? Shape{1, step.all_tokens()} : Shape{step.batch(), step.most_tokens()};
-  shape.insert(shape.end(), tensor.shape.begin(), tensor.shape.end());
+  for (const Index size : tensor.shape) shape.push_back(size);
   return shape;
 }
 

@@ -30,9 +30,13 @@ class DraftChain {
                               at("target_probs"));
   }
 
+  std::vector<double> target(Index i) const {
+    return read_row(problem_, problem_.tensor("target_probs"), {request_, i});
+  }
+
   // What the last token is drawn from, after this many drafts were accepted.
   std::vector<double> weights(Index accepted) const {
-    auto p = read_row(problem_, problem_.tensor("target_probs"), {request_, accepted});
+    auto p = target(accepted);
     if (accepted == std::ssize(drafts)) return p;
     if (one_hot()) {
       p[drafts[accepted]] = 0;
@@ -76,12 +80,16 @@ std::optional<Explanation> find_mistake(const DraftChain& chain, std::span<const
       return Explanation{"an accepted draft is changed",
                          fmt::format("draft {} is token {}", i, chain.drafts[i])};
   }
-  const auto weights = chain.weights(accepted);
-  const auto drawn = ref::draw_token(weights, chain.draw_uniform);
-  if (!drawn || (accepted < std::ssize(chain.drafts) && chain.accepts(accepted) == true))
+  if (accepted < std::ssize(chain.drafts) && chain.accepts(accepted) == true)
     return Explanation{"a draft is refused wrongly",
                        fmt::format("draft {} must be accepted", accepted)};
   const Index token = got[accepted];
+  const auto weights = chain.weights(accepted);
+  const auto drawn = ref::draw_token(weights, chain.draw_uniform);
+  if (!drawn) {
+    if (chain.target(accepted)[token] > 0) return {};
+    return Explanation{"a token of probability 0 is drawn", "the draft leaves no residual"};
+  }
   if (weights[token] > 0 && token >= drawn->first && token <= drawn->last) return {};
   return Explanation{
       weights[token] > 0 ? "the wrong token is drawn" : "a token of probability 0 is drawn",

@@ -37,7 +37,7 @@ std::vector<double> draw_logits(const std::string& pattern, const RandomStream& 
   } else if (pattern == "peaked") {
     // Above 88.7, exp overflows FP32.
     for (double& logit : logits) logit += 90;
-    logits[chosen] = 110;
+    logits[chosen] = std::ranges::max(logits) + 4;
   } else if (pattern == "masked") {
     // As under a grammar: from one token to a few dozen.
     const Index others = row.below(4, -2) * 12;

@@ -83,7 +83,7 @@ KVGATE_ROW void sample_row(const Rejection& args, int64_t request, const Draw& d
       break;
     ++accepted;
   }
-  const bool residual = accepted < args.drafts;
+  bool residual = accepted < args.drafts;
   const auto weight = [&](int token) {
     const float p = args.target.at(request, accepted, token);
     return residual ? larger(p - args.proposed(request, accepted, token), 0.0f) : p;
@@ -93,14 +93,22 @@ KVGATE_ROW void sample_row(const Rejection& args, int64_t request, const Draw& d
   const int each = static_cast<int>(divide_up(args.vocabulary, Team::threads));
   const int begin = Team::thread() * each;
   const int end = smaller(begin + each, args.vocabulary);
-  double own = 0;
-  for (int token = begin; token < end; ++token) own += weight(token);
   double running = 0;
   double sum = 0;
-  Team::share(own, [&](int thread, double other) {
-    if (thread == Team::thread()) running = sum;
-    sum += other;
-  });
+  const auto add_up = [&] {
+    double own = 0;
+    for (int token = begin; token < end; ++token) own += weight(token);
+    Team::share(own, [&](int thread, double other) {
+      if (thread == Team::thread()) running = sum;
+      sum += other;
+    });
+  };
+  add_up();
+  if (sum == 0) {
+    // Only rounding can refuse a draft that leaves no residual.
+    residual = false;
+    add_up();
+  }
 
   const double aim = args.draw_uniforms[request] * draw.total(sum, residual);
   int first = args.vocabulary;
