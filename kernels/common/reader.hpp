@@ -127,6 +127,13 @@ class Reader {
 
   // The earliest vote wins a tie.
   const Vote& majority(std::string_view size) const {
+    // Counting takes long, and a valid call needs none.
+    const auto first = std::find_if(votes_.begin(), votes_.end(),
+                                    [&](const Vote& vote) { return vote.size == size; });
+    const auto differs = [&](const Vote& vote) {
+      return vote.value != first->value && vote.size == size;
+    };
+    if (first != votes_.end() && std::none_of(first, votes_.end(), differs)) return *first;
     const auto support = [&](const Vote& vote) {
       return std::count_if(votes_.begin(), votes_.end(), [&](const Vote& other) {
         return vote.size == size && other.size == size && other.value == vote.value;
