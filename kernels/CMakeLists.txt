@@ -7,7 +7,7 @@ function(kvgate_add_kernel_library folder)
   target_link_libraries(${target} PRIVATE kvgate::interface)
   set_target_properties(${target} PROPERTIES
     PREFIX "" OUTPUT_NAME ${folder}
-    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/kvgate
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/kvgate INSTALL_RPATH "$ORIGIN/.."
     CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
   if(ON_REQUEST IN_LIST ARGN)
     set_target_properties(${target} PROPERTIES EXCLUDE_FROM_ALL ON)
