@@ -229,6 +229,7 @@ def test_a_leak_is_judged_by_its_region(kvgate, tmp_path, reads, needs, region):
 def test_a_signal_from_outside_is_not_the_kernels_fault(kvgate, mine, signal):
     kernel = mine(
         "import os, signal, time\nif not os.path.exists('met'):\n    open('met', 'w').close()\n"
+        "    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Under nohup it is ignored.\n"
         f"    os.kill(os.getpid(), signal.{signal})\n    time.sleep(5)"
     )
     assert [r["verdict"] for r in kvgate("check", CASE, *VALUES, *kernel).records] == ["not_run"]
