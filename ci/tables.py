@@ -75,9 +75,14 @@ def format_row(one: dict[str, Any]) -> list[str]:
         "row": "",
         "page_end": " after the page's rows",
         "own_tensor": " in a tensor of their own",
+        "block": ", each before its values",
     }
+
+    def count(plane: dict[str, Any]) -> str:
+        return str(plane["count"] or (f"D/{plane['group']}" if plane["group"] else "D"))
+
     planes = [
-        f"{plane['content']}: {plane['count'] or 'D'} {plane['format']}{places[plane['place']]}"
+        f"{plane['content']}: {count(plane)} {plane['format']}{places[plane['place']]}"
         for plane in one["planes"]
     ]
     return [

@@ -43,6 +43,23 @@ struct Weights {
   }
 };
 
+// What the errors of q's values are shares of.
+Matrix sizes_of_q(const Matrix& q, double scale, const Arithmetic& arithmetic) {
+  // A scaled q that is subnormal is rounded as coarsely as the smallest normal one.
+  const double least_normal = underflow_error(arithmetic.half()) / unit_roundoff(arithmetic.half());
+  Matrix sizes = q.cwiseAbs().cwiseMax(arithmetic.rounded_q ? least_normal / std::abs(scale) : 0);
+  // An integer is as coarse as the largest value of its block, and no finer than a normal scale.
+  constexpr Index block = 32;
+  for (Index first = 0; arithmetic.int8_q && first < q.rows(); first += block) {
+    for (Index query = 0; query < q.cols(); ++query) {
+      const auto values = column(sizes, query).subspan(first, std::min(block, q.rows() - first));
+      const double peak = std::ranges::max(values);
+      std::ranges::fill(values, peak > 0 ? std::max(peak, 127 * 0x1p-14) : 0);
+    }
+  }
+  return sizes;
+}
+
 Weights multiply_keys(const Attention& attention, const Arithmetic& arithmetic) {
   const Index dim = std::ssize(attention.queries.front().q);
   Matrix q(dim, attention.queries.size());
@@ -54,10 +71,7 @@ Weights multiply_keys(const Attention& attention, const Arithmetic& arithmetic) 
     first = std::min(first, attention.first_key(query));
     end = std::max(end, query.tree.empty() ? query.position + 1 : attention.keys);
   }
-  // A scaled q that is subnormal is rounded as coarsely as the smallest normal one.
-  const double least_normal = underflow_error(arithmetic.half()) / unit_roundoff(arithmetic.half());
-  const Matrix abs_q =
-      q.cwiseAbs().cwiseMax(arithmetic.rounded_q ? least_normal / std::abs(attention.scale) : 0);
+  const Matrix abs_q = sizes_of_q(q, attention.scale, arithmetic);
   const Index keys = std::max<Index>(std::min(end, attention.keys) - first, 0);
   Weights weights{first, Matrix(keys, q.cols()), Matrix(keys, q.cols()), Matrix(keys, q.cols())};
   for_each_block(keys, [&](Index, Index at, Index count) {
@@ -150,10 +164,6 @@ std::vector<double> copy_column(const Matrix& matrix, Index index) {
 }
 
 }  // namespace
-
-Index Attention::first_key(const Query& query) const {
-  return window == 0 ? 0 : std::max<Index>(query.position - window + 1, 0);
-}
 
 bool Attention::sees(const Query& query, Index key) const {
   if (query.position < 0 || key < first_key(query)) return false;

@@ -1,6 +1,7 @@
 // Softmax attention of a few queries over one list of keys, with a bound on a kernel's error.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <limits>
@@ -24,6 +25,22 @@ struct Query {
   std::vector<std::uint8_t> tree = {};
 };
 
+// How far back a query sees: through a window of its last keys, or to the start of its chunk.
+struct Horizon {
+  Index window = 0;  // 0 is none, for each.
+  Index chunk = 0;
+
+  Index first_key(Index position) const {
+    if (position <= 0) return 0;
+    return std::max(window > 0 ? position - window + 1 : 0,
+                    chunk > 0 ? position / chunk * chunk : 0);
+  }
+  // How many of a request's last keys its newest `tokens` queries read.
+  Index reach(Index length, Index tokens) const {
+    return tokens == 0 ? 0 : length - first_key(length - tokens);
+  }
+};
+
 struct Attention {
   // Writes the real values of one key. Several threads may call it at once.
   using Load = std::function<void(Index key, std::span<double> row)>;
@@ -31,17 +48,16 @@ struct Attention {
   std::vector<Query> queries;
   Index keys = 0;
   Index v_dim = 0;
-  Load load_key;  // Never asked for a key that is behind every query's window.
+  Load load_key;  // Never asked for a key that is behind every query's horizon.
   Load load_value;
   double scale = 1;
-  double softcap = 0;   // 0 is none.
-  Index window = 0;     // 0 is none.
+  double softcap = 0;  // 0 is none.
+  Horizon horizon = {};
   bool census = false;  // Scores are 0 and sums of values exact, so the census bound holds.
   Index jumps =
       0;  // Keys that do not follow the one before them, so that their steps do not cancel.
 
-  // The first key that is not behind the query's window.
-  Index first_key(const Query& query) const;
+  Index first_key(const Query& query) const { return horizon.first_key(query.position); }
   bool sees(const Query& query, Index key) const;
 };
 

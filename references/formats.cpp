@@ -13,25 +13,32 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-struct Layout {
-  int bytes;
-  int mantissa_bits;
-  int bias;
-  std::uint32_t largest_code;
-  std::uint32_t nan_code;
-  bool has_infinity;
+constexpr std::uint32_t no_nan = ~0U;
 
-  std::uint32_t sign_bit() const { return 1U << (8 * bytes - 1); }
+struct Layout {
+  std::string_view name;
+  int bits;
+  int mantissa_bits = 0;
+  int bias = 0;
+  std::uint32_t largest_code = 0;
+  std::uint32_t nan_code = no_nan;
+  bool has_infinity = false;
+
+  std::uint32_t sign_bit() const { return 1U << (bits - 1); }
 };
 
 const Layout& layout_of(Format format) {
-  static constexpr std::array<Layout, 7> layouts{{{4, 23, 127, 0x7f7fffff, 0x7fc00000, true},
-                                                  {2, 10, 15, 0x7bff, 0x7e00, true},
-                                                  {2, 7, 127, 0x7f7f, 0x7fc0, true},
-                                                  {1, 3, 7, 0x7e, 0x7f, false},
-                                                  {1, 2, 15, 0x7b, 0x7e, true},
-                                                  {1, 3, 8, 0x7f, 0x80, false},
-                                                  {1, 0, 127, 0xfe, 0xff, false}}};
+  static constexpr std::array<Layout, 10> layouts{
+      {{"fp32", 32, 23, 127, 0x7f7fffff, 0x7fc00000, true},
+       {"fp16", 16, 10, 15, 0x7bff, 0x7e00, true},
+       {"bf16", 16, 7, 127, 0x7f7f, 0x7fc0, true},
+       {"e4m3", 8, 3, 7, 0x7e, 0x7f},
+       {"e5m2", 8, 2, 15, 0x7b, 0x7e, true},
+       {"e4m3_fnuz", 8, 3, 8, 0x7f, 0x80},
+       {"ue8m0", 8, 0, 127, 0xfe, 0xff},
+       {"e2m1", 4, 1, 1, 7},
+       {.name = "int8", .bits = 8, .largest_code = 127},
+       {.name = "int4", .bits = 4, .largest_code = 15}}};
   return layouts[static_cast<std::size_t>(format)];
 }
 
@@ -74,7 +81,7 @@ std::uint32_t encode_scale(double value) {
 template <Format format>
 const float* every_value() {
   static const auto table = [] {
-    std::vector<float> values(std::size_t{1} << (8 * bytes_of(format)));
+    std::vector<float> values(std::size_t{1} << bits_of(format));
     for (std::uint32_t code = 0; code < values.size(); ++code) {
       values[code] = static_cast<float>(decode(format, code));
     }
@@ -99,7 +106,9 @@ void look_up_each(const std::byte* from, std::span<double> to, double scale) {
 
 }  // namespace
 
-Index bytes_of(Format format) { return layout_of(format).bytes; }
+std::string_view name_of(Format format) { return layout_of(format).name; }
+Index bits_of(Format format) { return layout_of(format).bits; }
+bool has_nan(Format format) { return layout_of(format).nan_code != no_nan; }
 double largest(Format format) { return decode(format, layout_of(format).largest_code); }
 double unit_roundoff(Format format) { return power_of_two(-1 - layout_of(format).mantissa_bits); }
 double underflow_error(Format format) {
@@ -109,6 +118,8 @@ double underflow_error(Format format) {
 double decode(Format format, std::uint32_t code) {
   const auto& layout = layout_of(format);
   if (code == layout.nan_code) return std::numeric_limits<double>::quiet_NaN();
+  if (format == Format::int8) return static_cast<std::int8_t>(code);
+  if (format == Format::int4) return static_cast<double>(code) - 8;
   if (format == Format::ue8m0) return power_of_two(static_cast<int>(code) - layout.bias);
   const double magnitude = decode_magnitude(layout, code & ~layout.sign_bit());
   return (code & layout.sign_bit()) != 0 ? -magnitude : magnitude;
@@ -118,6 +129,10 @@ std::uint32_t encode(Format format, double value) {
   const auto& layout = layout_of(format);
   if (std::isnan(value)) return layout.nan_code;
   if (format == Format::ue8m0) return encode_scale(value);
+  if (format == Format::int8) {
+    return static_cast<std::uint8_t>(std::lround(std::clamp(value, -128.0, 127.0)));
+  }
+  if (format == Format::int4) return static_cast<std::uint32_t>(std::clamp(value + 8.5, 0.0, 15.0));
   const std::uint32_t code =
       encode_magnitude(layout, std::abs(value)) | (std::signbit(value) ? layout.sign_bit() : 0);
   // FNUZ spends the code of -0 on NaN.
@@ -151,6 +166,12 @@ void load_row(Format format, const std::byte* from, std::span<double> to, double
       return look_up_each<Format::e4m3_fnuz>(from, to, scale);
     case Format::ue8m0:
       return look_up_each<Format::ue8m0>(from, to, scale);
+    case Format::e2m1:
+      return look_up_each<Format::e2m1>(from, to, scale);
+    case Format::int8:
+      return look_up_each<Format::int8>(from, to, scale);
+    case Format::int4:
+      return look_up_each<Format::int4>(from, to, scale);
   }
 }
 

@@ -4,14 +4,20 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string_view>
 
 namespace kvgate::ref {
 
 using Index = std::int64_t;
 
-enum class Format { fp32, fp16, bf16, e4m3, e5m2, e4m3_fnuz, ue8m0 };
+// A code of int4 is its value plus 8.
+enum class Format { fp32, fp16, bf16, e4m3, e5m2, e4m3_fnuz, ue8m0, e2m1, int8, int4 };
 
-Index bytes_of(Format format);
+std::string_view name_of(Format format);
+Index bits_of(Format format);
+// Here a code of 4 bits has a byte to itself; a cache packs them.
+inline Index bytes_of(Format format) { return (bits_of(format) + 7) / 8; }
+bool has_nan(Format format);
 // The largest finite value.
 double largest(Format format);
 // The largest relative error of rounding a value in the normal range.
@@ -21,7 +27,7 @@ double underflow_error(Format format);
 
 double decode(Format format, std::uint32_t code);
 // To the nearest, ties to even. A finite value saturates, as does an infinity that the format
-// lacks. UE8M0 holds scales, and so rounds up.
+// lacks. UE8M0 holds scales, and so rounds up. int8 rounds ties away from zero, and int4 up.
 std::uint32_t encode(Format format, double value);
 inline double round_to(Format format, double value) {
   return decode(format, encode(format, value));

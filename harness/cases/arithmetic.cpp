@@ -19,6 +19,7 @@ ref::Arithmetic arithmetic_of(const Declaration& declaration, Format output, For
           .split_tile = static_cast<double>(declaration.integer("split_tile")),
           .fp8_scores = declaration.text("scores") == "fp8_mma",
           .rounded_q = declaration.text("q_scaling") == "rounded",
+          .int8_q = declaration.text("q_scaling") == "int8",
           .rounded_cache = declaration.text("dequantise") == "rounded" && is_fp8(cache),
           .rounded_normaliser = declaration.text("normaliser") == "rounded",
           .polynomial_exp = declaration.text("exp") == "polynomial",

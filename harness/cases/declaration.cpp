@@ -36,7 +36,7 @@ const std::vector<Axis>& keys() {
       choice_key("determinism", {"none", "rerun", "batch_invariant"}),
       choice_key("arithmetic", {"tensor_core", "fp32", "fp8_tensor_core"}),
       choice_key("scores", {"fp32", "fp8_mma"}),
-      choice_key("q_scaling", {"exact", "rounded"}),
+      choice_key("q_scaling", {"exact", "rounded", "int8"}),
       choice_key("dequantise", {"exact", "rounded"}),
       choice_key("probabilities", {"output", "fp32", "fp16", "bf16", "e4m3"}),
       integer_key("prescale", 1, 65536),

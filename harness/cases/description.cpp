@@ -32,6 +32,18 @@ const TensorSpec* Description::tensor(const std::string& name) const {
   return first_with(tensors, name, &TensorSpec::name);
 }
 
+void Description::drop_unreachable() {
+  std::erase_if(features, [&](const Feature& feature) {
+    return std::ranges::any_of(feature.example, [&](const auto& pair) {
+      const auto axis = std::ranges::find(axes, pair.first, &Axis::name);
+      return axis == axes.end() || !axis->takes(pair.second);
+    });
+  });
+  std::erase_if(tensors, [&](const TensorSpec& tensor) {
+    return !tensor.when.empty() && std::ranges::count(features, tensor.when, &Feature::name) == 0;
+  });
+}
+
 std::vector<std::string> Description::outputs() const {
   std::vector<std::string> names;
   for (const auto& spec : tensors) {

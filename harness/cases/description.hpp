@@ -67,6 +67,8 @@ struct Description {
   const TensorSpec* tensor(const std::string& name) const;
   // Those that a kernel may return, in order.
   std::vector<std::string> outputs() const;
+  // Removes the features that its axes cannot turn on, and their tensors.
+  void drop_unreachable();
 };
 
 constexpr Index long_row_length = 4096;

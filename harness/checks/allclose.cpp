@@ -90,7 +90,14 @@ class Allclose : public Check {
     const auto after = run_unwatched(usual.kernel(), usual.prepared());
     const Description& description = trial.c().op().description();
     // Indices and stored tokens are compared exactly, in anybody's tests.
-    if (description.bound == Bound::exact) return usual.judge(usual.prepared().problem, after);
+    const auto is_indices = [](const Tensor* output) {
+      return output != nullptr && output->dtype == KVGATE_I32;
+    };
+    const bool has_indices =
+        std::ranges::any_of(description.outputs(), is_indices,
+                            [&](const std::string& name) { return after.find(name); });
+    if (description.bound == Bound::exact || has_indices)
+      return usual.judge(usual.prepared().problem, after);
     const auto plain = plain_answer(trial.c().with("unused", "nan"));
     const auto changed = usual.prepared().conventions.declaration.changes_from({});
     for (const auto& name : description.outputs()) {

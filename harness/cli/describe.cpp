@@ -46,18 +46,17 @@ Json as_json(const Description& description) {
 
 Json as_json(const CacheFormat& format) {
   constexpr std::array<std::string_view, 4> contents{"values", "rope", "scales", "padding"};
-  constexpr std::array<std::string_view, 3> places{"row", "page_end", "own_tensor"};
-  constexpr std::array<std::string_view, 7> numbers{"fp32", "fp16",      "bf16", "e4m3",
-                                                    "e5m2", "e4m3_fnuz", "ue8m0"};
+  constexpr std::array<std::string_view, 4> places{"row", "page_end", "own_tensor", "block"};
   Json json{{"name", format.name},
             {"feature", format.feature},
             {"stride_multiple", format.stride_multiple}};
   for (const auto kind : format.kinds) json["caches"].push_back(name_in(cache_kind_names, kind));
   for (const auto& plane : format.planes) {
     json["planes"].push_back({{"content", name_in(contents, plane.content)},
-                              {"format", name_in(numbers, plane.format)},
+                              {"format", ref::name_of(plane.format)},
                               {"count", plane.count},
-                              {"bytes", ref::bytes_of(plane.format)},
+                              {"group", plane.group},
+                              {"bits", ref::bits_of(plane.format)},
                               {"place", name_in(places, plane.place)}});
   }
   return json;

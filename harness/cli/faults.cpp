@@ -41,8 +41,9 @@ void print_scores(const std::vector<FaultResult>& results, bool memcheck) {
   const auto all = score(results, [](const FaultResult&) { return true; });
   const auto print = [&](const char* who, const std::function<bool(const FaultResult&)>& counts) {
     const auto caught = score(results, counts);
-    fmt::print("{:<27}{} of {} incidents, {} of {} entries\n", who, caught.incidents, all.incidents,
-               caught.entries, all.entries);
+    fmt::print("{:<27}{} of {} incidents, {} of {} entries{}\n", who, caught.incidents,
+               all.incidents, caught.entries, all.entries,
+               all.later > 0 ? fmt::format(", {} of {} later ones", caught.later, all.later) : "");
   };
   print("kvgate caught", &FaultResult::is_caught);
   print("the usual practice caught", [](auto& result) { return result.usual.failure.has_value(); });

@@ -4,7 +4,8 @@
 #include <array>
 #include <string>
 #include <vector>
-#include "references/formats.hpp"
+
+#include "references/quantise.hpp"
 
 namespace kvgate::harness {
 
@@ -15,32 +16,42 @@ constexpr std::array<std::string_view, 3> cache_kind_names{"heads", "latent", "i
 // One kind of number in a token's row.
 struct Plane {
   enum class Content { values, rope, scales, padding };
-  enum class Place { row, page_end, own_tensor };
+  // `block` is in the row, just before the values that it scales.
+  enum class Place { row, page_end, own_tensor, block };
 
   Content content;
   ref::Format format;
   // In a row. For values, 0 leaves it to the case. Scales share the values out equally.
   ref::Index count = 0;
   Place place = Place::row;
+  ref::Index group = 0;  // In place of a count of scales: the values that each has.
+
+  // `dim`, here and below, is the case's count of values.
+  ref::Index count_in(ref::Index dim) const;
 };
 
 struct CacheFormat {
   std::string name;     // The value of the `kv` axis.
   std::string feature;  // That a kernel must list; empty if every kernel takes it.
   std::vector<CacheKind> kinds;
-  std::vector<Plane> planes;       // In the order of their addresses. The values are first.
+  std::vector<Plane> planes;  // The values, and then the others in the order of their addresses.
+  ref::ScaleRule rule = {};   // By which a writer computes the scales in the page.
   ref::Index stride_multiple = 1;  // Of the page stride, in bytes.
+  // A byte's two values of 4 bits are half a block apart. Otherwise they are neighbours.
+  bool split_nibbles = false;
 
   ref::Format values() const { return planes.front().format; }
   const Plane* find(Plane::Content content) const;
   // Whether a page holds more than one plane. Its tensor is then uint8.
   bool packed() const;
-  // Of one token's planes in this place. `dim` is the case's count of values.
+  // Of one token's planes in this place. A row has its blocks.
   ref::Index bytes_in(Plane::Place place, ref::Index dim) const;
   // From the start of the token's bytes in the plane's place.
   ref::Index offset_of(const Plane& plane, ref::Index dim) const;
   // How many numbers a token stands for.
   ref::Index width(ref::Index dim) const;
+  // What `dim` must be a multiple of.
+  ref::Index dim_multiple() const;
 };
 
 const std::vector<CacheFormat>& cache_formats();
@@ -50,11 +61,16 @@ std::vector<std::string> cache_format_names(CacheKind kind);
 
 // An order of the values within a page. It goes with any format of these kinds.
 struct PageLayout {
+  // What holds all of a token's heads, or of a page's, or of the pool's.
+  enum class Heads { in_token, in_page, in_pool };
+
   std::string name;  // The value of the `cache` axis.
-  std::string feature;
+  std::vector<std::string> features;
   std::vector<CacheKind> kinds;
-  bool heads_outside = false;  // All of one head's tokens come before the next head's.
-  ref::Index tile = 0;         // If not 0, values lie in squares of this many tokens and values.
+  Heads heads = Heads::in_token;
+  ref::Index tile = 0;       // If not 0, values lie in squares of this many tokens and values.
+  bool shared_rows = false;  // A row holds K and then V.
+  bool gapped_v = false;     // V's rows have gaps, so that none of its strides is K's.
 };
 
 const std::vector<PageLayout>& page_layouts();

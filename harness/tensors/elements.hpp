@@ -14,6 +14,7 @@ using ref::Format;
 // Of a floating-point dtype.
 Format format_of(kvgate_dtype dtype);
 kvgate_dtype dtype_of(Format format);
+// Whether it has 8 bits or fewer, and so needs a scale.
 inline bool is_fp8(Format format) { return ref::bytes_of(format) == 1; }
 
 // The last axis of a tensor at these leading indices, multiplied by `scale`.

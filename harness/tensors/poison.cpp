@@ -18,6 +18,8 @@ Poison::Poison(std::uint32_t code, Index bytes) : word_(code) {
 }
 
 Poison Poison::for_input(Unused unused, Format format) {
+  // Such values have scales beside them, which the same bytes must serve for.
+  if (!ref::has_nan(format)) format = Format::e4m3;
   if (unused != Unused::nan) return {finite_code(unused, format), ref::bytes_of(format)};
   return {format == Format::e4m3_fnuz ? 0x80U : 0xffU, 1};
 }

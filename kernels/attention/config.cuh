@@ -98,13 +98,13 @@ struct Segment : Row {
   __device__ Segment(const Params& params, const Piece& piece)
       : Row(params.rows.at(params.args, piece.row)),
         position(first_position(params.args, *this, piece.length)),
-        begin(first_visible_key(params.args, position) + piece.first_tile * params.grain),
+        begin(params.args.first_key(position) + piece.first_tile * params.grain),
         end(min(begin + (piece.end_tile - piece.first_tile) * params.grain, piece.length)) {}
 
   // The keys that a query token may see, as far as this piece goes.
   __device__ KeyRange visible(const AttentionArgs& args, int token) const {
     const int own = position + token;
-    const int first = first_visible_key(args, own);
+    const int first = args.first_key(own);
     const int after = args.tree_mask != nullptr && own >= 0 ? end : min(own + 1, end);
     return {first, static_cast<unsigned>(max(after - first, 0))};
   }

@@ -57,6 +57,9 @@ void require_supported(const AttentionArgs& args) {
     throw Unsupported("needs a head dim of 64, 128, 256 or 512, not " +
                       std::to_string(args.qk_dim));
   }
+  if (args.k.packing.group > 0 || args.selected.count > 0) {
+    throw Unsupported("scales in the cache and selected pages are not implemented");
+  }
   if (args.k.dtype == KVGATE_E4M3_FNUZ) throw Unsupported("NVIDIA's GPUs have no E4M3 FNUZ");
   if (args.tokens * args.heads > INT32_MAX / args.v_dim)
     throw Unsupported("out must have under 2^31 elements");

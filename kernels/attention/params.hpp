@@ -32,8 +32,8 @@ inline int row_bytes(const AttentionArgs& args) {
 }
 
 inline int64_t most_visible_keys(const AttentionArgs& args) {
-  if (args.window == 0) return args.most_keys();
-  return smaller(args.most_keys(), int64_t{args.window} + args.q_tokens - 1);
+  const int64_t span = args.chunk > 0 ? args.chunk : args.window;
+  return span == 0 ? args.most_keys() : smaller(args.most_keys(), span + args.q_tokens - 1);
 }
 
 // Some consecutive query tokens of a request.
@@ -110,11 +110,6 @@ inline std::size_t arrivals_bytes(const AttentionArgs& args, const Rows& rows) {
 // its last token, unless a tree mask says so.
 KVGATE_PORTABLE int first_position(const AttentionArgs& args, const Row& row, int length) {
   return length - row.tokens.count - (args.has_tree() ? row.later : 0);
-}
-
-// No query from this position on sees a key before this one.
-KVGATE_PORTABLE int first_visible_key(const AttentionArgs& args, int position) {
-  return args.window != 0 && position >= args.window ? position - args.window + 1 : 0;
 }
 
 }  // namespace kvgate::kernels::attention

@@ -34,7 +34,7 @@ struct VisibleKeys {
     const Row row = rows.at(args, index);
     if (row.tokens.count == 0) return {};
     const int length = max(args.table.length(row.request) - (args.has_tree() ? 0 : row.later), 0);
-    const int keys = length - first_visible_key(args, first_position(args, row, length));
+    const int keys = length - args.first_key(first_position(args, row, length));
     return {0, static_cast<int>(divide_up(keys, grain)), length};
   }
 

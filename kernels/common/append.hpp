@@ -2,7 +2,7 @@
 // scale. read_append.hpp fills the arguments. Strides are in elements.
 #pragma once
 
-#include "common/keys.hpp"
+#include "common/runs.hpp"
 
 namespace kvgate::kernels {
 
@@ -10,11 +10,13 @@ struct Piece {
   Run from{};  // Of no values, if the token is skipped.
   uint8_t* to = nullptr;
   kvgate_dtype dtype = KVGATE_BF16;
-  float scale = 1.0f;
+  float scale = 1.0f;  // What its values are divided by.
+  Coding coding = Coding::floats;
   uint8_t* scale_slot = nullptr;  // Where the cache keeps a scale that is computed from the values.
-};
 
-enum class AppendTarget { heads, latent, indexer };
+  // What one thread may store by itself: a value, or a byte of two.
+  KVGATE_PORTABLE int units() const { return is_4_bit(coding) ? from.count / 2 : from.count; }
+};
 
 struct NewTokens {
   const void* data = nullptr;
@@ -22,126 +24,119 @@ struct NewTokens {
   int64_t head_stride = 0;
 };
 
+KVGATE_PORTABLE int pieces_per_row(const Cache& cache) {
+  const Packing& packing = cache.packing;
+  if (packing.group == 0) return cache.dim > 0 ? 1 : 0;
+  return (cache.dim - packing.rope) / packing.group + (packing.rope > 0 ? 1 : 0);
+}
+
 struct AppendArgs {
   int device = 0;
   int tokens = 0;
   int kv_heads = 1;
-  int dim = 0;
   int page_size = 1;
   int pool_pages = 0;
-  AppendTarget target = AppendTarget::heads;
-  CacheFormat format = CacheFormat::plain;
   bool preshuffled = false;
   bool pow2_scales = false;
+  ScaleRule rule;
 
   kvgate_dtype new_dtype = KVGATE_BF16;
-  NewTokens new_k, new_v;  // Only `heads` has a V.
+  NewTokens new_k, new_v;  // A latent or an indexer cache has no V.
   Cache k, v;
   const int64_t* slots = nullptr;
 
-  KVGATE_PORTABLE int scale_group() const {
-    return format == CacheFormat::mla_656 ? Mla656::group : Mla584::group;
-  }
   KVGATE_PORTABLE int pieces_per_token() const {
-    if (target == AppendTarget::heads) return 2 * kv_heads;
-    return format == CacheFormat::plain ? 1 : (dim - mla_rope_dim) / scale_group() + 1;
+    return kv_heads * (pieces_per_row(k) + pieces_per_row(v));
   }
   KVGATE_PORTABLE int64_t pieces() const { return int64_t{tokens} * pieces_per_token(); }
+  KVGATE_PORTABLE int64_t values() const { return int64_t{tokens} * kv_heads * (k.dim + v.dim); }
+  KVGATE_PORTABLE Slot slot(int64_t flat) const {
+    return {static_cast<int>(flat / page_size), static_cast<int>(flat % page_size)};
+  }
 
   // Where value i of a piece goes, from where its first does.
   KVGATE_PORTABLE int place(int i) const { return preshuffled ? i / 16 * 256 + i % 16 : i; }
 };
 
-namespace append_detail {
-
-KVGATE_PORTABLE uint8_t* cache_row(const Cache& cache, Slot slot, int kv_head) {
-  const int64_t offset = cache.offset(slot.page, slot.token, kv_head);
-  return const_cast<uint8_t*>(element(cache.data, cache.dtype, offset));
-}
-
-KVGATE_PORTABLE Piece indexer_piece(const AppendArgs& args, Run from, Slot slot) {
-  uint8_t* page = cache_row(args.k, {slot.page, 0}, 0);
-  const int t = slot.token;
-  const int first = args.preshuffled ? t / 16 * 16 * args.dim + t % 16 * 16 : t * args.dim;
-  return {from, page + first, args.k.dtype, 1.0f,
-          page + args.page_size * args.dim + t * sizeof(float)};
-}
-
-KVGATE_PORTABLE Piece packed_piece(const AppendArgs& args, Run from, Slot slot, int group) {
-  const bool scales_in_row = args.format == CacheFormat::mla_656;
-  uint8_t* row = cache_row(args.k, slot, 0);
-  const int first = group * args.scale_group();
-  from.data = element(from.data, from.dtype, first);
-  if (first == args.dim - mla_rope_dim) {
-    from.count = mla_rope_dim;
-    return {from, row + (scales_in_row ? Mla656::rope : Mla584::rope), KVGATE_BF16};
-  }
-  from.count = args.scale_group();
-  uint8_t* scale_slot = scales_in_row ? row + Mla656::scales + group * sizeof(float)
-                                      : cache_row(args.k, {slot.page, args.page_size}, 0) +
-                                            slot.token * Mla584::scale_row + group;
-  return {from, row + first, KVGATE_E4M3, 1.0f, scale_slot};
-}
-
-}  // namespace append_detail
-
 KVGATE_PORTABLE Piece find_piece(const AppendArgs& args, int64_t index) {
   const int64_t token = index / args.pieces_per_token();
-  const int part = static_cast<int>(index % args.pieces_per_token());
-  const int64_t flat = args.slots[token];
-  if (flat < 0) return {};
-  const Slot slot{static_cast<int>(flat / args.page_size), static_cast<int>(flat % args.page_size)};
+  if (args.slots[token] < 0) return {};
+  const Slot slot = args.slot(args.slots[token]);
+  const int kv_head = static_cast<int>(index % args.kv_heads);
+  int part = static_cast<int>(index % args.pieces_per_token()) / args.kv_heads;
+  const bool is_v = part >= pieces_per_row(args.k);
+  if (is_v) part -= pieces_per_row(args.k);
 
-  const bool is_v = args.target == AppendTarget::heads && part >= args.kv_heads;
-  const int kv_head = part % args.kv_heads;
   const NewTokens& source = is_v ? args.new_v : args.new_k;
-  const int64_t offset = token * source.token_stride + kv_head * source.head_stride;
-  const Run from{element(source.data, args.new_dtype, offset), args.new_dtype, args.dim};
-  if (args.target == AppendTarget::indexer) return append_detail::indexer_piece(args, from, slot);
-  if (args.format != CacheFormat::plain) return append_detail::packed_piece(args, from, slot, part);
   const Cache& cache = is_v ? args.v : args.k;
-  return {from, append_detail::cache_row(cache, slot, kv_head), cache.dtype,
-          cache.scale.of(kv_head)};
-}
-
-// For a piece with a scale slot, from the largest magnitude of its values.
-KVGATE_PORTABLE float computed_scale(const AppendArgs& args, const Piece& piece, float amax) {
-  const float scale = fmaxf(amax, 1e-4f) / (piece.dtype == KVGATE_E4M3_FNUZ ? 240.0f : 448.0f);
-  constexpr uint32_t mantissa_mask = (1u << 23) - 1;
-  return args.pow2_scales ? from_bits((to_bits(scale) + mantissa_mask) & ~mantissa_mask) : scale;
-}
-
-KVGATE_PORTABLE void store_scale(const AppendArgs& args, const Piece& piece) {
-  if (args.format == CacheFormat::mla_584) {
-    *piece.scale_slot = static_cast<uint8_t>(to_bits(piece.scale) >> 23);
-  } else {
-    store(piece.scale_slot, KVGATE_F32, 0, piece.scale);
-  }
+  const Packing& packing = cache.packing;
+  const int first = part * packing.group;
+  const int64_t offset = token * source.token_stride + kv_head * source.head_stride + first;
+  Run from{element(source.data, args.new_dtype, offset), args.new_dtype, cache.dim - first};
+  auto* row = const_cast<uint8_t*>(row_at(cache, slot, kv_head));
+  if (packing.group == 0) return {from, row, cache.dtype, cache.scale.of(kv_head)};
+  if (first == cache.dim - packing.rope) return {from, row + packing.rope_offset, KVGATE_BF16};
+  if (args.preshuffled) row -= slot.token % 16 * (cache.dim - 16);
+  from.count = packing.group;
+  return {from,           row + packing.first_group + part * packing.group_stride,
+          packing.values, cache.scale.of(kv_head),
+          packing.coding, const_cast<uint8_t*>(scale_at(cache, slot, kv_head, part))};
 }
 
 KVGATE_PORTABLE float new_value(const Piece& piece, int i) {
   return load(piece.from.data, piece.from.dtype, i);
 }
 
-KVGATE_PORTABLE void store_value(const AppendArgs& args, const Piece& piece, int i) {
-  if (piece.dtype == piece.from.dtype) {
+// The first of the largest magnitude among every `step`th value, with its sign.
+KVGATE_PORTABLE float peak_of(const Piece& piece, int first = 0, int step = 1) {
+  float peak = 0.0f;
+  for (int i = first; i < piece.from.count; i += step) {
+    if (const float value = new_value(piece, i); fabsf(value) > fabsf(peak)) peak = value;
+  }
+  return peak;
+}
+
+// For a piece with a scale slot: returns what to divide by, and stores the scale if it is to.
+KVGATE_PORTABLE float choose_scale(const AppendArgs& args, const Piece& piece, float peak,
+                                   bool stores) {
+  const ScaleRule& rule = args.rule;
+  const kvgate_dtype dtype = args.k.packing.scales;
+  float scale = rule.top < 0 ? peak / rule.top
+                             : fmaxf(fmaxf(fabsf(peak), rule.least_amax) / (rule.top * piece.scale),
+                                     rule.least_scale);
+  constexpr uint32_t mantissa_mask = (1u << 23) - 1;
+  if (args.pow2_scales) scale = from_bits((to_bits(scale) + mantissa_mask) & ~mantissa_mask);
+  if (dtype == KVGATE_E4M3) scale = E4m3::decode(E4m3::encode(scale));
+  if (stores && dtype == KVGATE_U8) *piece.scale_slot = static_cast<uint8_t>(to_bits(scale) >> 23);
+  if (stores && dtype != KVGATE_U8) store(piece.scale_slot, dtype, 0, scale);
+  return scale * piece.scale;
+}
+
+KVGATE_PORTABLE void store_unit(const AppendArgs& args, const Piece& piece, int i) {
+  const auto scaled = [&](int at) {
+    return piece.scale != 0 ? new_value(piece, at) / piece.scale : 0.0f;
+  };
+  const auto nibble = [&](int at) { return static_cast<int>(fminf(scaled(at) + 8.5f, 15.0f)); };
+  if (piece.coding == Coding::int8) {
+    piece.to[i] =
+        static_cast<uint8_t>(static_cast<int>(roundf(fminf(fmaxf(scaled(i), -128.0f), 127.0f))));
+  } else if (piece.coding == Coding::e2m1) {
+    piece.to[i] = encode_e2m1(scaled(2 * i)) | encode_e2m1(scaled(2 * i + 1)) << 4;
+  } else if (piece.coding == Coding::low_nibbles) {
+    piece.to[i] = nibble(i) | nibble(i + piece.units()) << 4;
+  } else if (piece.dtype == piece.from.dtype) {
     // As bits, so that even a NaN keeps its payload.
     reinterpret_cast<uint16_t*>(piece.to)[i] =
         reinterpret_cast<const uint16_t*>(piece.from.data)[i];
   } else {
-    store(piece.to, piece.dtype, args.place(i), new_value(piece, i) / piece.scale);
+    store(piece.to, piece.dtype, args.place(i), scaled(i));
   }
 }
 
 // All of a piece, by one thread.
 KVGATE_PORTABLE void store_piece(const AppendArgs& args, Piece piece) {
-  if (piece.scale_slot != nullptr) {
-    float amax = 0.0f;
-    for (int i = 0; i < piece.from.count; ++i) amax = fmaxf(amax, fabsf(new_value(piece, i)));
-    piece.scale = computed_scale(args, piece, amax);
-    store_scale(args, piece);
-  }
-  for (int i = 0; i < piece.from.count; ++i) store_value(args, piece, i);
+  if (piece.scale_slot != nullptr) piece.scale = choose_scale(args, piece, peak_of(piece), true);
+  for (int i = 0; i < piece.units(); ++i) store_unit(args, piece, i);
 }
 
 }  // namespace kvgate::kernels

@@ -4,24 +4,13 @@
 // read_attention.hpp fills them.
 #pragma once
 
-#include "common/portable.hpp"
-#include "kvgate/kernel.h"
+#include "common/cache.hpp"
 
 namespace kvgate::kernels {
 
 inline constexpr int mla_latent_dim = 512;
 inline constexpr int mla_rope_dim = 64;
 inline constexpr int most_splits = 256;
-
-// One factor for the tensor (stride 0), one per KV head (stride 1), or none.
-struct Scale {
-  const float* data = nullptr;
-  int stride = 0;
-
-  KVGATE_PORTABLE float of(int kv_head) const {
-    return data != nullptr ? data[kv_head * stride] : 1.0f;
-  }
-};
 
 // q, out or lse. With ragged_q the batch stride is 0 and tokens count from the batch's first.
 struct HeadRows {
@@ -36,22 +25,8 @@ struct HeadRows {
   }
 };
 
+// Those that the tuned kernels have paths of their own for.
 enum class CacheFormat { plain, mla_656, mla_584 };
-
-// K or V. MLA's are the same memory. The packed formats are KVGATE_U8; for mla_584 the token
-// stride is that of the data rows, 576.
-struct Cache {
-  const void* data = nullptr;
-  kvgate_dtype dtype = KVGATE_BF16;
-  int64_t page_stride = 0;
-  int64_t token_stride = 0;
-  int64_t head_stride = 0;
-  Scale scale;
-
-  KVGATE_PORTABLE int64_t offset(int page, int token, int kv_head) const {
-    return page * page_stride + token * token_stride + kv_head * head_stride;
-  }
-};
 
 // A dense, interleaved or CSR table.
 struct PageTable {
@@ -79,10 +54,29 @@ struct SlotLists {
   int64_t batch_stride = 0;
   int64_t token_stride = 0;
   int count = 0;
+  const int32_t* counts = nullptr;  // Of each request, if its lists are shorter.
 
   KVGATE_PORTABLE const int32_t* row(int request, int token) const {
     return data + request * batch_stride + token * token_stride;
   }
+  KVGATE_PORTABLE int length(int request) const {
+    return counts != nullptr ? counts[request] : count;
+  }
+};
+
+// A second pool of sparse_mla_decode, with lists of its own.
+struct ExtraPool {
+  Cache cache;
+  SlotLists slots;
+  int page_size = 1;
+};
+
+// The pages of its request that a query attends to, for each KV head.
+struct SelectedPages {
+  const int32_t* data = nullptr;
+  int64_t head_stride = 0;
+  int64_t token_stride = 0;
+  int count = 0;
 };
 
 // One tensor of block_sparse_attention's bundle. A broadcast axis has stride 0.
@@ -146,18 +140,36 @@ struct AttentionArgs {
   const float* alibi_slopes = nullptr;
   const uint8_t* tree_mask = nullptr;  // [batch, q_tokens, q_tokens]
 
+  int chunk = 0;  // 0 is off.
+  SelectedPages selected;
+  ExtraPool extra;
+
   // For a call that has these features but not yet their pointers.
   bool will_be_ragged = false;
   bool will_have_tree = false;
   KVGATE_PORTABLE bool is_ragged() const { return q_indptr != nullptr || will_be_ragged; }
   KVGATE_PORTABLE bool has_tree() const { return tree_mask != nullptr || will_have_tree; }
 
+  // Of MLA: a single pool, with whole lists, of rows of 512 + 64 values or of a CacheFormat.
+  bool is_basic_mla() const {
+    const bool usual_rows = v_dim == mla_latent_dim && qk_dim == mla_latent_dim + mla_rope_dim;
+    return (usual_rows || format != CacheFormat::plain) && extra.slots.count == 0 &&
+           slots.counts == nullptr;
+  }
+
   KVGATE_PORTABLE int group() const { return heads / kv_heads; }
 
   // No request has more keys. Known without reading device memory.
   KVGATE_PORTABLE int64_t most_keys() const {
     if (block_sparse) return table.page_size;
-    return sparse ? slots.count : int64_t{table.width} * table.page_size;
+    return sparse ? slots.count + extra.slots.count : int64_t{table.width} * table.page_size;
+  }
+
+  // The first key that a query at this position sees.
+  KVGATE_PORTABLE int first_key(int position) const {
+    if (position < 0) return 0;
+    if (chunk > 0) return position - position % chunk;
+    return window > 0 && position >= window ? position + 1 - window : 0;
   }
 
   KVGATE_PORTABLE TokenRange queries(int request) const {

@@ -95,7 +95,7 @@ inline void check_tables(const Call& call, const AttentionArgs& on_device) {
     check_length(csr ? "max_pages" : "page_table", args.most_keys(), request, length);
     const int queries = args.queries(request).count;
     if (queries == 0) continue;
-    const int first = args.window > 0 ? std::max(length - queries + 1 - args.window, 0) : 0;
+    const int first = args.first_key(length - queries);
     pool.check(args.table.row(request), {first, length});
     pool.check(args.table.row(request) + args.table.v_offset, {first, length});
   }

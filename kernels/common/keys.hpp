@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/attention.hpp"
-#include "common/numbers.hpp"
+#include "common/runs.hpp"
 
 namespace kvgate::kernels {
 
@@ -11,16 +11,16 @@ struct KeyRange {
   int end = 0;
 };
 
-// One query token. Its keys are numbered by position; when sparse, by their place in its list.
+// One query token. Its keys are numbered by position; when listed, by their place in its lists.
 struct Query {
   int request = 0;
   int token = 0;  // Along the token axis of q, out and lse.
   int position = 0;
   int first_new = 0;  // The position of the request's first query.
   KeyRange keys;
-  const int32_t* pages = nullptr;  // Or its list of slots, or of masked blocks.
-  const int32_t* full_blocks = nullptr;
-  int masked_blocks = 0;
+  const int32_t* pages = nullptr;        // Or its list of slots, or of masked blocks.
+  const int32_t* second_list = nullptr;  // Of full blocks, extra slots or selected pages.
+  int first_entries = 0;                 // Those of `pages`, if a second list follows them.
   const uint8_t* tree_row = nullptr;
 };
 
@@ -41,16 +41,16 @@ KVGATE_PORTABLE void list_blocks(const AttentionArgs& args, int head, Query& que
   const int q_block = query.token / lists.q_block;
   query.position = args.table.page_size - args.q_tokens + query.token;
   query.pages = lists.mask.indices.row(query.request, head, q_block);
-  query.masked_blocks = *lists.mask.counts.row(query.request, head, q_block);
-  int listed = query.masked_blocks;
+  query.first_entries = *lists.mask.counts.row(query.request, head, q_block);
+  int listed = query.first_entries;
   if (lists.full.counts.data != nullptr) {
-    query.full_blocks = lists.full.indices.row(query.request, head, q_block);
+    query.second_list = lists.full.indices.row(query.request, head, q_block);
     listed += *lists.full.counts.row(query.request, head, q_block);
   }
   query.keys.end = listed * lists.kv_block;
 }
 
-// `packed` counts the tokens of the whole batch. Only block lists differ by head.
+// `packed` counts the tokens of the whole batch. Block lists and selected pages differ by head.
 KVGATE_PORTABLE Query find_query(const AttentionArgs& args, int64_t packed, int head) {
   Query query;
   query.request = request_of(args, packed);
@@ -64,7 +64,9 @@ KVGATE_PORTABLE Query find_query(const AttentionArgs& args, int64_t packed, int 
   }
   if (args.sparse) {
     query.pages = args.slots.row(query.request, index);
-    query.keys.end = args.slots.count;
+    query.first_entries = args.slots.length(query.request);
+    query.second_list = args.extra.slots.row(query.request, index);
+    query.keys.end = query.first_entries + args.extra.slots.length(query.request);
     return query;
   }
   const int length = args.table.length(query.request);
@@ -72,9 +74,12 @@ KVGATE_PORTABLE Query find_query(const AttentionArgs& args, int64_t packed, int 
   query.first_new = length - tokens.count;
   query.position = query.first_new + index;
   if (query.position < 0) return query;
-  query.keys.end = query.position + 1;
-  if (args.window > 0 && query.keys.end > args.window) {
-    query.keys.begin = query.keys.end - args.window;
+  query.keys = {args.first_key(query.position), query.position + 1};
+  if (const SelectedPages& selected = args.selected; selected.count > 0) {
+    const int page_size = args.table.page_size;
+    query.second_list =
+        selected.data + head / args.group() * selected.head_stride + packed * selected.token_stride;
+    query.keys.end = smaller(selected.count, query.position / page_size + 1) * page_size;
   }
   if (args.tree_mask != nullptr) {
     query.keys.end = length;
@@ -84,13 +89,9 @@ KVGATE_PORTABLE Query find_query(const AttentionArgs& args, int64_t packed, int 
   return query;
 }
 
-struct Slot {
-  int page;
-  int token;
-};
-
 struct Key {
   bool visible;  // If not, its slots must not be read.
+  bool extra;    // They are in the second pool.
   Slot k;
   Slot v;
 };
@@ -100,67 +101,40 @@ KVGATE_PORTABLE Key find_key(const AttentionArgs& args, const Query& query, int 
   const int page_size = args.table.page_size;
   if (args.block_sparse) {
     const int listed = j / args.blocks.kv_block;
-    const bool masked = listed < query.masked_blocks;
+    const bool masked = listed < query.first_entries;
     const int block =
-        masked ? query.pages[listed] : query.full_blocks[listed - query.masked_blocks];
+        masked ? query.pages[listed] : query.second_list[listed - query.first_entries];
     const Slot slot{query.request, block * args.blocks.kv_block + j % args.blocks.kv_block};
-    return {slot.token < (masked ? query.position + 1 : page_size), slot, slot};
+    return {slot.token < (masked ? query.position + 1 : page_size), false, slot, slot};
   }
   if (args.sparse) {
-    const Slot slot{query.pages[j] / page_size, query.pages[j] % page_size};
-    return {query.pages[j] >= 0, slot, slot};
+    const bool extra = j >= query.first_entries;
+    const int flat = extra ? query.second_list[j - query.first_entries] : query.pages[j];
+    const int slots_in_page = extra ? args.extra.page_size : page_size;
+    const Slot slot{flat / slots_in_page, flat % slots_in_page};
+    return {flat >= 0, extra, slot, slot};
+  }
+  if (args.selected.count > 0) {
+    j = query.second_list[j / page_size] * page_size + j % page_size;
+    if (j < 0 || j > query.position) return {};
   }
   const bool drafted = query.tree_row != nullptr && j >= query.first_new;
   const int32_t* entry = query.pages + j / page_size;
   return {!drafted || query.tree_row[j - query.first_new] != 0,
+          false,
           {entry[0], j % page_size},
           {entry[args.table.v_offset], j % page_size}};
 }
 
-// Where the parts of a packed MLA token are, in bytes.
-struct Mla656 {
-  static constexpr int group = 128;  // Values per scale.
-  static constexpr int scales = 512;
-  static constexpr int rope = 528;
-};
-struct Mla584 {
-  static constexpr int group = 64;
-  static constexpr int rope = 448;
-  static constexpr int scale_row = 8;  // Per token, after the page's data rows.
-};
-
-KVGATE_PORTABLE float decode_ue8m0(uint32_t code) {
-  return from_bits(code == 0xff ? nan_bits : code == 0 ? 1u << 22 : code << 23);
+// Of a visible key.
+KVGATE_PORTABLE const Cache& cache_of(const AttentionArgs& args, const Cache& usual,
+                                      const Key& key) {
+  return key.extra ? args.extra.cache : usual;
 }
 
-// The values of a cache row from value d on, as far as their format lasts. The scale of the whole
-// tensor is left out: applied to scores and outputs instead, it keeps sums of small integers exact.
-KVGATE_PORTABLE Run cache_run(const AttentionArgs& args, const Cache& cache, Slot slot, int kv_head,
-                              int d) {
-  const uint8_t* row =
-      element(cache.data, cache.dtype, cache.offset(slot.page, slot.token, kv_head));
-  if (args.format == CacheFormat::plain) {
-    return {element(row, cache.dtype, d), cache.dtype, args.qk_dim - d};
-  }
-  const int quantised = args.qk_dim - mla_rope_dim;
-  const bool scales_in_row = args.format == CacheFormat::mla_656;
-  if (d >= quantised) {
-    const uint8_t* rope = row + (scales_in_row ? Mla656::rope : Mla584::rope);
-    return {element(rope, KVGATE_BF16, d - quantised), KVGATE_BF16, args.qk_dim - d};
-  }
-  if (scales_in_row) {
-    return {row + d, KVGATE_E4M3, Mla656::group - d % Mla656::group,
-            load(row + Mla656::scales, KVGATE_F32, d / Mla656::group)};
-  }
-  const uint8_t* scales =
-      element(cache.data, cache.dtype, cache.offset(slot.page, args.table.page_size, 0));
-  return {row + d, KVGATE_E4M3, Mla584::group - d % Mla584::group,
-          decode_ue8m0(scales[slot.token * Mla584::scale_row + d / Mla584::group])};
-}
-
-KVGATE_PORTABLE Run query_run(const AttentionArgs& args, const Query& query, int head) {
-  return {element(args.q.data, args.q.dtype, args.q.offset(query.request, query.token, head)),
-          args.q.dtype, args.qk_dim};
+KVGATE_PORTABLE Run query_run(const AttentionArgs& args, const Query& query, int head, int d = 0) {
+  return {element(args.q.data, args.q.dtype, args.q.offset(query.request, query.token, head) + d),
+          args.q.dtype, args.qk_dim - d};
 }
 
 // What turns the dot product of stored values into a score.

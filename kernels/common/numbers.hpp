@@ -134,12 +134,4 @@ KVGATE_PORTABLE void store(void* data, kvgate_dtype dtype, int64_t index, float 
   });
 }
 
-// Consecutive stored values of one format and one scale.
-struct Run {
-  const uint8_t* data;
-  kvgate_dtype dtype;
-  int count;
-  float scale = 1.0f;
-};
-
 }  // namespace kvgate::kernels

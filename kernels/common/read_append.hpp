@@ -10,58 +10,56 @@ namespace kvgate::kernels {
 
 namespace append_detail {
 
-inline NewTokens read_new_heads(Reader& reader, std::string_view name) {
-  const Tensor tensor =
-      reader.tensor(name, half_dtype(reader.call()), {"tokens", "KV heads", "head dim"});
+inline NewTokens read_new_heads(Reader& reader, std::string_view name, const char* dim) {
+  const Tensor tensor = reader.tensor(name, half_dtype(reader.call()), {"tokens", "KV heads", dim});
   return {tensor.data(), tensor.stride(0), tensor.stride(1)};
 }
 
-inline void read_single_cache(Reader& reader, AppendArgs& args) {
+inline void read_single_cache(Reader& reader, AppendArgs& args, bool latent) {
   const Call& call = reader.call();
-  const bool latent = args.target == AppendTarget::latent;
-  const Tensor kv = reader.tensor("kv", args.new_dtype,
-                                  {"tokens", latent ? latent_width(call) : Extent("head dim")});
+  const Tensor kv =
+      reader.tensor("kv", args.new_dtype, {"tokens", latent ? latent_width(call) : Extent::any()});
   args.new_k = {kv.data(), kv.stride(0)};
-  args.dim = static_cast<int>(kv.shape(1));
-  if (latent) {
-    args.format = latent_format(call);
-    args.k = read_latent_cache(reader);
-    return;
-  }
-  const Tensor cache = reader.tensor("kv_cache", KVGATE_U8, {"pages", "page bytes"});
-  reader.vote("kv_cache", "page size",
-              packed_page_size(cache, args.dim + static_cast<int>(sizeof(float))));
-  args.k = {cache.data(), call.uses("kv_e4m3_fnuz") ? KVGATE_E4M3_FNUZ : KVGATE_E4M3,
-            cache.stride(0)};
+  args.k = latent ? read_latent_cache(reader)
+                  : read_indexer_cache(reader, static_cast<int>(kv.shape(1)));
+  if (!latent) args.rule = indexer_format(call).rule;
 }
 
 }  // namespace append_detail
 
-inline AppendArgs read_append(const Call& call) {
-  using namespace append_detail;
-  AppendArgs args;
-  if (call.uses("latent_cache")) args.target = AppendTarget::latent;
-  if (call.uses("indexer_cache")) args.target = AppendTarget::indexer;
-  args.preshuffled = call.uses("preshuffled");
-  args.pow2_scales = call.uses("pow2_scales") || call.uses("kv_584");
-  args.new_dtype = half_dtype(call);
+// The caches of K and V, but not the tokens that go into them.
+inline void read_head_caches(Reader& reader, AppendArgs& args) {
+  args.k = read_head_cache(reader, "k", "head dim");
+  args.v = read_head_cache(reader, "v", v_dim_name(reader.call()));
+  args.kv_heads = reader.size("KV heads");
+}
 
-  Reader reader(call);
-  if (args.target == AppendTarget::heads) {
-    args.new_k = read_new_heads(reader, "k");
-    args.new_v = read_new_heads(reader, "v");
-    args.k = read_head_cache(reader, "k_cache", "k_scale");
-    args.v = read_head_cache(reader, "v_cache", "v_scale");
-    args.kv_heads = reader.size("KV heads");
-    args.dim = reader.size("head dim");
-  } else {
-    read_single_cache(reader, args);
-  }
+// After all other tensors.
+inline void read_slots_and_sizes(Reader& reader, AppendArgs& args) {
   args.slots = reader.tensor("slots", KVGATE_I64, {"tokens"}).data<const int64_t>();
   args.device = reader.finish();
   args.tokens = reader.size("tokens");
   args.page_size = reader.size("page size");
   args.pool_pages = reader.size("pages");
+}
+
+inline AppendArgs read_append(const Call& call) {
+  using namespace append_detail;
+  AppendArgs args;
+  args.preshuffled = call.uses("preshuffled");
+  args.new_dtype = half_dtype(call);
+  if (const PackedFormat* format = packed_format(call)) args.rule = format->rule;
+
+  Reader reader(call);
+  if (call.uses("latent_cache") || call.uses("indexer_cache")) {
+    read_single_cache(reader, args, call.uses("latent_cache"));
+  } else {
+    args.new_k = read_new_heads(reader, "k", "head dim");
+    args.new_v = read_new_heads(reader, "v", v_dim_name(call));
+    read_head_caches(reader, args);
+  }
+  args.pow2_scales = call.uses("pow2_scales") || args.k.packing.scales == KVGATE_U8;
+  read_slots_and_sizes(reader, args);
   return args;
 }
 

@@ -44,7 +44,7 @@ inline void read_queries(Reader& reader, AttentionArgs& args, Extent qk_dim, Ext
 inline Cache read_unpaged(Reader& reader, std::string_view name) {
   const Tensor tensor =
       reader.tensor(name, half_dtype(reader.call()), {"batch", "keys", "KV heads", "head dim"});
-  return {tensor.data(), tensor.dtype(), tensor.stride(0), tensor.stride(1), tensor.stride(2)};
+  return cache_in(tensor, static_cast<int>(tensor.shape(3)));
 }
 
 inline PageTable read_table(Reader& reader) {
@@ -67,10 +67,23 @@ inline PageTable read_table(Reader& reader) {
   return table;
 }
 
-inline SlotLists read_slots(Reader& reader) {
-  const Tensor slots = reader.tensor("indices", KVGATE_I32, {"batch", "query tokens", "slots"});
-  return {slots.data<int32_t>(), slots.stride(0), slots.stride(1),
-          static_cast<int>(slots.shape(2))};
+inline SlotLists read_slots(Reader& reader, const std::string& prefix) {
+  const Tensor slots =
+      reader.tensor(prefix + "indices", KVGATE_I32, {"batch", "query tokens", Extent::any()});
+  return {slots.data<int32_t>(), slots.stride(0), slots.stride(1), static_cast<int>(slots.shape(2)),
+          reader.optional<int32_t>("index_counts", prefix + "index_counts", KVGATE_I32, {"batch"})};
+}
+
+inline ExtraPool read_extra_pool(Reader& reader) {
+  return {read_latent_cache(reader, "extra_", {"extra pages", "extra page size"}),
+          read_slots(reader, "extra_"), reader.size("extra page size")};
+}
+
+inline SelectedPages read_selected(Reader& reader, const AttentionArgs& args) {
+  const Tensor pages = reader.tensor("selected_pages", KVGATE_I32,
+                                     {"KV heads", static_cast<int>(args.tokens), Extent::any()});
+  return {pages.data<int32_t>(), pages.stride(0), pages.stride(1),
+          static_cast<int>(pages.shape(2))};
 }
 
 inline void read_score_options(Reader& reader, AttentionArgs& args) {
@@ -79,6 +92,7 @@ inline void read_score_options(Reader& reader, AttentionArgs& args) {
   if (call.integer("splits", 0) != 0) args.splits = reader.integer("splits", 0, most_splits);
   if (call.uses("softcap")) args.softcap = static_cast<float>(call.real("softcap"));
   if (call.uses("window")) args.window = reader.integer("window", 1);
+  if (call.uses("chunk")) args.chunk = reader.integer("chunk", 1);
   args.sinks = reader.optional<float>("sinks", "sinks", KVGATE_F32, {"heads"});
   args.alibi_slopes = reader.optional<float>("alibi", "alibi_slopes", KVGATE_F32, {"heads"});
   args.will_have_tree = call.uses("tree_mask");
@@ -111,7 +125,8 @@ inline AttentionArgs read_attention(const Call& call, std::string_view unplaced 
   args.block_sparse = call.op() == "block_sparse_attention";
   args.v_is_k = args.sparse || call.op() == "mla_decode";
   if (args.v_is_k) {
-    read_queries(reader, args, latent_width(call), mla_latent_dim);
+    read_queries(reader, args, latent_width(call),
+                 call.uses("latent_sizes") ? Extent::any() : mla_latent_dim);
     args.format = latent_format(call);
     args.k = args.v = read_latent_cache(reader);
   } else if (args.block_sparse) {
@@ -119,17 +134,23 @@ inline AttentionArgs read_attention(const Call& call, std::string_view unplaced 
     args.k = read_unpaged(reader, "k");
     args.v = read_unpaged(reader, "v");
   } else {
-    read_queries(reader, args, "head dim", "head dim");
-    args.k = read_head_cache(reader, "k_cache", "k_scale");
-    args.v = read_head_cache(reader, "v_cache", "v_scale");
+    read_queries(reader, args, "head dim", v_dim_name(call));
+    args.k = read_head_cache(reader, "k", "head dim");
+    args.v = read_head_cache(reader, "v", v_dim_name(call));
   }
   if (args.sparse) {
-    args.slots = read_slots(reader);
+    args.slots = read_slots(reader, "");
+    if (call.uses("extra_pool")) args.extra = read_extra_pool(reader);
   } else if (!args.block_sparse) {
     args.table = read_table(reader);
   }
+  if (call.uses("selected_pages")) args.selected = read_selected(reader, args);
   read_score_options(reader, args);
   read_sizes(reader, args);
+  if (args.v_is_k && args.v_dim > args.qk_dim) {
+    throw Refusal("out", "expected rows of at most " + std::to_string(args.qk_dim) +
+                             " values, as for q, got " + std::to_string(args.v_dim));
+  }
   if (args.block_sparse) args.blocks = BundleReader(call, args, unplaced).read();
   return args;
 }

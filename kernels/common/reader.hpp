@@ -32,6 +32,7 @@ inline int packed_page_size(const Tensor& cache, int token_bytes) {
 struct Extent {
   Extent(int fixed) : extra(fixed) {}
   Extent(const char* size, int extra = 0) : size(size), extra(extra) {}
+  static Extent any() { return -1; }
 
   std::string_view size;
   int extra;
@@ -118,7 +119,7 @@ class Reader {
   void measure(const Tensor& tensor, int axis, const Extent& extent) {
     if (!extent.size.empty()) {
       vote(tensor.name(), extent.size, tensor.shape(axis) - extent.extra);
-    } else if (tensor.shape(axis) != extent.extra) {
+    } else if (extent.extra >= 0 && tensor.shape(axis) != extent.extra) {
       throw Refusal(tensor.name(), "expected axis " + std::to_string(axis) + " to be " +
                                        std::to_string(extent.extra) + ", got " +
                                        std::to_string(tensor.shape(axis)));

@@ -17,7 +17,7 @@ struct Append {
     const AppendArgs args = read_append(call);
     launch(call, args.device, [args] {
       constexpr int64_t work_per_value = 32;
-      parallel_for(args.pieces(), work_per_value * args.tokens * args.kv_heads * args.dim,
+      parallel_for(args.pieces(), work_per_value * args.values(),
                    [&](int64_t index) { store_piece(args, find_piece(args, index)); });
     });
   }

@@ -61,8 +61,8 @@ class Attender {
   int head(int h) const { return task_.first_head + h; }
 
   void decode_slot(const Cache& cache, Slot slot, float* values) const {
-    const auto run_at = [&](int d) { return cache_run(args_, cache, slot, task_.kv_head, d); };
-    decode_row(args_.qk_dim, run_at, values);
+    const auto run_at = [&](int d) { return cache_run(cache, slot, task_.kv_head, d); };
+    decode_row(cache.dim, run_at, values);
   }
 
   // Fills the tile with visible keys only, since a hidden one may be NaN. Returns the next key.
@@ -71,7 +71,7 @@ class Attender {
     for (count_ = 0; j < keys.end && count_ < tile_keys; ++j) {
       const Key key = find_key(args_, query_, j);
       if (!key.visible) continue;
-      decode_slot(args_.k, key.k, k_[count_]);
+      decode_slot(cache_of(args_, args_.k, key), key.k, k_[count_]);
       if (!args_.v_is_k) decode_slot(args_.v, key.v, v_[count_]);
       distances_[count_++] = query_.position - j;
     }

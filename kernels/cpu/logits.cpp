@@ -28,7 +28,9 @@ KVGATE_VECTORISED void score_segment(const LogitsArgs& args, int64_t row, int be
   if (begin >= end) return;
   Tile q(args.heads, args.dim);
   Tile k(tile_keys, args.dim);
-  for (int head = 0; head < args.heads; ++head) decode(args.query_run(row, head), q[head]);
+  for (int head = 0; head < args.heads; ++head) {
+    decode_row(args.dim, [&](int d) { return args.query_run(row, head, d); }, q[head]);
+  }
 
   for (int first = begin; first < end; first += tile_keys) {
     const int count = std::min(tile_keys, end - first);

@@ -5,7 +5,7 @@
 #include <array>
 #include <vector>
 
-#include "common/numbers.hpp"
+#include "common/runs.hpp"
 
 namespace kvgate::kernels::cpu {
 
@@ -32,6 +32,10 @@ class Tile {
 };
 
 inline void decode(const Run& run, float* values) {
+  if (run.coding != Coding::floats) {
+    for (int i = 0; i < run.count; ++i) values[i] = value_of(run, i);
+    return;
+  }
   with_format(run.dtype, [&](auto format) {
     const auto* codes = reinterpret_cast<const typename decltype(format)::Code*>(run.data);
     const float scale = run.scale;

@@ -15,14 +15,12 @@ __global__ void __launch_bounds__(block_threads)
   if (index >= args.pieces()) return;
   Piece piece = find_piece(args, index);
   if (piece.scale_slot != nullptr) {
-    float amax = 0.0f;
-    for (int i = lane; i < piece.from.count; i += warp_lanes) {
-      amax = fmaxf(amax, fabsf(new_value(piece, i)));
-    }
-    piece.scale = computed_scale(args, piece, max_lanes(amax));
-    if (lane == 0) store_scale(args, piece);
+    // Where the peak's sign matters, groups are short, and each lane looks at all of one.
+    const float peak =
+        args.rule.top < 0 ? peak_of(piece) : max_lanes(fabsf(peak_of(piece, lane, warp_lanes)));
+    piece.scale = choose_scale(args, piece, peak, lane == 0);
   }
-  for (int i = lane; i < piece.from.count; i += warp_lanes) store_value(args, piece, i);
+  for (int i = lane; i < piece.units(); i += warp_lanes) store_unit(args, piece, i);
 }
 
 struct Append {

@@ -11,6 +11,7 @@ namespace {
 constexpr int tile_keys = 64;
 constexpr int few_heads = 4;
 constexpr int many_heads = 16;  // Their q just fits the 48 KB of shared memory that any GPU gives.
+constexpr int largest_latent_row = 640;
 
 template <int tile_heads>
 struct Shared {
@@ -37,8 +38,9 @@ struct Attender {
   float4 sums[tile_heads] = {};
 
   __device__ void start() {
-    load_queries<tile_heads>(q, task.heads, args.qk_dim,
-                             [&](int h) { return query_run(args, query, task.first_head + h); });
+    load_queries<tile_heads>(q, task.heads, args.qk_dim, [&](int h, int d) {
+      return query_run(args, query, task.first_head + h, d);
+    });
     if (threadIdx.x < tile_heads) shared.masses[threadIdx.x] = Mass::none();
   }
 
@@ -51,7 +53,8 @@ struct Attender {
     for (int first = 0; first < count; first += keys_per_pass) {
       const int i = first + threadIdx.x / key_lanes;
       const Key key = shared.keys[i];
-      const auto run_at = [&](int d) { return cache_run(args, args.k, key.k, task.kv_head, d); };
+      const Cache& cache = cache_of(args, args.k, key);
+      const auto run_at = [&](int d) { return cache_run(cache, key.k, task.kv_head, d); };
       float dots[tile_heads];
       dot_key(q, args.qk_dim, key.visible, run_at, dots);
       if (threadIdx.x % key_lanes != 0) continue;
@@ -91,8 +94,10 @@ struct Attender {
 #pragma unroll
     for (int h = 0; h < tile_heads; ++h) sums[h] = scaled_sum({}, shared.keep[h], sums[h]);
     for (int i = crew; i < count; i += crews) {
-      if (!shared.keys[i].visible) continue;  // Its V may be NaN, which a zero would not cancel.
-      const float4 v = load_quad(cache_run(args, args.v, shared.keys[i].v, task.kv_head, column));
+      const Key& key = shared.keys[i];
+      if (!key.visible) continue;  // Its V may be NaN, which a zero would not cancel.
+      const float4 v =
+          load_quad(cache_run(cache_of(args, args.v, key), key.v, task.kv_head, column));
 #pragma unroll
       for (int h = 0; h < tile_heads; ++h) sums[h] = scaled_sum(sums[h], shared.weights[h][i], v);
     }
@@ -194,6 +199,9 @@ __global__ void __launch_bounds__(block_threads)
 
 Schedule schedule_of(const AttentionArgs& args, void* workspace) {
   require_head_dim(args.v_dim);
+  if (!args.v_is_k) require_head_dim(args.qk_dim);
+  if (args.qk_dim > largest_latent_row)
+    throw Unsupported("a latent row must have at most 640 values");
   const int tile_heads = args.group() > 2 * few_heads ? many_heads : few_heads;
   return make_schedule(args, {tile_heads, 2048, 2 * tile_keys}, workspace);
 }

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "common/numbers.hpp"
+#include "common/runs.hpp"
 #include "cuda/kernel.cuh"
 
 namespace kvgate::kernels::cuda {
@@ -20,6 +20,9 @@ inline void require_head_dim(int dim) {
 }
 
 __device__ inline float4 load_quad(const Run& run) {
+  if (run.coding != Coding::floats) {
+    return make_float4(value_of(run, 0), value_of(run, 1), value_of(run, 2), value_of(run, 3));
+  }
   return with_format(run.dtype, [&](auto format) {
     using Code = typename decltype(format)::Code;
     struct alignas(quad * sizeof(Code)) Codes {
@@ -31,12 +34,12 @@ __device__ inline float4 load_quad(const Run& run) {
   });
 }
 
-// Fills q, [tile_heads, dim], from run_of(h). Heads from `heads` on are zero.
+// Fills q, [tile_heads, dim], from run_of(h, d). Heads from `heads` on are zero.
 template <int tile_heads, class RunOf>
 __device__ void load_queries(float* q, int heads, int dim, const RunOf& run_of) {
   for (int i = threadIdx.x; i < tile_heads * dim; i += block_threads) {
-    const Run run = run_of(smaller(i / dim, heads - 1));
-    q[i] = i / dim < heads ? load(run.data, run.dtype, i % dim) : 0.0f;
+    const int d = i % dim;
+    q[i] = i / dim < heads ? value_of(run_of(i / dim, d - d % 2), d % 2) : 0.0f;
   }
 }
 

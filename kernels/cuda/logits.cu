@@ -53,7 +53,7 @@ __global__ void __launch_bounds__(block_threads)
   for (int head = 0; head < args.heads; head += tile_heads) {
     const int heads = smaller(tile_heads, args.heads - head);
     load_queries<tile_heads>(&q[0].x, heads, args.dim,
-                             [&](int h) { return args.query_run(row, head + h); });
+                             [&](int h, int d) { return args.query_run(row, head + h, d); });
     if (const int h = threadIdx.x; h < tile_heads) {
       weights[h] = h < heads ? args.weights[row * args.heads + head + h] : 0.0f;
     }

@@ -71,6 +71,19 @@ enum class Fault {
   one_token_pages,
   value_page_lags,
 
+  // Cache layouts, formats and lists.
+  v_with_k_strides,
+  dense_rows_assumed,
+  chunk_as_window,
+  first_head_token_scales,
+  first_pool_page_size,
+  extra_counts_ignored,
+  first_head_pages,
+  peak_without_sign,
+  page_scores_from_zero,
+  unit_offset_dropped,
+  padding_skips_q,
+
   // Numerics and masks.
   fp8_scales_skipped,
   fnuz_as_ocp,

@@ -110,7 +110,8 @@ bool add(const char* op, const char* features, const char* declaration) {
              attention::kDeclaration) &&
     add<Logits>(
         "paged_mqa_logits",
-        "graph,validates,multi_token,strided_cache,strided_table,bf16_logits,strided_logits",
+        "graph,validates,multi_token,strided_cache,strided_table,bf16_logits,strided_logits,"
+        "ragged_q",
         "determinism=batch_invariant") &&
     add<Topk>("topk", features::topk, "determinism=batch_invariant");
 

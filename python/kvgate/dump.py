@@ -45,8 +45,12 @@ def dump(
     # Only the pages that are kept leave the device.
     pools = {name: tensors.pop(name) for name in list(tensors) if name.endswith("_cache")}
     arrays = {name: _as_array(tensor) for name, tensor in tensors.items()}
-    pages = _renumber_pages(arrays, next(iter(pools.values()))) if compact and pools else None
-    arrays |= {name: _as_array(pool, pages) for name, pool in pools.items()}
+    kept: dict[str, list[int] | None] = {}
+    for name, pool in pools.items():
+        prefix = "extra_" if name.startswith("extra_") else ""
+        if prefix not in kept:
+            kept[prefix] = _renumber_pages(arrays, pool, prefix) if compact else None
+        arrays[name] = _as_array(pool, kept[prefix])
     _reshape(arrays, operator)
     _write(Path(path), arrays, metadata)
 
@@ -77,13 +81,13 @@ def _token_bytes() -> int:
         for one in formats
         if "latent" in one["caches"] and any(p["place"] == "page_end" for p in one["planes"])
     )
-    return sum(plane["count"] * plane["bytes"] for plane in planes)
+    return sum(plane["count"] * plane["bits"] for plane in planes) // 8
 
 
-def _renumber_pages(arrays: Arrays, pool: Any) -> list[int] | None:
+def _renumber_pages(arrays: Arrays, pool: Any, prefix: str) -> list[int] | None:
     """Gives the pages to keep, or None for all of them."""
     if "indices" in arrays:
-        name, unit = "indices", pool.shape[1] // (_token_bytes() if pool.ndim == 2 else 1)
+        name, unit = f"{prefix}indices", pool.shape[1] // (_token_bytes() if pool.ndim == 2 else 1)
     else:
         name, unit = "page_indices" if "page_indices" in arrays else "page_table", 1
     if name not in arrays:
@@ -107,8 +111,9 @@ def _reshape(arrays: Arrays, operator: str) -> None:
             behind = np.arange(arrays["q"].shape[1] - 1, -1, -1, dtype=np.int32)
             last = arrays["lengths"][:, None]
             arrays["lengths"] = np.maximum(last - behind, np.minimum(last, 0))
-    elif "kv_cache" in arrays and arrays["kv_cache"].shape[2:-1] == (1,):
-        arrays["kv_cache"] = arrays["kv_cache"][:, :, 0]
+    for name in {"kv_cache", "extra_kv_cache"} & arrays.keys():
+        if arrays[name].shape[2:-1] == (1,):
+            arrays[name] = arrays[name][:, :, 0]
 
 
 def _write(path: Path, arrays: Arrays, metadata: dict[str, str]) -> None:

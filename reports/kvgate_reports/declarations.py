@@ -12,7 +12,7 @@ _RANKS = {
     "workspace": ("arbitrary", "zeroed_once", "zeroed_each_call"),
     "determinism": ("batch_invariant", "rerun", "none"),
     "scores": ("fp32", "fp8_mma"),
-    "q_scaling": ("exact", "rounded"),
+    "q_scaling": ("exact", "rounded", "int8"),
     "dequantise": ("exact", "rounded"),
     "probabilities": ("fp32", "fp16", "output", "bf16", "e4m3"),
     "normaliser": ("exact", "rounded"),

@@ -103,6 +103,10 @@ TEST_F(Dump, TheTensorsOfAnEngineGiveTheFeatures) {
         "mla_decode/len=70,kv=fp16,scale=0.1", "mla_decode/len=70,kv=656",
         "mla_decode/len=70,kv=584", "paged_mqa_logits/batch=2,len=128:3,tokens=2,heads=8,kv=fnuz",
         "sparse_mla_decode/batch=2,len=90,tokens=2,heads=8,k=32,kv=656,sinks=on",
+        "paged_attention/len=40,dim=192,v_dim=128,kv=q4_0,selected=2", "mla_decode/len=70,kv=288",
+        "paged_mqa_logits/len=128,heads=8,kv=mxfp4",
+        "sparse_mla_decode/"
+        "len=90,heads=8,k=32,kv=528,counts=on,extra_k=8,extra_kv=584,extra_page=2",
         "topk/batch=2,len=90:0,tokens=2,k=32,lookup=on,page=16", "topk/batch=2,len=90:3,k=32"}) {
     const auto c = Case::parse(id);
     engine_dump(c).write(path);
@@ -111,6 +115,17 @@ TEST_F(Dump, TheTensorsOfAnEngineGiveTheFeatures) {
     original.pattern.clear();
     EXPECT_EQ(layout_of(replay.op().lay_out(replay, {})), layout_of(original)) << id;
     EXPECT_EQ(replay.op().lay_out(replay, {}).scalars, original.scalars) << id;
+  }
+}
+
+TEST_F(Dump, WhatTheTensorsCannotTellMustBeNamed) {
+  for (const auto& [id, axis] : {std::pair{"paged_attention/len=9,kv=int8_token", "kv"},
+                                 {"mla_decode/len=9,latent=256,rope=32", "latent"}}) {
+    const auto c = Case::parse(id);
+    auto file = engine_dump(c);
+    EXPECT_THAT(refusal(file), HasSubstr(fmt::format("'{}'", axis)));
+    file.metadata[axis] = c.text(axis);
+    EXPECT_EQ(refusal(file), "(accepted)");
   }
 }
 

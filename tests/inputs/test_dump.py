@@ -90,6 +90,24 @@ def test_the_shapes_that_engines_use_are_accepted(tmp_path: Path) -> None:
     assert "cache=hnd" in kvgate("list", "cases", tmp_path / "paged_attention.safetensors").stdout
 
 
+def test_each_of_two_pools_keeps_its_own_pages(tmp_path: Path) -> None:
+    first, second = (np.full((90, size, 1, 576), np.nan, ml_dtypes.bfloat16) for size in (16, 2))
+    first[70], second[[3, 89]] = normal(16, 1, 576), normal(2, 2, 1, 576)
+    dump(
+        tmp_path / "a.safetensors",
+        "sparse_mla_decode",
+        q=normal(1, 16, 576),
+        kv_cache=first,
+        indices=np.array([[[70 * 16 + 3, -1]]], np.int32),
+        extra_kv_cache=second,
+        extra_indices=np.array([[[89 * 2 + 1, 3 * 2, -1]]], np.int32),
+        scale=0.1,
+    )
+    assert (tmp_path / "a.safetensors").stat().st_size < 100_000
+    run = kvgate("check", tmp_path / "a.safetensors", "--check", "values")
+    assert run.returncode == 0, run.stdout + run.stderr
+
+
 def test_a_type_that_no_operator_has_is_named(tmp_path: Path) -> None:
     with pytest.raises(TypeError, match="q is float64"):
         dump(tmp_path / "a.safetensors", "paged_attention", **attention(q=np.zeros((2, 8, 64))))

@@ -71,7 +71,7 @@ def config(tmp_path):
         (
             {"num_key_value_heads": [1, 2] * 4, "v_head_dim": 32},
             "kv_heads covered",
-            [(4, 1, False), (4, 2, False)],
+            [(4, 1, True), (4, 2, True)],
         ),
         (
             {

@@ -50,6 +50,7 @@ std::string ordinary_case(const std::string& op, const std::string& id) {
   if (op == "conv_update") return op + "/batch=2,channels=256,dtype=fp16";
   if (op == "token_filter" || op == "rejection_sampling") return op + "/batch=2,vocab=1000";
   if (op == "topk") return "topk/batch=2,len=5000,k=64";
+  if (op == "select_pages") return "select_pages/batch=2,len=4096";
   if (op == "kv_append") return "kv_append/batch=2,len=256";
   if (op == "sparse_mla_decode") return "sparse_mla_decode/batch=2,len=256,heads=8,k=128";
   if (op != "paged_mqa_logits") return op + "/batch=2,len=256,heads=16";

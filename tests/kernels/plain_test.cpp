@@ -32,6 +32,17 @@ const std::vector<std::string> crossed_features{
     "kv_append/batch=2,len=40,target=latent,kv=656",
     "kv_append/batch=2,len=40,target=latent,kv=584",
     "kv_append/batch=2,len=40,tokens=2,target=indexer,kv=fnuz,pow2=on,cache=preshuffled",
+    "paged_attention/"
+    "batch=2,len=100,tokens=3,dim=192,v_dim=128,kv=int8_token,cache=packed,chunk=33",
+    "paged_attention/batch=2,len=300,tokens=2:1,kv=q4_0,cache=packed_outer,selected=3,splits=2",
+    "mla_decode/len=70,heads=4,latent=256,rope=32,kv=fp8",
+    "sparse_mla_decode/"
+    "batch=2,len=300,heads=4,k=40,kv=528,extra_k=50,extra_kv=288,extra_page=2,counts=on",
+    "select_pages/batch=3,len=0:17:700,tokens=2,page=16,first=2,data=exact",
+    "norm_rope_append/"
+    "batch=3,len=40,tokens=2,rotary=32,pairs=neighbours,norm=gemma,kv=fp8,holes=on",
+    "kv_append/batch=2,len=40,kv=q4_0,cache=packed,data=extreme",
+    "kv_append/batch=2,len=40,target=indexer,kv=mxfp4,data=extreme",
     "block_sparse_attention/batch=2,len=100,tokens=20,heads=4,kv_heads=2,q_block=8,kv_block=16",
     "block_sparse_attention/batch=2,len=700,tokens=3,kv_block=48,bundle=ordered,broadcast=both",
 };
@@ -73,6 +84,11 @@ const std::vector<std::string> every_tensor{
     "merge_states/batch=2",
     "kv_append/len=20,kv=fp8",
     "block_sparse_attention/len=20,bundle=ordered",
+    "paged_attention/len=20,kv=q8_0,selected=2",
+    "sparse_mla_decode/len=20,k=8,kv=584,extra_k=8,counts=on",
+    "paged_mqa_logits/len=20,tokens=1:2,kv=mxfp4",
+    "select_pages/len=20",
+    "norm_rope_append/len=20,kv=fp8",
 };
 
 TEST(PlainKernels, NameAnyTensorOfTheWrongDeviceDtypeOrRank) {
@@ -111,6 +127,8 @@ TEST(PlainKernels, RefuseAnIndexThatLeadsOutOfItsTensor) {
         {"conv_update/tokens=2:1,channels=8", "q_indptr", "q_indptr"},
         {"topk/len=20,k=4", "lengths", "logits"},
         {"kv_append/len=20", "slots", "slots"},
+        {"norm_rope_append/len=20", "positions", "positions"},
+        {"select_pages/len=20", "page_table", "page_table"},
         {"block_sparse_attention/len=20,density=100", "mask_block_idx", "mask_block_idx"},
         {"block_sparse_attention/len=20", "mask_block_cnt", "mask_block_idx"}}) {
     Loaded loaded("cpu", id);

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy_caches import packed_format, read_rows, read_ue8m0, real, scaled, view_as
 from operator_calls import DTYPES, Array, Call
 
 
@@ -24,37 +25,31 @@ class Rows:
     distance: Array = field(default_factory=lambda: np.zeros((1, 1)))
 
 
-def real(array: Array) -> Array:
-    return array.astype(np.float64)
-
-
 def through(array: Array, dtype: type) -> Array:
     return real(array.astype(dtype))
 
 
-def view_as(raw: Array, dtype: str) -> Array:
-    return real(np.ascontiguousarray(raw).view(DTYPES[dtype]))
-
-
-def gather_latents(call: Call, pages: Array, offsets: Array) -> Array:
-    cache = call.tensors["kv_cache"]
-    if "kv_656" in call.features:
-        rows = cache[pages, offsets]
-        values, rope = rows[:, :512], rows[:, 528:]
-        scales = view_as(rows[:, 512:528], "fp32").repeat(128, axis=1)
-    elif "kv_584" in call.features:
-        rows = cache[pages[:, None], 576 * offsets[:, None] + np.arange(576)]
-        values, rope = rows[:, :448], rows[:, 448:]
-        at = 576 * page_size(call) + 8 * offsets[:, None] + np.arange(7)
-        scales = np.exp2(real(cache[pages[:, None], at]) - 127).repeat(64, axis=1)
-    else:
+def gather_latents(call: Call, pages: Array, offsets: Array, prefix: str = "") -> Array:
+    cache, kind = call.tensors[f"{prefix}kv_cache"], packed_format(call, prefix)
+    if not kind:
         return real(cache[pages, offsets]) * call.tensors.get("kv_scale", 1)
-    return np.hstack([view_as(values, "e4m3") * scales, view_as(rope, "bf16")])
+    if kind != "584":
+        return read_rows(kind, cache[pages, offsets])
+    rows = cache[pages[:, None], 576 * offsets[:, None] + np.arange(576)]
+    at = 576 * page_size(call, prefix) + 8 * offsets[:, None] + np.arange(7)
+    values = scaled(view_as(rows[:, :448], "e4m3"), read_ue8m0(cache[pages[:, None], at]))
+    return np.hstack([values, view_as(rows[:, 448:], "bf16")])
 
 
-def page_size(call: Call) -> int:
-    size = call.tensors["k_cache" if "k_cache" in call.tensors else "kv_cache"].shape[1]
-    return size // 584 if "kv_584" in call.features else size
+def gather_heads(call: Call, side: str, pages: Array, offsets: Array) -> Array:
+    rows, kind = call.tensors[f"{side}_cache"][pages, offsets], packed_format(call)
+    values = read_rows(kind, rows) if kind else real(rows)
+    return values * call.tensors.get(f"{side}_scale", np.ones(1))[:, None]
+
+
+def page_size(call: Call, prefix: str = "") -> int:
+    size = call.tensors["k_cache" if "k_cache" in call.tensors else f"{prefix}kv_cache"].shape[1]
+    return size // 584 if packed_format(call, prefix) == "584" else size
 
 
 def read_table(call: Call, request: int) -> tuple[Array, Array, int]:
@@ -89,30 +84,40 @@ def paged_rows(call: Call, request: int) -> Iterator[Rows]:
     page, offset = np.divmod(keys, page_size(call))
     if call.op == "mla_decode":
         k = gather_latents(call, k_pages[page], offset)[:, None]
-        v = k[..., :512]
+        v = k[..., : t["out"].shape[3]]
     else:
-        k = real(t["k_cache"][k_pages[page], offset]) * t.get("k_scale", np.ones(1))[:, None]
-        v = real(t["v_cache"][v_pages[page], offset]) * t.get("v_scale", np.ones(1))[:, None]
+        k = gather_heads(call, "k", k_pages[page], offset)
+        v = gather_heads(call, "v", v_pages[page], offset)
     tokens = len(q)
     position = np.arange(length - tokens, length)[:, None]
     seen = keys <= position
     if "tree_mask" in call.features and (new := min(tokens, length)):
         seen[:, -new:] = t["tree_mask"][request, :tokens, tokens - new : tokens]
     seen &= (position >= 0) & (keys > position - call.scalars.get("window", 2**40))
+    seen &= keys >= position - position % call.scalars.get("chunk", 2**40)
+    first = t["q_indptr"][request] if "q_indptr" in t else request * tokens
     for head in range(q.shape[1]):
         kv = head * k.shape[1] // q.shape[1]
-        scale = call.scalars["scale"]
-        yield Rows(request, head, q[:, head], k[:, kv], v[:, kv], 1 * seen, scale, position - keys)
+        scale, count = call.scalars["scale"], 1 * seen
+        if "selected_pages" in t:
+            count *= (t["selected_pages"][kv, first : first + tokens, :, None] == page).any(axis=1)
+        yield Rows(request, head, q[:, head], k[:, kv], v[:, kv], count, scale, position - keys)
 
 
 def sparse_rows(call: Call, request: int) -> Iterator[Rows]:
-    lists = call.tensors["indices"][request]
-    slots = np.unique(lists[lists >= 0])
-    k = gather_latents(call, *np.divmod(slots, page_size(call)))
-    count = (lists[:, :, None] == slots).sum(axis=1)
-    q = scaled_q(call, request)
+    t = call.tensors
+    rows, counts = [], []
+    for prefix in ["", "extra_"] if "extra_pool" in call.features else [""]:
+        lists = t[f"{prefix}indices"][request]
+        if "index_counts" in call.features:
+            lists = lists[:, : t[f"{prefix}index_counts"][request]]
+        slots = np.unique(lists[lists >= 0])
+        rows.append(gather_latents(call, *np.divmod(slots, page_size(call, prefix)), prefix))
+        counts.append((lists[:, :, None] == slots).sum(axis=1))
+    q, k = scaled_q(call, request), np.vstack(rows)
+    v = k[:, : t["out"].shape[3]]
     for head in range(q.shape[1]):
-        yield Rows(request, head, q[:, head], k, k[:, :512], count.copy(), call.scalars["scale"])
+        yield Rows(request, head, q[:, head], k, v, np.hstack(counts), call.scalars["scale"])
 
 
 def block_rows(call: Call, request: int) -> Iterator[Rows]:
@@ -167,6 +172,14 @@ def attend(call: Call, rows: Rows) -> tuple[Array, Array]:
     q, k, v = rows.q * rows.scale, np.where(read, rows.k, 0), np.where(read, rows.v, 0)
     if declared.get("q_scaling") == "rounded":
         q = through(q, half)
+    if declared.get("q_scaling") == "int8":
+        for block in np.split(q, range(32, q.shape[1], 32), axis=1):
+            step = abs(block).max(axis=1, keepdims=True) / (127 * rows.scale)
+            block[:] = (
+                np.nan_to_num(np.round(block / (step * rows.scale)))
+                * through(step, np.float16)
+                * rows.scale
+            )
     if declared.get("dequantise") == "rounded":
         k, v = through(k, half), through(v, half)
     scores = through(q @ k.T, np.float32)

@@ -23,6 +23,7 @@ PAGED = (
     "table=dense|strided|csr|interleaved"
 )
 LATENT = "heads=4|1|9 kv=bf16|fp16|fp8|e5m2|fnuz|656|584 cache=nhd|padded|layers"
+HEAD_LAYOUTS = "cache=packed|packed_hnd|packed_outer|unequal|nhd|hnd|combined|padded|layers"
 AXES = {
     "paged_attention": f"{PAGED} heads=6|2|12 kv_heads=2|1 dim=64|16|72 kv=fp8|bf16|fp16|e5m2|fnuz "
     "window=none|1|33 softcap=none|2|50 sinks=off|on alibi=off|on scales=tensor|head "
@@ -43,6 +44,23 @@ AXES = {
     "kv=fp8|bf16|fp16|e5m2|fnuz|656|584|656|584 q=auto|fp16 scales=tensor|head pow2=off|on "
     "holes=off|on cache=nhd|hnd|combined|padded|layers|preshuffled|preshuffled "
     "views=contiguous|fused|gapped data=normal|extreme|exact",
+    "select_pages": f"{LENGTHS} {POOL} kv_heads=4|1 dim=128|24 selected=4|1|30 first=0|2 "
+    "last=1|0|2 cache=nhd|padded|layers table=dense|strided data=normal|negative|exact",
+    "norm_rope_append": f"{LENGTHS} {POOL} heads=4|1 kv_heads=2|1 dim=128|46 rotary=all|2|32 "
+    "pairs=halves|neighbours norm=rms|gemma|none kv=bf16|fp16|fp8|e5m2|fnuz q=auto|fp16 "
+    f"scales=tensor|head holes=off|on {HEAD_LAYOUTS} views=contiguous|gapped data=normal|extreme",
+}
+# The same operators again, with most of their cases on the formats and layouts of newer models.
+HEAD_CACHES = f"{HEAD_LAYOUTS} dim=96|64 v_dim=same|32 kv=q4_0|q8_0|int8_token|fp8_token|fp8|bf16"
+LATENT_CACHES = "kv=288|528|bf16|fp8|584 latent=512|512|256 rope=64|64|0"
+NEWER = {
+    "paged_attention": f"{HEAD_CACHES} chunk=none|33 selected=all|1|3 window=none alibi=off",
+    "mla_decode": LATENT_CACHES,
+    "sparse_mla_decode": f"{LATENT_CACHES} kv=584|528|288|bf16|656 counts=on|off extra_k=40|1|none "
+    "extra_kv=same|288|584|bf16 extra_page=64|2 ratio=4|1|128",
+    "paged_mqa_logits": "tokens=upto-4|1|2|1:0:5 kv=mxfp4|fp8 dim=128|256",
+    "kv_append": f"target=heads {HEAD_CACHES}",
+    "kv_append/rows": f"target=latent|indexer kv_heads=8 {LATENT_CACHES} kv=288|528|mxfp4|bf16",
 }
 EVERY_CASE = "unused=nan|zero|huge|plausible seed=0|1|2|3|4|5"
 CONVENTIONS = (
@@ -50,7 +68,7 @@ CONVENTIONS = (
     "logits_tail=untouched|-inf overhang=0|190 row_alignment=1|256 alignment=16|256"
 )
 ROUNDINGS = (
-    "probabilities=output|fp32|fp16|e4m3 prescale=1|256 q_scaling=exact|rounded "
+    "probabilities=output|fp32|fp16|e4m3 prescale=1|256 q_scaling=exact|rounded|int8 "
     "dequantise=exact|rounded normaliser=exact|rounded partials=fp32|output split_tile=0|16"
 )
 
@@ -63,11 +81,11 @@ def draw(axes: str, rng: random.Random) -> str:
     return ",".join(drawn)
 
 
-def random_calls(op: str, declarations: str) -> Iterator[tuple[str, Call]]:
+def random_calls(op: str, declarations: str, more: str = "") -> Iterator[tuple[str, Call]]:
     rng = random.Random(op + declarations)
-    left = CASES_EACH
+    axes, left = f"{AXES[op]} {EVERY_CASE} {more}", CASES_EACH
     while left:
-        case, declaration = f"{op}/{draw(f'{AXES[op]} {EVERY_CASE}', rng)}", draw(declarations, rng)
+        case, declaration = f"{op}/{draw(axes, rng)}", draw(declarations, rng)
         try:
             yield f"{case} {declaration}", open_call(case, declaration)
         except InvalidCaseError:
@@ -79,6 +97,20 @@ def random_calls(op: str, declarations: str) -> Iterator[tuple[str, Call]]:
 def test_numpy_agrees_with_the_reference(op: str) -> None:
     for name, call in random_calls(op, f"{CONVENTIONS} probabilities=fp32"):
         assert run(call).judge().message == "", name
+
+
+@pytest.mark.parametrize("key", NEWER)
+def test_numpy_agrees_on_newer_caches(key: str) -> None:
+    for name, call in random_calls(key.partition("/")[0], "probabilities=fp32", NEWER[key]):
+        assert run(call).judge().message == "", name
+
+
+def test_a_norm_and_rope_in_fp32_meet_the_tighter_bound_that_16_bits_miss() -> None:
+    for name, call in random_calls("norm_rope_append", "arithmetic=fp32"):
+        assert run(call).judge().message == "", name
+    call = open_call("norm_rope_append/len=20", "arithmetic=fp32")
+    call.declared.clear()
+    assert run(call).judge().kind == "wrong_value"
 
 
 @pytest.mark.parametrize("op", ["paged_attention", "mla_decode", "sparse_mla_decode"])
@@ -111,6 +143,16 @@ def test_splits_that_take_turns_pass_the_census_only_if_declared() -> None:
         ),
         ("paged_mqa_logits/len=70:9", ["cache=preshuffled", "page=1", "order=linear"]),
         ("sparse_mla_decode/len=70,heads=2,k=9", ["cache=padded", "page=5", "order=huge"]),
+        (
+            "paged_attention/len=40,heads=4,kv_heads=2,kv=q4_0,selected=2",
+            ["cache=packed", "cache=packed_outer", "cache=unequal"],
+        ),
+        (
+            "sparse_mla_decode/len=70,heads=2,k=9,kv=584,extra_k=5,counts=on",
+            ["extra_page=2", "cache=layers"],
+        ),
+        ("norm_rope_append/len=70", ["cache=packed", "views=gapped", "capacity=99"]),
+        ("select_pages/len=70,page=4", ["cache=padded", "table=strided", "order=huge"]),
         ("topk/len=70,k=9", ["lookup=on", "views=gapped"]),
         ("kv_append/len=70,kv=fp8", ["cache=combined", "views=fused", "order=reversed"]),
     ],

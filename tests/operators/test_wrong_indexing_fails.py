@@ -112,3 +112,35 @@ def test_an_append_that_does_not_round_its_scales() -> None:
     call = open_call("kv_append/len=20,target=latent,kv=656,pow2=on")
     call.features.remove("pow2_scales")
     expect(run(call), "wrong_value", "scale 0")
+
+
+@pytest.mark.parametrize(
+    ("entry", "value", "words"),
+    [
+        (0, 99, "an entry is no page of its query"),
+        (1, 9, "a page is chosen twice"),
+        (0, None, "a page that is always chosen is left out"),
+        (1, None, "a higher score is left out"),
+    ],
+)
+def test_mistakes_in_a_choice_of_pages(entry: int, value: int | None, words: str) -> None:
+    call = run(open_call("select_pages/len=160,page=16,selected=3"))
+    chosen = call.tensors["selected_pages"][2, 0]
+    chosen[entry] = np.setdiff1d(range(10), chosen)[0] if value is None else value
+    expect(call, "wrong_value", words)
+    expect(call, "wrong_value", "head 2")
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda call: call.features.append("neighbour_pairs"), "k_cache"),
+        (lambda call: call.tensors.update(q_weight=call.tensors["k_weight"]), "q_out"),
+        (lambda call: call.tensors.update(positions=call.tensors["positions"] - 1), "k_cache"),
+        (lambda call: call.scalars.update(eps=1e-5), "k_cache"),
+    ],
+)
+def test_mistakes_in_norm_and_rope(change, words: str) -> None:
+    call = open_call("norm_rope_append/batch=2,len=20,data=extreme,unused=plausible")
+    change(call)
+    expect(run(call), "wrong_value", words)

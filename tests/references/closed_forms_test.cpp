@@ -50,7 +50,7 @@ TEST(Attention, GivesTheSameSeriesUnderAlibi) {
 TEST(Attention, SeesAWindowThatEndsAtTheQuery) {
   Attention attention = ramp(100, 0);
   attention.queries[0].position = 50;
-  attention.window = 3;
+  attention.horizon.window = 3;
   EXPECT_NEAR(answer(attention).out[0], 49, close);
   EXPECT_EQ(answer(attention).keys, 3);
 }
@@ -134,7 +134,9 @@ TEST(Quantise, AllowsEitherNeighbourOnlyAtAnInexactTie) {
   EXPECT_EQ(stored_values(Format::e4m3, 17 * 3, 3).low, 16);
   EXPECT_EQ(stored_values(Format::e4m3, 17 * 3, 3).high, 18);
   EXPECT_EQ(stored_values(Format::e4m3, -1e6, 3).low, -448);
-  EXPECT_EQ(group_scales(Format::e4m3, std::vector{-900.0, 1.0}, true).low, 4);
+  const std::vector given{-900.0, 1.0, 900.0};
+  EXPECT_EQ((ScaledGroup{given, Format::e4m3, Format::ue8m0, {}}.scales().low), 4);
+  EXPECT_EQ((ScaledGroup{given, Format::int4, Format::fp16, {.top = -8}}.scales().low), 112.5);
 }
 
 }  // namespace

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "harness/operators/attention/masks.hpp"
+
 namespace kvgate::harness {
 namespace {
 
@@ -19,14 +21,13 @@ struct Group {
 std::vector<Group> groups_of(const AttentionInputs& inputs) {
   const QueryIndex& index = inputs.index();
   const auto sharing = inputs.sharing();
-  const Problem& problem = inputs.problem();
+  const ref::Horizon horizon = horizon_of(inputs.problem());
   std::vector<Group> groups;
   for (Index request = 0; request < index.batch(); ++request) {
     for (Index token = 0; token < index.tokens(request); token += sharing.tokens) {
       const Index tokens = std::min(sharing.tokens, index.tokens(request) - token);
       for (Index head = 0; head < index.heads(); head += sharing.heads) {
-        Index keys = inputs.keys({request, token, head});
-        if (problem.uses("window")) keys = std::min(keys, problem.integer("window") + tokens);
+        const Index keys = horizon.reach(inputs.keys({request, token, head}), tokens);
         groups.push_back({{request, token, head}, tokens, sharing.heads, keys});
       }
     }

@@ -143,7 +143,7 @@ ref::AttentionRow ask_page(const Evidence& evidence, const PagedInputs& inputs, 
       keys, [&](Index key, Index side) { return inputs.table().row(request, first + key, side); },
       [keys](Index) { return keys - 1; }};
   auto attention = inputs.attention({&evidence.row, 1}, list, evidence.row.head / inputs.group());
-  attention.window = 0;
+  attention.horizon = {};
   attention.queries.front().sink = -ref::infinity;
   attention.queries.front().tree.clear();
   return evidence.ask(attention);

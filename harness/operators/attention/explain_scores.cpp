@@ -19,12 +19,13 @@ struct Change {
 // Moves the causal edge, and leaves the window's where it is.
 bool see_up_to(ref::Attention& attention, ref::Query& query, Index key) {
   if (query.position >= key || key >= attention.keys) return false;
-  if (attention.window > 0) attention.window += key - query.position;
+  const Index first = attention.first_key(query);
+  attention.horizon = {.window = first > 0 ? key - first + 1 : 0};
   query.position = key;
   return true;
 }
 
-constexpr std::array<Change, 8> changes{{
+constexpr std::array<Change, 10> changes{{
     {"the sinks are ignored",
      [](auto&, auto& q) { return std::isfinite(std::exchange(q.sink, -ref::infinity)); }},
     {"the soft cap is ignored", [](auto& a, auto&) { return std::exchange(a.softcap, 0) != 0; }},
@@ -32,8 +33,12 @@ constexpr std::array<Change, 8> changes{{
     {"the tree mask is replaced by the causal one",
      [](auto&, auto& q) { return !std::exchange(q.tree, {}).empty(); }},
     {"the window is one key too long",
-     [](auto& a, auto&) { return std::exchange(a.window, a.window + 1) > 0; }},
-    {"the window is ignored", [](auto& a, auto&) { return std::exchange(a.window, 0) != 0; }},
+     [](auto& a, auto&) { return std::exchange(a.horizon.window, a.horizon.window + 1) > 0; }},
+    {"the window is ignored",
+     [](auto& a, auto&) { return std::exchange(a.horizon.window, 0) != 0; }},
+    {"chunks are ignored", [](auto& a, auto&) { return std::exchange(a.horizon.chunk, 0) != 0; }},
+    {"a chunk is taken for a window",
+     [](auto& a, auto&) { return std::exchange(a.horizon, {a.horizon.chunk}).chunk != 0; }},
     {"a query sees keys after its own",
      [](auto& a, auto& q) { return see_up_to(a, q, q.position + 1); }},
     {"a query sees keys after its own",

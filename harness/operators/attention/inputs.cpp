@@ -1,24 +1,29 @@
 #include "harness/operators/attention/inputs.hpp"
 #include "harness/cases/arithmetic.hpp"
+#include "harness/operators/attention/masks.hpp"
 
 namespace kvgate::harness {
 namespace {
 
-ref::Attention::Load loader(const CacheView& view, const KeyList& list, Index side, Index head) {
-  return [&view, find = list.row, side, head](Index key, std::span<double> to) {
+ref::Attention::Load loader(const CacheView& view, const CacheView& extra, const KeyList& list,
+                            Index side, Index head) {
+  return [&view, &extra, find = list.row, side, head](Index key, std::span<double> to) {
     CacheRow row = find(key, side);
     row.head = head;
-    view.read(row, to);
+    (row.extra ? extra : view).read(row, to);
   };
 }
 
 }  // namespace
 
 CachedInputs::CachedInputs(const Problem& problem, const std::string& k, const std::string& v)
-    : AttentionInputs(problem), k_(cache_view(problem, k)), v_(cache_view(problem, v)) {}
+    : AttentionInputs(problem), k_(cache_view(problem, k)), v_(cache_view(problem, v)) {
+  if (problem.uses("extra_pool")) extra_ = cache_view(problem, "extra_" + k);
+}
 
 ref::Arithmetic CachedInputs::arithmetic(const Declaration& declaration) const {
-  return arithmetic_of(declaration, format_of(problem().tensor("out").dtype), k_.format);
+  return arithmetic_of(declaration, format_of(problem().tensor("out").dtype),
+                       is_fp8(k_.format) ? k_.format : extra_.format);
 }
 
 ref::Query CachedInputs::query(const QueryRow& row, const KeyList& list) const {
@@ -44,11 +49,11 @@ ref::Attention CachedInputs::attention(std::span<const QueryRow> rows, const Key
   ref::Attention attention{
       .keys = list.keys,
       .v_dim = given.tensor("out").shape.back(),
-      .load_key = loader(k_, list, 0, kv_head),
-      .load_value = loader(v_, list, 1, kv_head),
+      .load_key = loader(k_, extra_, list, 0, kv_head),
+      .load_value = loader(v_, extra_, list, 1, kv_head),
       .scale = given.real("scale"),
       .softcap = given.uses("softcap") ? given.real("softcap") : 0,
-      .window = given.uses("window") ? given.integer("window") : 0,
+      .horizon = horizon_of(given),
       // A bias or a sink makes the probabilities unequal or inexact.
       .census = given.pattern == "census" && !given.uses("alibi") && !given.uses("sinks"),
       .jumps = list.jumps};

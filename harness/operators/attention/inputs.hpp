@@ -59,6 +59,8 @@ class CachedInputs : public AttentionInputs {
 
   const CacheView& k() const { return k_; }
   const CacheView& v() const { return v_; }
+  // The second pool, whose rows are both K and V. It has no pages if there is none.
+  const CacheView& extra() const { return extra_; }
   Index group() const { return index().heads() / k_.heads; }
   virtual KeyList list(const QueryRow& row) const = 0;
 
@@ -74,6 +76,7 @@ class CachedInputs : public AttentionInputs {
 
   CacheView k_;
   CacheView v_;
+  CacheView extra_;
 };
 
 template <class Inputs>

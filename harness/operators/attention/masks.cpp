@@ -37,13 +37,22 @@ void fill_tree(const Problem& problem, Index request, Index tokens, const Random
 
 }  // namespace
 
-Index window_of(const Case& c) { return uses(c, "window") ? c.integer("window") : 0; }
+ref::Horizon horizon_of(const Case& c) {
+  return {uses(c, "window") ? c.integer("window") : 0, uses(c, "chunk") ? c.integer("chunk") : 0};
+}
+
+ref::Horizon horizon_of(const Problem& problem) {
+  return {problem.uses("window") ? problem.integer("window") : 0,
+          problem.uses("chunk") ? problem.integer("chunk") : 0};
+}
 
 void lay_out_score_options(Problem& problem, const Case& c, const Queries& queries) {
-  for (const char* feature : {"window", "softcap", "sinks", "alibi"}) {
+  for (const char* feature : {"window", "chunk", "softcap", "sinks", "alibi"}) {
     if (uses(c, feature)) problem.features.insert(feature);
   }
-  if (uses(c, "window")) problem.scalars["window"] = c.integer("window");
+  for (const char* scalar : {"window", "chunk"}) {
+    if (uses(c, scalar)) problem.scalars[scalar] = c.integer(scalar);
+  }
   if (uses(c, "softcap"))
     problem.scalars["softcap"] = double{static_cast<float>(c.real("softcap"))};
   if (uses(c, "sinks")) problem.add("sinks", Role::parameter, KVGATE_F32, {queries.heads});

@@ -1,12 +1,13 @@
-// The options that change attention's scores: window, soft cap, sinks, ALiBi and tree masks.
+// The options that change attention's scores: window, chunk, soft cap, sinks, ALiBi and tree masks.
 #pragma once
 
 #include "harness/operators/attention/queries.hpp"
+#include "references/attention.hpp"
 
 namespace kvgate::harness {
 
-// 0 if the case has none.
-Index window_of(const Case& c);
+ref::Horizon horizon_of(const Case& c);
+ref::Horizon horizon_of(const Problem& problem);
 
 // Adds those that the case's operator has and the case uses.
 void lay_out_score_options(Problem& problem, const Case& c, const Queries& queries);

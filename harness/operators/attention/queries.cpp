@@ -34,17 +34,6 @@ std::string canonical_tokens(const std::string& text) {
   return std::string(text.starts_with(upto) ? upto : "") + join(parts, ":");
 }
 
-std::vector<Index> request_tokens(const std::string& text, Index batch) {
-  const auto numbers = token_numbers(text);
-  std::vector<Index> tokens(batch);
-  for (Index i = 0; i < batch; ++i) {
-    const Index n = numbers[i % std::ssize(numbers)];
-    const auto draw = static_cast<Index>(mix(hash_text("tokens") + n, i) >> 1);
-    tokens[i] = i > 0 && text.starts_with(upto) ? draw % (n + 1) : n;
-  }
-  return tokens;
-}
-
 bool q_is(const Case& c, std::string_view format) { return c.has("q") && c.text("q") == format; }
 
 kvgate_dtype q_dtype(const Case& c) {
@@ -74,6 +63,19 @@ Axis tokens_axis(bool ragged) {
                         "query tokens per request");
   return {AxisRole::tokens, "tokens", "1",
           "query tokens per request; upto-N and 1:0:129 pack unequal counts", canonical_tokens};
+}
+
+std::vector<Index> request_tokens(const Case& c) {
+  const std::string& text = c.text("tokens");
+  const Index batch = c.integer("batch");
+  const auto numbers = token_numbers(text);
+  std::vector<Index> tokens(batch);
+  for (Index i = 0; i < batch; ++i) {
+    const Index n = numbers[i % std::ssize(numbers)];
+    const auto draw = static_cast<Index>(mix(hash_text("tokens") + n, i) >> 1);
+    tokens[i] = i > 0 && text.starts_with(upto) ? draw % (n + 1) : n;
+  }
+  return tokens;
 }
 
 Axis heads_axis(const std::string& fallback) {
@@ -143,6 +145,8 @@ void describe_cached_queries(Description& description, CacheKind kind) {
                           {{"heads", "8"}, {"kv_heads", "1"}},
                           {{"splits", "auto"}},
                           {{"window", "none"}},
+                          {{"chunk", "none"}},
+                          {{"selected", "all"}},
                           {{"data", "normal"}},
                           {{"capacity", "exact"}},
                           {{"k", std::to_string(long_row_length)}}};
@@ -150,7 +154,7 @@ void describe_cached_queries(Description& description, CacheKind kind) {
 
 Queries::Queries(const Case& c, const HeadShape& shape)
     : shape(shape),
-      tokens(request_tokens(c.text("tokens"), c.integer("batch"))),
+      tokens(request_tokens(c)),
       ragged(!parse_integer(c.text("tokens"))),
       heads(c.integer("heads")),
       dtype(q_dtype(c)),
@@ -167,7 +171,7 @@ std::string why_queries_invalid(const Case& c, const Queries& queries) {
   if (q_is(c, "fp8") && (packed || !queries.fp8())) {
     return fmt::format("q=fp8 needs a plain FP8 cache, got kv={}", kv);
   }
-  if (q_is(c, "fp16") && (packed || kv == "bf16")) {
+  if (q_is(c, "fp16") && holds_bf16(c)) {
     return fmt::format("q=fp16 does not go with kv={}, which holds BF16", kv);
   }
   if (queries.heads % queries.shape.kv_heads != 0) {

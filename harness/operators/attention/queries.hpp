@@ -10,6 +10,7 @@
 namespace kvgate::harness {
 
 Axis tokens_axis(bool ragged);
+std::vector<Index> request_tokens(const Case& c);
 Axis heads_axis(const std::string& fallback);
 Axis q_axis();
 Axis splits_axis();

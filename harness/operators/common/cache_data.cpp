@@ -86,20 +86,19 @@ class PoolWriter {
   void enlarge_token(Index index, Index token) const {
     for (Index side = 0; side < std::ssize(contents_.caches); ++side) {
       const CacheView& view = contents_.caches[side].view();
-      const Poison large = Poison::large(view.format);
-      const auto bytes = static_cast<std::size_t>(view.run() * ref::bytes_of(view.format));
+      RowCodes large;
+      Poison::large(view.format).fill(large);
       for (CacheRow row{map_.page_at(index, side), token}; row.head < view.heads; ++row.head) {
-        for (Index first = 0; first < view.values; first += view.run()) {
-          large.fill({view.value_at(row, first), bytes});
-        }
+        view.write_codes(row, large);
       }
     }
   }
 
   // Whether tokens will overwrite all of the logical page's bytes.
   bool is_covered(const LogicalPage& logical_page) const {
-    const CacheView& view = contents_.caches.front().view();
-    if (view.page_stride > view.page_bytes || view.padded) return false;
+    for (const CacheData& cache : contents_.caches) {
+      if (cache.view().page_stride != cache.view().page_bytes || cache.view().padded) return false;
+    }
     for (Index token = 0; token < paging_.page_size; ++token) {
       if (!is_read(logical_page, token)) return false;
     }
@@ -109,8 +108,9 @@ class PoolWriter {
   void poison_page(Index index) const {
     for (Index side = 0; side < std::ssize(contents_.caches); ++side) {
       const CacheView& view = contents_.caches[side].view();
-      Poison::for_input(contents_.unused, view.format)
-          .fill(view.whole_page(map_.page_at(index, side)));
+      for (const auto part : view.whole_page(map_.page_at(index, side))) {
+        Poison::for_input(contents_.unused, view.format).fill(part);
+      }
     }
   }
 
@@ -136,7 +136,9 @@ CacheData::CacheData(const Problem& problem, const std::string& name, const Orig
       pattern_(pattern),
       stream_(origin.seed, name),
       prefix_(origin.prefix),
-      values_(pattern.distribution, view_.format, quantiser_of(name, view_)) {
+      values_(pattern.distribution, view_.format, quantiser_of(name, view_)),
+      // Where the tensor has a scale too, that of a group only corrects it.
+      group_unit_(problem.find(scale_name(name)) != nullptr ? values_.scale() : 1) {
   if (view_.rope > 0) rope_.emplace(pattern.distribution, Format::bf16, v_quantiser);
 }
 
@@ -157,14 +159,31 @@ void CacheData::write(const CacheRow& to, Index request, Index position) const {
   const RandomStream next = token_stream(request, position + 1);
   for (CacheRow row = to; row.head < view_.heads; ++row.head) {
     const RowSource from{token[row.head], next[row.head], row.head};
-    for (Index first = 0; first < view_.values; first += view_.run()) {
-      values_.write(from, first, view_.run(), view_.value_at(row, first));
-    }
     if (rope_) rope_->write(from, view_.values, view_.rope, view_.rope_at(row));
+    if (view_.group == 0) {
+      values_.write(from, 0, view_.values, view_.row_at(row));
+    } else {
+      write_groups(row, from, token[-1]);
+    }
   }
+}
+
+void CacheData::write_groups(const CacheRow& row, const RowSource& from,
+                             const RandomStream& scales) const {
+  RowCodes codes;
+  values_.write(from, 0, view_.values, codes.data());
   for (Index g = 0; g < view_.groups(); ++g) {
-    ref::store(view_.scale_format, values_.group_scale(token[-1], g), view_.scale_at(to, g));
+    const Index number = row.head * view_.groups() + g;
+    double scale = values_.group_scale(scales, number) / group_unit_;
+    if (view_.rule.top < 0 && scales[-1].below(2, number) == 0) {
+      scale = -scale;
+      for (std::byte& code : std::span(codes).subspan(g * view_.group, view_.group)) {
+        ref::store(view_.format, -ref::load(view_.format, &code), &code);
+      }
+    }
+    ref::store(view_.scale_format, scale, view_.scale_at(row, g));
   }
+  view_.write_codes(row, codes);
 }
 
 void CacheData::write_scales(const Problem& problem) const {

@@ -36,6 +36,7 @@ class CacheData {
 
  private:
   RandomStream token_stream(Index request, Index position) const;
+  void write_groups(const CacheRow& row, const RowSource& from, const RandomStream& scales) const;
 
   std::string name_;
   CacheView view_;
@@ -43,6 +44,7 @@ class CacheData {
   RandomStream stream_;
   Index prefix_;
   Values values_;
+  double group_unit_;
   std::optional<Values> rope_;
 };
 
@@ -53,7 +55,7 @@ struct PoolContents {
   std::vector<CacheData> caches;  // One, or K and V.
   IsRead is_read;
   Unused unused;
-  bool windowed = false;  // Whether the keys that nobody reads lie behind a window.
+  bool windowed = false;  // Whether the keys that nobody reads lie behind a window or a chunk.
 };
 
 // Writes every page that exists, and the caches' scales. Tokens that nobody reads get poison.

@@ -96,6 +96,13 @@ PageMap::PageMap(const Paging& paging, std::vector<std::int32_t> pages)
   }
 }
 
+PageMap PageMap::for_requests(const std::vector<Index>& old) const {
+  PageMap map = *this;
+  map.first_pages_.clear();
+  for (const Index request : old) map.first_pages_.push_back(first_pages_[request]);
+  return map;
+}
+
 std::string why_too_large(const char* what, double bytes) {
   if (bytes <= most_bytes) return "";
   return fmt::format("{} would take {}, and the limit is {}", what, human_bytes(bytes),

@@ -96,6 +96,8 @@ class PageMap {
   std::int32_t page_of(Index request, Index index, Index side = 0) const {
     return page_at(logical_page_of(request, index), side);
   }
+  // The same pages for other requests, each of which is this one of the old.
+  PageMap for_requests(const std::vector<Index>& old) const;
 
  private:
   std::vector<std::int32_t> pages_;

@@ -14,12 +14,16 @@ double fp8_scale(const Distribution& distribution, Format format, const Quantise
   if (distribution.exact() || peak == 0) return quantiser.exact_scale;
   const double scale = distribution.draw == Draw::codes
                            ? largest_code_value / ref::largest(format) * quantiser.peak / 128
-                           : peak / quantiser.peak;
+                           : peak / (quantiser.peak * std::min(1.0, ref::largest(format) / 240));
   return quantiser.power_of_two ? ref::round_to(Format::ue8m0, scale) : scale;
 }
 
 // The lowest bit of `level` is the sign. A 16-bit format holds the values of E4M3.
 double code_value(Format format, Index level) {
+  if (!ref::has_nan(format)) {
+    return ref::decode(format, (level % 2 == 0 ? level / 2 : ~(level / 2)) &
+                                   ((Index{1} << ref::bits_of(format)) - 1));
+  }
   const Format fp8 = is_fp8(format) ? format : Format::e4m3;
   const double top = ref::largest(fp8);
   const double value = ref::decode(fp8, std::min<Index>(level / 2, ref::encode(fp8, top)));

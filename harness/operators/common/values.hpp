@@ -56,6 +56,7 @@ class Values {
   // one group of a token's values to the next.
   void write_scales(const Problem& problem, const Tensor& scales) const;
   double group_scale(const RandomStream& stream, Index group) const;
+  double scale() const { return scale_; }
 
  private:
   double head_scale(Index head) const;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <set>
 
 #include "harness/operators/common/verdicts.hpp"
@@ -13,20 +12,15 @@
 namespace kvgate::harness {
 namespace {
 
-// A cache, and the tensor of new tokens that goes into it.
 struct Side {
-  const Tensor& tokens;
   std::string name;
   CacheView cache;
 };
 
 std::vector<Side> sides_of(const Problem& problem) {
   std::vector<Side> sides;
-  for (const std::string name : {"k", "v", "kv"}) {
-    const Tensor* tokens = problem.find(name);
-    if (tokens == nullptr) continue;
-    const std::string cache = name + "_cache";
-    sides.push_back({*tokens, cache, cache_view(problem, cache)});
+  for (const char* cache : {"k_cache", "v_cache", "kv_cache"}) {
+    if (problem.find(cache) != nullptr) sides.push_back({cache, cache_view(problem, cache)});
   }
   return sides;
 }
@@ -40,43 +34,45 @@ CacheRow row_of(const CacheView& cache, Index slot, Index head) {
   return {slot / cache.page_size, slot % cache.page_size, head};
 }
 
-// Calls visit(bytes, format) on each stored number of a row: values, RoPE values, then scales.
-template <class Visit>
-void for_each_number(const CacheView& cache, const CacheRow& row, Visit visit) {
-  for (Index d = 0; d < cache.values; ++d) visit(cache.value_at(row, d), cache.format);
-  for (Index d = 0; d < cache.rope; ++d) visit(cache.rope_at(row) + 2 * d, Format::bf16);
-  for (Index g = 0; g < cache.groups(); ++g) visit(cache.scale_at(row, g), cache.scale_format);
-}
-
+// Values, RoPE values, then scales.
 std::vector<double> stored_numbers(const CacheView& cache, const CacheRow& row) {
-  std::vector<double> numbers;
-  for_each_number(cache, row, [&](const std::byte* at, Format format) {
-    numbers.push_back(ref::load(format, at));
-  });
+  std::vector<double> numbers(cache.dim());
+  cache.read_stored(row, std::span(numbers).first(cache.values));
+  ref::load_row(Format::bf16, cache.rope_at(row), std::span(numbers).subspan(cache.values));
+  for (Index g = 0; g < cache.groups(); ++g) {
+    numbers.push_back(ref::load(cache.scale_format, cache.scale_at(row, g)));
+  }
   return numbers;
 }
 
 struct WrongNumber {
-  Index index;  // In the order of for_each_number.
+  Index index;  // In the order of stored_numbers.
   ref::Interval expected;
 };
 
 // Scales come first, since the values are judged by the scales that the kernel chose.
-std::optional<WrongNumber> find_wrong_number(const CacheView& cache, Index head,
-                                             std::span<const double> given,
+std::optional<WrongNumber> find_wrong_number(const CacheView& cache, Index head, const Answer& row,
                                              std::span<const double> stored, bool pow2) {
+  const std::span<const double> given = row.values;
   const auto scales = stored.subspan(cache.dim());
+  const auto group = [&](Index g) {
+    return ref::ScaledGroup{given.subspan(g * cache.group, cache.group), cache.format,
+                            pow2 ? Format::ue8m0 : cache.scale_format, cache.rule,
+                            cache.head_scales[head]};
+  };
   for (Index g = 0; g < cache.groups(); ++g) {
-    const auto allowed =
-        ref::group_scales(cache.format, given.subspan(g * cache.group, cache.group), pow2);
+    const auto allowed = group(g).scales();
     const bool at_an_end = scales[g] == allowed.low || scales[g] == allowed.high;
     if (pow2 ? !at_an_end : !allowed.holds(scales[g])) return {{cache.dim() + g, allowed}};
   }
   for (Index d = 0; d < cache.dim(); ++d) {
     ref::Interval allowed{given[d], given[d]};
-    if (d < cache.values) {
-      const double scale = cache.group > 0 ? scales[d / cache.group] : cache.head_scales[head];
-      allowed = ref::stored_values(cache.format, given[d], scale);
+    if (cache.group == 0) {
+      const double bound = row.bounds.empty() ? 0 : row.bounds[d];
+      allowed = {ref::stored_values(cache.format, given[d] - bound, cache.head_scales[head]).low,
+                 ref::stored_values(cache.format, given[d] + bound, cache.head_scales[head]).high};
+    } else if (d < cache.values) {
+      allowed = group(d / cache.group).stored(given[d], scales[d / cache.group]);
     }
     if (!allowed.holds(stored[d])) return {{d, allowed}};
   }
@@ -85,8 +81,12 @@ std::optional<WrongNumber> find_wrong_number(const CacheView& cache, Index head,
 
 class Appended {
  public:
-  Appended(const Problem& before, const Problem& after)
-      : before_(before), after_(after), old_(sides_of(before)), new_(sides_of(after)) {}
+  Appended(const Problem& before, const Problem& after, const NewRow& new_row)
+      : before_(before),
+        after_(after),
+        new_row_(new_row),
+        old_(sides_of(before)),
+        new_(sides_of(after)) {}
 
   std::optional<Finding> judge_token(Index token) const {
     const Index slot = slots_of(after_)[token];
@@ -120,10 +120,10 @@ class Appended {
 
  private:
   std::optional<Finding> judge_row(std::size_t side, Index token, const CacheRow& row) const {
-    const auto& [tokens, name, cache] = new_[side];
-    const auto given = read_row(after_, tokens, {token, row.head});
+    const auto& [name, cache] = new_[side];
+    const Answer given = new_row_(after_, name, token, row.head);
     const auto stored = stored_numbers(cache, row);
-    const bool pow2 = after_.uses("pow2_scales") || cache.scale_format == Format::ue8m0;
+    const bool pow2 = after_.uses("pow2_scales");
     const auto wrong = find_wrong_number(cache, row.head, given, stored, pow2);
     if (!wrong) return std::nullopt;
     const auto& [index, allowed] = *wrong;
@@ -147,15 +147,17 @@ class Appended {
   }
 
   static void undo(const CacheView& cache, const CacheView& old, Index slot) {
-    const auto restore = [&](std::byte* at, Format format) {
-      std::memcpy(at, old.buffer.data() + (at - cache.buffer.data()), ref::bytes_of(format));
-    };
     for (Index head = 0; head < cache.heads; ++head) {
-      for_each_number(cache, row_of(cache, slot, head), restore);
-    }
-    // The pad byte is free.
-    if (cache.scale_format == Format::ue8m0) {
-      restore(cache.scale_at(row_of(cache, slot, 0), cache.groups()), Format::ue8m0);
+      const CacheRow row = row_of(cache, slot, head);
+      RowCodes codes;
+      old.read_codes(row, codes);
+      cache.write_codes(row, codes);
+      std::copy_n(old.rope_at(row), 2 * cache.rope, cache.rope_at(row));
+      // A pad byte after the scales is free.
+      for (Index g = 0; g < cache.groups() + (cache.padded ? 1 : 0); ++g) {
+        std::copy_n(old.scale_at(row, g), ref::bytes_of(cache.scale_format),
+                    cache.scale_at(row, g));
+      }
     }
   }
 
@@ -170,6 +172,7 @@ class Appended {
 
   const Problem& before_;
   const Problem& after_;
+  const NewRow& new_row_;
   std::vector<Side> old_;
   std::vector<Side> new_;
 };
@@ -177,8 +180,10 @@ class Appended {
 // The answer is cheap, and follows from the inputs that `judge` is given.
 class AppendExpectation final : public Expectation {
  public:
+  explicit AppendExpectation(NewRow new_row) : new_row_(std::move(new_row)) {}
+
   Judgement judge(const Problem& before, const Problem& after) const override {
-    const Appended appended(before, after);
+    const Appended appended(before, after, new_row_);
     if (auto finding = appended.find_stray_write()) return {endless_share, std::move(finding)};
     std::vector<std::optional<Finding>> findings(slots_of(after).size());
 #pragma omp parallel for if (findings.size() > 64)
@@ -206,11 +211,14 @@ class AppendExpectation final : public Expectation {
     }
     return hashes;
   }
+
+ private:
+  NewRow new_row_;
 };
 
 }  // namespace
 
-std::unique_ptr<Expectation> expect_append(const Problem& problem) {
+std::unique_ptr<Expectation> expect_append(const Problem& problem, NewRow new_row) {
   const CacheView cache = sides_of(problem).front().cache;
   std::set<Index> listed;
   for (const Index slot : slots_of(problem)) {
@@ -220,7 +228,7 @@ std::unique_ptr<Expectation> expect_append(const Problem& problem) {
     }
     if (slot >= 0 && !listed.insert(slot).second) throw BadInput("slots: {} is listed twice", slot);
   }
-  return std::make_unique<AppendExpectation>();
+  return std::make_unique<AppendExpectation>(std::move(new_row));
 }
 
 }  // namespace kvgate::harness

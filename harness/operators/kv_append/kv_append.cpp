@@ -5,37 +5,51 @@
 #include "harness/operators/attention/paged.hpp"
 #include "harness/operators/attention/queries.hpp"
 #include "harness/operators/common/pool_layout.hpp"
-#include "harness/operators/common/values.hpp"
 #include "harness/operators/kv_append/expectation.hpp"
-#include "harness/tensors/cache_view.hpp"
-#include "harness/tensors/poison.hpp"
+#include "harness/operators/kv_append/new_tokens.hpp"
+#include "harness/tensors/elements.hpp"
 
 namespace kvgate::harness {
 namespace {
 
-constexpr Index smallest_group = 64;
+Axis written_formats_axis() {
+  std::vector<std::string> names;
+  for (const CacheFormat& format : cache_formats()) {
+    if (std::ranges::count(names, format.name) == 0) names.push_back(format.name);
+  }
+  return choice_axis(AxisRole::format, "kv", names, "format of the cache; fp8 is E4M3");
+}
 
 Description describe_kv_append() {
   using enum TensorRole;
   Description description{
       .name = "kv_append",
-      .axes = {batch_axis(), len_axis(), tokens_axis(false),
+      .axes = {batch_axis(),
+               len_axis(),
+               tokens_axis(false),
                choice_axis(AxisRole::format, "target", {"heads", "latent", "indexer"},
                            "the cache that is written"),
-               kv_heads_axis(), dim_axis(2), page_axis("16"), kv_axis(CacheKind::latent),
+               kv_heads_axis(),
+               dim_axis(2),
+               v_dim_axis(2),
+               latent_axis(),
+               rope_axis(),
+               page_axis("16"),
+               written_formats_axis(),
                choice_axis(AxisRole::format, "q", {"auto", "fp16"},
                            "format of the new tokens, as that of q in attention"),
-               scales_axis(), switch_axis("pow2", "computed scales are powers of two"),
-               choice_axis(AxisRole::data, "holes", {"off", "on"}, "a third of the slots are -1"),
-               cache_axis({"nhd", "hnd", "combined", "padded", "layers", "preshuffled"}),
+               scales_axis(),
+               switch_axis("pow2", "computed scales are powers of two"),
+               skipped_slots_axis(),
+               cache_axis_of({CacheKind::heads, CacheKind::indexer}),
                choice_axis(AxisRole::layout, "views", {"contiguous", "fused", "gapped"},
                            "strides of the new tokens")
                    .spread_by("gapped"),
-               order_axis(), capacity_axis(),
-               choice_axis(AxisRole::data, "data", {"normal", "extreme", "exact"},
-                           "extreme saturates and underflows; exact has scales that make ties")},
+               order_axis(),
+               capacity_axis(),
+               new_data_axis()},
       .tensors = {{input, "k", "batch*tokens kv_heads dim"},
-                  {input, "v", "batch*tokens kv_heads dim"},
+                  {input, "v", "batch*tokens kv_heads v_dim"},
                   {input, "kv", "batch*tokens row", "latent_cache"},
                   {index, "slots", "batch*tokens", "", "k_cache"}},
       .features = {{"head_scales", {{"kv", "fp8"}, {"scales", "head"}}},
@@ -71,29 +85,33 @@ std::string why_axes_conflict(const Case& c) {
   const std::string& target = c.text("target");
   const std::string& kv = c.text("kv");
   const std::string& cache = c.text("cache");
-  const bool packed = is_packed(c);
-  const bool indexer = target == "indexer";
   const bool of_heads =
       !c.is_default("kv_heads") || !c.is_default("scales") || cache == "hnd" || cache == "combined";
-  if (target != "heads" && of_heads) {
-    return "kv_heads, scales, cache=hnd and cache=combined need target=heads";
+  if (target != "heads" && (of_heads || !c.is_default("v_dim"))) {
+    return "kv_heads, v_dim, scales, cache=hnd and cache=combined need target=heads";
   }
   if (target == "latent" && !c.is_default("dim")) return "target=latent has a dim of its own";
-  if (packed && target != "latent") return fmt::format("kv={} needs target=latent", kv);
-  if (indexer && (format_of(c, CacheKind::indexer) == nullptr || c.integer("dim") % 16 != 0)) {
-    return fmt::format("target=indexer needs kv={}, and a dim that is a multiple of 16",
-                       join(cache_format_names(CacheKind::indexer), " or kv="));
+  if (target != "latent" && !(c.is_default("latent") && c.is_default("rope"))) {
+    return "latent and rope need target=latent";
   }
-  if (auto why = why_layout_invalid(c, kind_of(c)); !why.empty()) return why;
-  const CacheFormat& format = *format_of(c, kind_of(c));
-  if (!c.is_default("pow2") &&
-      (!format.packed() || format.find(Plane::Content::scales)->format != Format::fp32)) {
-    return "pow2=on needs a cache that holds FP32 scales";
+  const CacheFormat* format = format_of(c, kind_of(c));
+  if (format == nullptr) {
+    const CacheKind own = std::ranges::find(cache_formats(), kv, &CacheFormat::name)->kinds.front();
+    if (target != "indexer")
+      return fmt::format("kv={} needs target={}", kv,
+                         cache_kind_names.at(static_cast<std::size_t>(own)));
+    return fmt::format("target=indexer needs kv={}",
+                       join(cache_format_names(kind_of(c)), " or kv="));
   }
-  if (!c.is_default("scales") && element_bytes(kv_dtype(kv)) > 1) {
-    return fmt::format("scales=head needs an FP8 cache, got kv={}", kv);
+  if (target == "indexer" && c.integer("dim") % 16 != 0) {
+    return "target=indexer needs a dim that is a multiple of 16";
   }
-  if (c.text("q") == "fp16" && (packed || kv == "bf16")) {
+  if (auto why = why_pool_invalid(c, kind_of(c)); !why.empty()) return why;
+  if (!c.is_default("pow2") && (target == "heads" || !format->packed() ||
+                                format->find(Plane::Content::scales)->format != Format::fp32)) {
+    return "pow2=on needs a latent or an indexer cache that holds FP32 scales";
+  }
+  if (c.text("q") == "fp16" && holds_bf16(c)) {
     return fmt::format("q=fp16 does not go with kv={}, which holds BF16", kv);
   }
   return "";
@@ -103,7 +121,8 @@ std::string why_axes_conflict(const Case& c) {
 std::string tokens_name(const std::string& cache) { return cache.substr(0, cache.find('_')); }
 
 void lay_out_tokens(Problem& problem, const std::string& name, const Case& c) {
-  Shape shape{c.integer("batch") * c.integer("tokens"), c.integer("dim")};
+  Shape shape{c.integer("batch") * c.integer("tokens"),
+              name == "v" ? v_dim_of(c) : c.integer("dim")};
   if (c.text("target") == "heads") shape.insert(shape.begin() + 1, c.integer("kv_heads"));
   if (c.text("target") == "latent") shape[1] = latent_shape(c).qk_dim;
   Shape strides = contiguous_strides(shape);
@@ -117,46 +136,6 @@ void lay_out_tokens(Problem& problem, const std::string& name, const Case& c) {
   problem.work.bytes += 2 * static_cast<double>(added.elements());
 }
 
-// Runs of values differ in size, so that each scale differs from its neighbours.
-double size_of_run(const RandomStream& stream, bool extreme) {
-  constexpr std::array sizes{0.0, 1e-6, 0.003, 1.0, 40.0, 9000.0};
-  return extreme ? sizes[stream.below(sizes.size())] : 0.5 + stream.uniform();
-}
-
-void fill_tokens(const Case& c, const Problem& problem, const Tensor& tensor) {
-  const Format format = format_of(tensor.dtype);
-  Poison::for_input(unused_of(c), format).fill(problem, tensor);
-  const Index tokens = c.integer("tokens");
-  const Index width = tensor.elements() / tensor.shape[0];
-  const bool extreme = c.text("data") == "extreme";
-  const RandomStream all(c.integer("seed"), tensor.name);
-#pragma omp parallel for if (tensor.elements() > least_threaded_work)
-  for (Index row = 0; row < tensor.shape[0]; ++row) {
-    const RandomStream stream = all[row / tokens][row % tokens];
-    std::byte* to = problem.data(tensor, {row});
-    for (Index first = 0; first < width; first += smallest_group) {
-      const double size = size_of_run(stream[first / (2 * smallest_group)], extreme);
-      for (Index i = first; i < std::min(first + smallest_group, width); ++i) {
-        ref::store(format, size * stream.normal(i), to + 2 * i);
-      }
-    }
-  }
-}
-
-void fill_slots(const Case& c, const Problem& problem, const Paging& paging, const PageMap& map) {
-  auto* slot = problem.data<Index>(problem.tensor("slots"));
-  const Index tokens = c.integer("tokens");
-  const Index page_size = paging.page_size;
-  const bool holes = !c.is_default("holes");
-  for (Index request = 0; request < paging.batch(); ++request) {
-    for (Index token = 0; token < tokens; ++token) {
-      const Index at = paging.lengths[request] - tokens + token;
-      const bool skipped = at < 0 || (holes && (request + token) % 3 == 1);
-      *slot++ = skipped ? -1 : map.page_of(request, at / page_size) * page_size + at % page_size;
-    }
-  }
-}
-
 class KvAppend final : public Operator {
  public:
   KvAppend() : Operator(describe_kv_append()) {}
@@ -164,7 +143,7 @@ class KvAppend final : public Operator {
   std::string why_invalid(const Case& c) const override {
     if (auto why = why_axes_conflict(c); !why.empty()) return why;
     const Paging paging(c);
-    const Index token_bytes = pool_of(c, kind_of(c), paging).page_bytes() / paging.page_size;
+    const Index token_bytes = pool_of(c, kind_of(c), paging).token_bytes;
     auto why =
         why_too_large("the new tokens", 12 * c.real("batch") * c.real("tokens") * token_bytes);
     return why.empty() ? paging.why_invalid(token_bytes) : why;
@@ -174,12 +153,9 @@ class KvAppend final : public Operator {
     const Paging paging(c);
     const PoolShape pool = pool_of(c, kind_of(c), paging);
     const Index rows = paging.batch() * c.integer("tokens");
-    const Index token_bytes = pool.page_bytes() / paging.page_size;
     Problem problem{.op = name()};
-    for (const std::string& cache : pool.names) {
-      lay_out_tokens(problem, tokens_name(cache), c);
-      problem.work.bytes += static_cast<double>(rows * token_bytes);
-    }
+    for (const std::string& cache : pool.names()) lay_out_tokens(problem, tokens_name(cache), c);
+    problem.work.bytes += static_cast<double>(rows * pool.token_bytes);
     problem.add("slots", Role::metadata, KVGATE_I64, {rows});
     lay_out_pools(problem, pool, paging,
                   {conventions.declaration, c.is_default("scales") ? 1 : c.integer("kv_heads"),
@@ -194,22 +170,17 @@ class KvAppend final : public Operator {
   void fill(const Case& c, const Problem& problem) const override {
     const Paging paging(c);
     const PoolShape pool = pool_of(c, kind_of(c), paging);
-    const Format format = format_of(kv_dtype(c.text("kv")));
-    const Distribution distribution{c.text("data") == "exact" ? Draw::integers : Draw::normal};
-    for (const std::string& cache : pool.names) {
-      fill_tokens(c, problem, problem.tensor(tokens_name(cache)));
-      Poison::for_input(unused_of(c), format).fill(problem, problem.tensor(cache));
-      if (const Tensor* scales = problem.find(scale_name(cache))) {
-        Values(distribution, format, cache == "k_cache" ? k_quantiser : v_quantiser)
-            .write_scales(problem, *scales);
-      }
-    }
-    fill_slots(c, problem, paging, map_pages(problem, pool.names.front(), paging));
+    for (const std::string& cache : pool.names())
+      fill_new_tokens(c, problem, problem.tensor(tokens_name(cache)));
+    fill_caches_and_slots(c, problem, pool, paging);
   }
 
   std::unique_ptr<Expectation> expect(const Problem& problem, const Declaration&,
                                       double) const override {
-    return expect_append(problem);
+    return expect_append(
+        problem, [](const Problem& given, const std::string& cache, Index token, Index head) {
+          return Answer{read_row(given, given.tensor(tokens_name(cache)), {token, head}), {}};
+        });
   }
 };
 

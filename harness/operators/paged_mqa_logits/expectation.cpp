@@ -44,7 +44,8 @@ class LogitsExpectation final : public Expectation {
       }
     }
     const Shape& q = problem.tensor("q").shape;
-    const double flops = 4.0 * static_cast<double>(std::ssize(runs_) * run_keys) * (q[2] * q[3]);
+    const double flops =
+        4.0 * static_cast<double>(std::ssize(runs_) * run_keys) * (q[2] * inputs.cache().values);
     const Index step = std::ceil(std::clamp(flops / std::max(max_flops, 1.0), 1.0, 1e9));
     compute(inputs, step);
   }
@@ -71,9 +72,13 @@ class LogitsExpectation final : public Expectation {
   }
 
   std::vector<std::uint64_t> digests(const Problem& after) const override {
-    std::vector<std::uint64_t> hashes(std::ssize(lengths_) / tokens_);
+    const Tensor* ids = after.find("request_ids");
+    const auto request_of = [&](Index row) -> Index {
+      return ids != nullptr ? *after.data<std::int32_t>(*ids, {row}) : row / tokens_;
+    };
+    std::vector<std::uint64_t> hashes(request_of(std::ssize(lengths_) - 1) + 1);
     for (const LogitsRun& run : runs_) {
-      auto& hash = hashes[run.row / tokens_];
+      auto& hash = hashes[request_of(run.row)];
       hash = digest(hash, read_logits(after, run.row, run.first, run.count));
     }
     return hashes;

@@ -1,10 +1,15 @@
 // Reads a paged_mqa_logits problem's bytes back as the reference's arguments.
 #pragma once
 
+#include <optional>
+
 #include "harness/operators/common/page_table.hpp"
 #include "references/mqa_logits.hpp"
 
 namespace kvgate::harness {
+
+// A q that has the cache's format, with scales in `q_scale`, as pages of tokens. None if it is FP8.
+std::optional<CacheView> scaled_queries(const Problem& problem);
 
 class LogitsInputs {
  public:

@@ -41,7 +41,7 @@ class Decoder {
     };
     table_ = generated("paged_mqa_logits", steps_);
     keys_ = generated("paged_mqa_logits", 0);
-    latents_ = generated("mla_decode", 0, {same("kv")});
+    latents_ = generated("mla_decode", 0, {same("kv"), same("latent"), same("rope")});
     for (step_ = 1; step_ <= steps_; ++step_) decode();
     trial_.notes().facts["steps"] = steps_;
   }
@@ -104,17 +104,18 @@ class Decoder {
     throw NotSupported("{}: {}", name, refusal.what());
   }
 
-  void append(const char* target, const std::string& kv, Problem& cache) {
-    cache = stage(fmt::format("kv_append to the {} cache", target), "kv_append",
-                  {{"target", target}, {"kv", kv}}, [&](const Problem& problem) {
+  void append(const char* target, Pairs axes, Problem& cache) {
+    axes.emplace_back("target", target);
+    cache = stage(fmt::format("kv_append to the {} cache", target), "kv_append", axes,
+                  [&](const Problem& problem) {
                     copy_cache(cache, problem);
                     fill_slots(problem);
                   });
   }
 
   void decode() {
-    append("indexer", "fp8", keys_);
-    append("latent", last_.text("kv"), latents_);
+    append("indexer", {{"kv", "fp8"}}, keys_);
+    append("latent", {same("kv"), same("latent"), same("rope")}, latents_);
     const auto logits =
         stage("paged_mqa_logits", "paged_mqa_logits", {}, [&](const Problem& problem) {
           copy_cache(keys_, problem);
@@ -125,8 +126,8 @@ class Decoder {
           copy_tensor(logits, problem, "logits");
           copy_tensor(table_, problem, "page_table");
         });
-    const Pairs attention{same("heads"),  same("k"),     same("kv"),   same("q"),
-                          same("splits"), same("scale"), same("sinks")};
+    const Pairs attention{same("heads"), same("k"),     same("kv"),     same("q"),   same("splits"),
+                          same("scale"), same("sinks"), same("latent"), same("rope")};
     stage("sparse_mla_decode", "sparse_mla_decode", attention, [&](const Problem& problem) {
       copy_cache(latents_, problem);
       // The same rows, with an axis for requests.
@@ -153,7 +154,12 @@ class Chain : public Check {
                false}) {}
 
   std::string why_not(const Case& c) const override {
-    return c.op().name() == "sparse_mla_decode" ? why_not_varied(c) : "it is for sparse_mla_decode";
+    if (c.op().name() != "sparse_mla_decode") return "it is for sparse_mla_decode";
+    for (const char* axis : {"extra_k", "counts"}) {
+      if (!c.is_default(axis))
+        return fmt::format("top-k gives one whole list, and the case has {}", axis);
+    }
+    return why_not_varied(c);
   }
 
   void run(Trial& trial) const override { Decoder(trial).run(); }

@@ -5,6 +5,7 @@
 
 #include "harness/core/error.hpp"
 #include "harness/operators/splits/paged_splits.hpp"
+#include "harness/tensors/cache_view.hpp"
 #include "harness/tensors/poison.hpp"
 #include "harness/tensors/slices.hpp"
 
@@ -70,10 +71,7 @@ class Share {
 
  private:
   static Index page_size_of(const Problem& whole) {
-    const auto* const k_cache = whole.find("k_cache");
-    const auto& cache = k_cache != nullptr ? *k_cache : whole.tensor("kv_cache");
-    if (cache.shape.size() > 2) return cache.shape[1];
-    return cache.shape[1] / (whole.uses("kv_584") ? 584 : whole.tensor("q").shape[3] + 4);
+    return cache_view(whole, whole.find("k_cache") != nullptr ? "k_cache" : "kv_cache").page_size;
   }
 
   Index tokens_;

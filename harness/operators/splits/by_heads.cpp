@@ -30,6 +30,7 @@ void keep_kv_heads(Problem& shard, int device, int devices) {
   const Index first = heads * device / devices;
   const Index count = std::max<Index>(heads / devices, 1);
   for (const auto* name : {"k_cache", "v_cache"}) keep_slice(shard, name, {2, first, count});
+  keep_slice(shard, "selected_pages", {0, first, count});
   if (!shard.uses("head_scales")) return;
   for (const auto* name : {"q_scale", "k_scale", "v_scale"})
     keep_slice(shard, name, {0, first, count});
@@ -45,6 +46,7 @@ Split split_by_heads(const Problem& whole, int devices) {
     for (const auto* name : {"q", "weights", "out", "lse"}) {
       keep_slice(shard, name, {2, device * heads, heads});
     }
+    if (whole.uses("kv_mxfp4")) keep_slice(shard, "q_scale", {2, device * heads, heads});
     for (const auto* name : {"sinks", "alibi_slopes"})
       keep_slice(shard, name, {0, device * heads, heads});
     keep_kv_heads(shard, device, devices);

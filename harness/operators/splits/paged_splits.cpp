@@ -1,5 +1,6 @@
 #include "harness/operators/splits/paged_splits.hpp"
 
+#include "harness/operators/common/pool_shape.hpp"
 #include "references/attention.hpp"
 
 namespace kvgate::harness {
@@ -17,6 +18,10 @@ std::string conflict_with_heads(const Case& c, int devices) {
   if (!c.has("kv_heads")) return first_changed(c, {"out"});
   const Index kv_heads = c.integer("kv_heads");
   if (kv_heads % devices != 0 && devices % kv_heads != 0) return "kv_heads=" + c.text("kv_heads");
+  // Its scales are a second view of the same pages.
+  if (format_of(c, CacheKind::heads)->bytes_in(Plane::Place::page_end, c.integer("dim")) > 0) {
+    return "kv=" + c.text("kv");
+  }
   return c.text("cache") == "hnd" ? "" : first_changed(c, {"cache"});
 }
 
@@ -37,7 +42,9 @@ std::string SplitOperator::why_not_split(const Case& c, const Placement& placeme
   if (c.text("order") == "huge") return "order=huge";
   if (auto layout = first_changed(c, {"views", "table"}); !layout.empty()) return layout;
   if (placement.kind == Placement::Kind::heads) return conflict_with_heads(c, placement.devices);
-  return placement.merges() ? first_changed(c, {"window", "sinks", "alibi", "mask"}) : "";
+  return placement.merges()
+             ? first_changed(c, {"window", "chunk", "selected", "sinks", "alibi", "mask"})
+             : "";
 }
 
 Split SplitOperator::split(const Case& c, const Problem& whole, const Placement& placement,

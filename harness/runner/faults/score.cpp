@@ -32,7 +32,7 @@ Score score(const std::vector<FaultResult>& results,
       const auto number = id.substr(0, id.find_first_not_of("0123456789", 1));
       incidents.emplace(number, true).first->second &= counts(result);
     } else if (counts(result)) {
-      ++total.entries;
+      ++(id.starts_with("B") ? total.entries : total.later);
     }
   }
   total.incidents =

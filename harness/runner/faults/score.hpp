@@ -8,7 +8,8 @@ namespace kvgate::harness {
 // An incident counts once, and only if all its parts do.
 struct Score {
   Index incidents = 0;
-  Index entries = 0;
+  Index entries = 0;  // The bugs of the catalogue's first series, B.
+  Index later = 0;    // Those that came with their operator or format.
 };
 
 Score score(const std::vector<FaultResult>& results,

@@ -47,7 +47,7 @@ struct AppendTokens {
     for (; i + vector_values <= piece.from.count; i += vector_values) {
       copy_vector(piece.to + i * value_bytes, piece.from.data + i * value_bytes);
     }
-    for (; i < piece.from.count; ++i) store_value(args, piece, i);
+    for (; i < piece.from.count; ++i) store_unit(args, piece, i);
   }
 };
 
@@ -63,15 +63,17 @@ class Append : public Planted {
   void plan(const Call& call) { check_tables(call, read_append(call)); }
 
   void run(const Call& call) {
-    const AppendArgs args = read_append(call);
-    launch(queue_of(call, args.device), {args.tokens, args.pieces() * args.dim},
+    AppendArgs args = read_append(call);
+    if (has(Fault::peak_without_sign)) args.rule.top = std::abs(args.rule.top);
+    launch(queue_of(call, args.device), {args.tokens, args.values()},
            AppendTokens{switches().fault, args});
   }
 };
 
 const bool append_planted = [] {
-  plant<Append>({"kv_append", features::kv_append, "determinism=batch_invariant"},
-                {KVGATE_FAULT(none), KVGATE_FAULT(unaligned_store)});
+  plant<Append>(
+      {"kv_append", features::kv_append, "determinism=batch_invariant"},
+      {KVGATE_FAULT(none), KVGATE_FAULT(unaligned_store), KVGATE_FAULT(peak_without_sign)});
   return true;
 }();
 

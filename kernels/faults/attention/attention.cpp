@@ -1,5 +1,7 @@
 #include "faults/attention/attention.hpp"
 
+#include <utility>
+
 #include "common/check_tables.hpp"
 #include "common/features.hpp"
 #include "common/read_attention.hpp"
@@ -15,9 +17,28 @@ bool is_contiguous_decode(const AttentionArgs& args) {
          (args.batch == 1 || args.q.batch_stride == int64_t{args.heads} * args.qk_dim);
 }
 
+void misread_caches(Fault fault, AttentionArgs& args) {
+  if (fault == Fault::v_with_k_strides) {
+    args.v.token_stride = args.k.token_stride;
+    args.v.head_stride = args.k.head_stride;
+  }
+  for (Cache* cache : {&args.k, &args.v}) {
+    if (fault == Fault::first_head_token_scales) cache->packing.scale_rows.head_stride = 0;
+    if (fault == Fault::dense_rows_assumed && cache->packing.group == 0 &&
+        cache->head_stride < cache->token_stride) {
+      cache->head_stride = cache->dim;
+    }
+  }
+  if (fault == Fault::chunk_as_window && args.chunk > 0) args.window = std::exchange(args.chunk, 0);
+  if (fault == Fault::first_pool_page_size) args.extra.page_size = args.table.page_size;
+  if (fault == Fault::extra_counts_ignored) args.extra.slots.counts = nullptr;
+  if (fault == Fault::first_head_pages) args.selected.head_stride = 0;
+}
+
 // The faults that take the arguments for something that they are not.
 void misread(AttentionJob& job) {
   AttentionArgs& args = job.args;
+  misread_caches(job.fault, args);
   if (job.fault == Fault::scale_off) args.scale *= 1.02f;
   if (job.fault == Fault::unit_axis_stride && is_contiguous_decode(args)) {
     args.q.head_stride = args.q.token_stride / args.heads;
@@ -65,7 +86,9 @@ Schedule schedule_for(const AttentionArgs& args) {
 
 AttentionJob Attention::describe(const Call& call) const {
   AttentionJob job{switches(), read_attention(call, unplaced_tensor())};
-  if (job.args.v_dim > largest_v_dim) throw Unsupported("the head dim must be at most 512");
+  if (job.args.v_dim > largest_v_dim || job.args.qk_dim > largest_qk_dim) {
+    throw Unsupported("the head dim must be at most 512, or 576 for K alone");
+  }
   job.schedule = schedule_for(job.args);
   choose_variant(job);
   misread(job);
@@ -136,12 +159,17 @@ const bool attention_planted = [] {
                            KVGATE_FAULT(fp16_accumulator), KVGATE_FAULT(normalised_before_cast),
                            KVGATE_FAULT(causal_draft_mask), KVGATE_FAULT(no_device_guard),
                            KVGATE_FAULT(never_splits)});
+  plant<Attention>(paged, {KVGATE_FAULT(v_with_k_strides), KVGATE_FAULT(dense_rows_assumed),
+                           KVGATE_FAULT(chunk_as_window), KVGATE_FAULT(first_head_token_scales),
+                           KVGATE_FAULT(first_head_pages)});
   plant<Attention>(paged.declaring(invariant), {KVGATE_FAULT(variant_from_longest_query)});
   plant<Attention>(mla, {KVGATE_FAULT(tile_page_ids), KVGATE_TWIN(tile_page_ids),
                          KVGATE_FAULT(page_offset_32), KVGATE_FAULT(empty_row_divided),
                          KVGATE_FAULT(empty_row_unwritten), KVGATE_FAULT(partial_lse_base_2),
                          KVGATE_FAULT(merge_without_max), KVGATE_FAULT(tokens_on_grid_y)});
-  plant<Attention>(sparse, {KVGATE_FAULT(none), KVGATE_FAULT(fnuz_as_ocp)});
+  plant<Attention>(
+      sparse, {KVGATE_FAULT(none), KVGATE_FAULT(fnuz_as_ocp), KVGATE_FAULT(first_pool_page_size),
+               KVGATE_FAULT(extra_counts_ignored)});
   plant<Attention>(sparse.declaring(invariant), {KVGATE_FAULT(splits_from_batch)});
   if (team::on_cuda) {
     plant<Attention>(paged, {KVGATE_FAULT(divergent_barrier)});

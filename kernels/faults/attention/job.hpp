@@ -22,7 +22,9 @@ struct AttentionJob : Switches {
   const int32_t* work_list = nullptr;   // Per block: its task.
   int32_t* arrivals = nullptr;          // Per token and head: finished splits; 0 between calls.
 
-  KVGATE_PORTABLE bool fp8_cache() const { return float_bytes(args.k.dtype) == 1; }
+  KVGATE_PORTABLE bool fp8_cache() const {
+    return float_bytes(args.k.dtype) == 1 && args.k.packing.coding == Coding::floats;
+  }
   KVGATE_PORTABLE bool fp8_queries() const { return float_bytes(args.q.dtype) == 1; }
 };
 

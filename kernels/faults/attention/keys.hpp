@@ -66,7 +66,7 @@ KVGATE_TEAM void decode_slot(const AttentionJob& job, Cache cache, Slot slot, in
     cache.data = element(cache.data, cache.dtype, product_32(slot.page, cache.page_stride));
     slot.page = 0;
   }
-  decode_row(dim, [&](int d) { return cache_run(job.args, cache, slot, kv_head, d); }, values);
+  decode_row(dim, [&](int d) { return cache_run(cache, slot, kv_head, d); }, values);
 }
 
 // Loads of page ids whose values are then masked, so that the output is right whatever they hit.

@@ -120,8 +120,9 @@ class CachedLogits : public Logits {
 };
 
 const bool logits_planted = [] {
-  const Claims exact{"paged_mqa_logits", features::paged_mqa_logits,
-                     "arithmetic=fp32,determinism=batch_invariant"};
+  const Claims exact = Claims{"paged_mqa_logits", features::paged_mqa_logits,
+                              "arithmetic=fp32,determinism=batch_invariant"}
+                           .without("kv_mxfp4");
   const Claims garbage = exact.declaring(exact.declaration + ",logits_tail=garbage");
   plant<Logits>(exact, {KVGATE_FAULT(none), KVGATE_FAULT(table_overread), KVGATE_FAULT(dropped_key),
                         KVGATE_FAULT(scale_off), KVGATE_FAULT(crash), KVGATE_FAULT(hang),

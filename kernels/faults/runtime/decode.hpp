@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/numbers.hpp"
+#include "common/runs.hpp"
 #include "faults/runtime/team.hpp"
 
 namespace KVGATE_FAULTS {
@@ -11,13 +11,17 @@ KVGATE_TEAM void decode_row(int dim, const RunAt& run_at, float* values) {
   for (int d = 0; d < dim;) {
     const Run run = run_at(d);
     const int count = smaller(run.count, dim - d);
+    float* to = values + d;
+    d += count;
+    if (run.coding != Coding::floats) {
+      team::each(count, [=](int i) { to[i] = value_of(run, i); });
+      continue;
+    }
     with_format(run.dtype, [&](auto format) {
       const auto* codes = reinterpret_cast<const typename decltype(format)::Code*>(run.data);
       const float scale = run.scale;
-      float* to = values + d;
       team::lanes(count, [=](int i) { to[i] = format.decode(codes[i]) * scale; });
     });
-    d += count;
   }
 }
 

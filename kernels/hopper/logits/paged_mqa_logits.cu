@@ -13,6 +13,7 @@ namespace {
 constexpr int kPieceCost = 16;
 
 void require_supported(const LogitsArgs& args) {
+  if (args.fp4) throw Unsupported("MXFP4 is not implemented");
   require_hopper();
   if (args.dtype != KVGATE_E4M3 || args.preshuffled) {
     throw Unsupported("needs E4M3 values, stored token by token");

@@ -9,7 +9,8 @@ namespace {
 struct PagedMqaLogits {
   static constexpr Info info{
       "hopper", "paged_mqa_logits", KVGATE_CUDA,
-      "graph,validates,multi_token,strided_cache,strided_table,bf16_logits,strided_logits",
+      "graph,validates,multi_token,strided_cache,strided_table,bf16_logits,strided_logits,"
+      "ragged_q",
       "determinism=batch_invariant,scores=fp8_mma"};
 
   Needs query(const Call& call) {

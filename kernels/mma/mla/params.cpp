@@ -21,6 +21,7 @@ void require_supported(const AttentionArgs& args) {
   require(args.k.dtype != KVGATE_E4M3_FNUZ, "NVIDIA's GPUs have no E4M3 FNUZ");
   require(args.format == CacheFormat::plain || args.q.dtype == KVGATE_BF16,
           "packed tokens need a BF16 q");
+  require(args.is_basic_mla(), "other rows, a second pool and counts are not implemented");
   require(args.table.page_size > 0, "a page must hold at least one token");
   require(int64_t{args.batch} * args.q_tokens * args.heads <= INT32_MAX / mla_latent_dim * 4,
           "the batch, padded to its longest request, must have under 2^24 queries");

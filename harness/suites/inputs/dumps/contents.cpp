@@ -50,6 +50,8 @@ Tensor packed(Tensor tensor) {
 // Pools that share a buffer lie in the order of their tensors, so the last one ends it.
 void resize(Problem& problem, Tensor& tensor, Index rows) {
   Buffer& buffer = problem.buffers[tensor.buffer];
+  const bool heads_outside = tensor.shape.size() == 4 && tensor.strides[2] > tensor.strides[0];
+  if (heads_outside) tensor.strides[2] = rows * tensor.strides[0];
   tensor.shape[0] = rows;
   buffer.bytes = tensor.offset + tensor.span();
   buffer.live = {{0, buffer.bytes}};
@@ -63,7 +65,7 @@ void fit_tensor(Problem& problem, Tensor& tensor, const Safetensors& file) {
   }
   const bool any_size = is_pool(tensor) || tensor.name == "page_indices";
   if (any_size && !is_sparse(problem.buffer_of(tensor)) && !stored->shape.empty()) {
-    const auto* k = tensor.name == "v_cache" ? problem.find("k_cache") : nullptr;
+    const auto* k = is_pool(tensor) && tensor.name != "k_cache" ? problem.find("k_cache") : nullptr;
     resize(problem, tensor, k != nullptr ? k->shape[0] : std::max<Index>(stored->shape[0], 1));
   }
   const Shape shape = stored_shape(problem, tensor);

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "harness/cases/operator.hpp"
+#include "harness/operators/attention/masks.hpp"
 #include "harness/operators/common/page_table.hpp"
 
 namespace kvgate::harness {
@@ -21,7 +22,7 @@ struct Tokens {
 };
 
 Tokens tokens_of(const Problem& problem, Index request) {
-  if (!problem.uses("ragged_q")) return {request, 0, problem.tensor("q").shape[1]};
+  if (problem.find("q_indptr") == nullptr) return {request, 0, problem.tensor("q").shape[1]};
   const auto* starts = problem.data<std::int32_t>(problem.tensor("q_indptr"), {request});
   return {0, starts[0], starts[1] - starts[0]};
 }
@@ -33,8 +34,7 @@ void enforce_finite_cache(const Problem& problem, const std::string& name, Index
   for (Index request = 0; request < table.batch(); ++request) {
     const Index length = table.length(request);
     const Index tokens = tokens_of(problem, request).count;
-    const Index reach = problem.uses("window") ? problem.integer("window") + tokens - 1 : length;
-    for (Index at = std::max<Index>(length - reach, 0); tokens > 0 && at < length; ++at) {
+    for (Index at = length - horizon_of(problem).reach(length, tokens); at < length; ++at) {
       for (CacheRow row = table.row(request, at, side); row.head < cache.heads; ++row.head) {
         cache.read(row, values);
         if (all_finite(values)) continue;
@@ -48,6 +48,7 @@ void enforce_finite_cache(const Problem& problem, const std::string& name, Index
 // The query of a request with no keys is padding, and may hold anything.
 void enforce_finite_queries(const Problem& problem, const std::string& cache) {
   const Tensor& q = problem.tensor("q");
+  if (q.dtype == KVGATE_U8) return;  // Codes of 4 bits are all finite.
   const PageTable table(problem, cache_view(problem, cache));
   for (Index request = 0; request < table.batch(); ++request) {
     const auto [outer, first, count] = tokens_of(problem, request);

@@ -5,6 +5,7 @@
 
 #include "harness/cases/lengths.hpp"
 #include "harness/cases/operator.hpp"
+#include "harness/operators/common/pool_shape.hpp"
 #include "harness/suites/inputs/workload.hpp"
 #include "harness/tensors/cache_view.hpp"
 
@@ -25,10 +26,7 @@ class ShapeReader {
     for (const auto& [key, value] : file_.metadata) {
       if (key != "operator" && key != "format") case_ = case_.with(key, value);
     }
-    // An exported case names every axis.
-    if (!std::ranges::all_of(case_.op().axes(), [&](auto& axis) { return given(axis.name); })) {
-      read_tensors();
-    }
+    if (!is_exported()) read_tensors();
     if (const auto why = case_.why_invalid(); !why.empty()) throw BadInput("{}", why);
     return case_;
   }
@@ -36,6 +34,16 @@ class ShapeReader {
  private:
   bool given(const std::string& axis) const { return file_.metadata.contains(axis); }
   bool has(const std::string& tensor) const { return file_.find(tensor) != nullptr; }
+
+  // An exported case names every axis that its operator then had.
+  bool is_exported() const {
+    return std::ranges::all_of(case_.op().axes(), [&](const Axis& axis) {
+      const bool in_every_release = axis.role == AxisRole::harness ||
+                                    axis.role == AxisRole::requests ||
+                                    axis.role == AxisRole::length;
+      return !in_every_release || given(axis.name);
+    });
+  }
 
   void require(const std::string& axis) const {
     if (!given(axis))
@@ -79,11 +87,18 @@ class ShapeReader {
     if (case_.has("scale")) require("scale");
     if (case_.has("lookup")) return read_scores();
     // The operators that do not query a paged cache need their axes named.
-    if (!case_.has("page") || !case_.has("heads")) return;
+    if (!case_.has("page") || !case_.has("heads") ||
+        case_.op().description().tensor("q") == nullptr)
+      return;
     read_queries();
     read_cache();
     if (case_.has("k")) return read_slots();
     has("page_indptr") ? read_csr_table() : read_dense_table();
+  }
+
+  // A q of bytes has two values in each.
+  Index q_dim() const {
+    return tensor("q", 4).shape[3] * (tensor("q", 4).dtype == KVGATE_U8 ? 2 : 1);
   }
 
   void read_queries() {
@@ -91,7 +106,9 @@ class ShapeReader {
     set("batch", q.shape[0]);
     set("tokens", q.shape[1]);
     set("heads", q.shape[2]);
-    set("dim", q.shape[3]);
+    set("dim", q_dim());
+    // Each token has a row of the table, and so counts as a request.
+    if (has("request_ids")) set("tokens", "1:1");
     if (has("q_indptr")) {
       // Only their sum and their greatest shape the call; the first may not be 0.
       auto tokens = steps_of("q_indptr");
@@ -100,39 +117,81 @@ class ShapeReader {
       const auto list = len_of(tokens);
       set("tokens", parse_integer(list) ? list + ":" + list : list);
     }
+    if (has("selected_pages")) set("selected", tensor("selected_pages", 3).shape[2]);
     if (has("sinks")) set("sinks", "on");
     if (has("alibi_slopes")) set("alibi", "on");
     if (has("tree_mask")) set("mask", "tree");
     if (has("k_scale") && tensor("k_scale", 1).shape[0] > 1) set("scales", "head");
   }
 
-  void read_cache() {
-    const bool by_head = case_.has("kv_heads");
-    const auto& cache = by_head ? tensor("k_cache", 4) : tensor("kv_cache", 2, 3);
-    const auto q = tensor("q", 4).dtype;
-    if (by_head) set("kv_heads", cache.shape[2]);
-    if (element_bytes(q) == 1) set("q", "fp8");
-    if (q == KVGATE_F16 && cache.dtype != q) set("q", "fp16");
+  bool holds(const StoredTensor& cache, const CacheFormat& format, CacheKind kind) const {
+    if (!format.packed()) return cache.dtype == dtype_of(format.values());
+    if (cache.dtype != KVGATE_U8) return false;
     // The indexer's values are of the type of its queries.
-    const CacheKind kind = by_head              ? CacheKind::heads
-                           : case_.has("scale") ? CacheKind::latent
-                                                : CacheKind::indexer;
-    for (const auto& name : cache_format_names(kind)) {
-      const CacheFormat& format = *find_cache_format(kind, name);
-      const Index dim = tensor("q", 4).shape[3];
-      const Index trailer = format.bytes_in(Plane::Place::page_end, dim);
-      const bool fits = format.packed()
-                            ? cache.dtype == KVGATE_U8 && (trailer > 0) == (cache.shape.size() == 2)
-                            : cache.dtype == dtype_of(format.values());
-      if (!fits || (kind == CacheKind::indexer && q != dtype_of(format.values()))) continue;
-      set("kv", name);
-      return set("page",
-                 ceil_div(cache.shape[1],
-                          trailer > 0 ? trailer + format.bytes_in(Plane::Place::row, dim) : 1));
+    if (kind == CacheKind::indexer) return tensor("q", 4).dtype == kv_dtype(format.name);
+    if (cache.shape.size() == 2) return format.bytes_in(Plane::Place::page_end, q_dim()) > 0;
+    return cache.shape.back() == format.bytes_in(Plane::Place::row, q_dim());
+  }
+
+  // `axis` is the one that names the format where the tensor cannot tell it.
+  const CacheFormat& format_of(const std::string& name, CacheKind kind,
+                               const std::string& axis) const {
+    const auto& cache = kind == CacheKind::heads ? tensor(name, 4) : tensor(name, 2, 3);
+    if (given(axis) && case_.text(axis) != "same")
+      return *find_cache_format(kind, case_.text(axis));
+    auto names = cache_format_names(kind);
+    std::erase_if(names, [&](const auto& each) {
+      return !holds(cache, *find_cache_format(kind, each), kind);
+    });
+    if (names.size() == 1) return *find_cache_format(kind, names.front());
+    if (!names.empty())
+      throw BadInput("{} may be {}; its metadata must give '{}'", name, join(names, " or "), axis);
+    throw BadInput("{}: no format of this operator is {} with a q of {}", name,
+                   describe(cache.dtype, cache.shape), dtype_name(tensor("q", 4).dtype));
+  }
+
+  Index page_size_of(const std::string& name, const CacheFormat& format) const {
+    const Shape& shape = tensor(name, 2, 4).shape;
+    if (shape.size() > 2) return shape[1];
+    return ceil_div(shape[1], format.bytes_in(Plane::Place::row, q_dim()) +
+                                  format.bytes_in(Plane::Place::page_end, q_dim()));
+  }
+
+  void read_cache() {
+    const CacheKind kind = case_.has("kv_heads") ? CacheKind::heads
+                           : case_.has("scale")  ? CacheKind::latent
+                                                 : CacheKind::indexer;
+    const std::string name = kind == CacheKind::heads ? "k_cache" : "kv_cache";
+    const CacheFormat& format = format_of(name, kind, "kv");
+    set("kv", format.name);
+    set("page", page_size_of(name, format));
+    const auto q = tensor("q", 4).dtype;
+    if (element_bytes(q) == 1) set("q", "fp8");
+    if (q == KVGATE_F16 && format.name != "fp16") set("q", "fp16");
+    if (kind == CacheKind::heads) read_heads(format);
+    if (kind == CacheKind::latent && !format.packed()) read_latent_sizes();
+    if (!has("extra_kv_cache") || !case_.has("extra_kv")) return;
+    const CacheFormat& extra = format_of("extra_kv_cache", kind, "extra_kv");
+    if (&extra != &format) set("extra_kv", extra.name);
+    set("extra_page", page_size_of("extra_kv_cache", extra));
+    set("extra_k", tensor("extra_indices", 3).shape[2]);
+  }
+
+  void read_heads(const CacheFormat& format) {
+    set("kv_heads", tensor("k_cache", 4).shape[2]);
+    const auto& v = tensor("v_cache", 4);
+    for (Index dim = 8; dim < q_dim(); dim += 8) {
+      const bool fits =
+          dim % format.dim_multiple() == 0 &&
+          format.bytes_in(Plane::Place::row, dim) == v.shape[3] * element_bytes(v.dtype);
+      if (fits) set("v_dim", dim);
     }
-    throw BadInput("{}: no format of this operator is {} with a q of {}",
-                   by_head ? "k_cache" : "kv_cache", describe(cache.dtype, cache.shape),
-                   dtype_name(q));
+  }
+
+  void read_latent_sizes() {
+    if (q_dim() == latent_dim + rope_dim && !given("latent")) return;
+    require("latent");
+    set("rope", q_dim() - case_.integer("latent"));
   }
 
   void read_dense_table() {
@@ -173,6 +232,7 @@ class ShapeReader {
     for (Index i = 0; i < std::ssize(slots); ++i) {
       if (i / shape[2] % shape[1] == 0 && slots[i] >= 0) ++lengths[i / shape[2] / shape[1]];
     }
+    if (has("index_counts")) set("counts", "on");
     set("k", shape[2]);
     set("len", len_of(lengths));
   }

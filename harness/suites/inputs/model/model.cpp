@@ -14,55 +14,120 @@ namespace {
 constexpr Index assumed_layers = 60;
 
 // An axis that the target lacks keeps its default. The suite picks a format that the target has.
-Layer append_to(const char* target, const std::string& kv_heads = "8",
-                const std::string& dim = "128") {
-  return {"kv_append", {{"target", target}, {"kv_heads", kv_heads}, {"dim", dim}}};
+Layer append_to(const char* target, const Pairs& sizes) {
+  Case c = Case(Operators::find("kv_append")).with("target", target);
+  Layer layer{"kv_append", {}};
+  for (const auto& [axis, value] : sizes) c = c.with(axis, value);
+  for (const char* axis : {"target", "kv_heads", "dim", "v_dim", "latent", "rope"})
+    layer.axes.emplace_back(axis, c.text(axis));
+  return layer;
+}
+
+Layer with_axes(Layer layer, const Pairs& more) {
+  layer.axes.insert(layer.axes.end(), more.begin(), more.end());
+  return layer;
 }
 
 std::string or_none(const Json& shape, const char* key) {
   return shape.value(key, Json()).is_null() ? "none" : as_text(shape[key]);
 }
 
-// A chunked layer decodes as a full one does, over its last chunk.
 std::vector<Layer> attention_layers(const Json& shape) {
-  if (shape["v_dim"] != shape["dim"]) throw BadInput("paged_attention needs V as wide as K");
-  const auto kv_heads = as_text(shape["kv_heads"]);
-  const auto dim = as_text(shape["dim"]);
+  const bool selects = shape.contains("topk");
   const auto on = [&](const char* key) { return shape.value(key, false) ? "on" : "off"; };
-  return {
-      make_layer("paged_attention",
-                 {{"heads", as_text(shape["heads"])},
-                  {"kv_heads", kv_heads},
-                  {"dim", dim},
-                  {"scale", scale_text(shape["scale"], 1 / std::sqrt(shape["dim"].get<double>()))},
-                  {"window", or_none(shape, "window")},
-                  {"softcap", or_none(shape, "softcap")},
-                  {"sinks", on("sinks")},
-                  {"alibi", on("alibi")}}),
-      append_to("heads", kv_heads, dim)};
+  const Pairs sizes{{"kv_heads", as_text(shape["kv_heads"])},
+                    {"dim", as_text(shape["dim"])},
+                    {"v_dim", shape["v_dim"] == shape["dim"] ? "same" : as_text(shape["v_dim"])}};
+  Pairs axes{{"heads", as_text(shape["heads"])},
+             {"scale", scale_text(shape["scale"], 1 / std::sqrt(shape["dim"].get<double>()))},
+             {"window", or_none(shape, "window")},
+             {"chunk", or_none(shape, "chunk")},
+             {"selected", selects ? as_text(shape["topk"]) : "all"},
+             {"softcap", or_none(shape, "softcap")},
+             {"sinks", on("sinks")},
+             {"alibi", on("alibi")}};
+  axes.insert(axes.begin() + 1, sizes.begin(), sizes.end());
+  if (selects) axes.emplace_back("page", as_text(shape["block"]));
+  std::vector layers{make_layer("paged_attention", axes), append_to("heads", sizes)};
+  if (!selects) return layers;
+  layers.push_back(make_layer("select_pages", {sizes.front(),
+                                               {"dim", as_text(shape["indexer"]["dim"])},
+                                               axes.back(),
+                                               {"selected", as_text(shape["topk"])},
+                                               {"first", as_text(shape["init_blocks"])},
+                                               {"last", as_text(shape["local_blocks"])}}));
+  return layers;
+}
+
+void add_indexer(std::vector<Layer>& layers, const Json& shape, const Pairs& format = {}) {
+  const Json& indexer = shape["indexer"];
+  if (indexer.is_null()) return;
+  const Pairs::value_type dim{"dim", as_text(indexer["dim"])};
+  layers.push_back(make_layer("paged_mqa_logits", {{"heads", as_text(indexer["heads"])}, dim}));
+  layers.push_back(make_layer("topk", {{"k", as_text(shape["topk"])}}));
+  layers.push_back(with_axes(append_to("indexer", {dim}), format));
 }
 
 // An engine runs a sparse layer densely while a request is short.
 std::vector<Layer> latent_layers(const Json& shape) {
-  if (shape["v_dim"] != latent_dim || shape["dim"] != latent_dim + rope_dim ||
-      shape.contains("window")) {
-    throw BadInput("mla_decode has only {} latent and {} RoPE values, and no window", latent_dim,
-                   rope_dim);
-  }
+  if (shape.contains("window")) throw BadInput("mla_decode has no window");
+  const Pairs sizes{
+      {"latent", as_text(shape["v_dim"])},
+      {"rope", std::to_string(shape["dim"].get<Index>() - shape["v_dim"].get<Index>())}};
   Pairs axes{{"heads", as_text(shape["heads"])},
              {"scale", scale_text(shape["scale"], usual_mla_scale)}};
-  std::vector layers{make_layer("mla_decode", axes), append_to("latent")};
+  axes.insert(axes.end(), sizes.begin(), sizes.end());
+  std::vector layers{make_layer("mla_decode", axes), append_to("latent", sizes)};
   if (!shape.contains("topk")) return layers;
-  axes.emplace_back("k", as_text(shape["topk"]));
-  const Json& indexer = shape["indexer"];
-  if (!indexer.is_null()) {
-    layers.push_back(make_layer("paged_mqa_logits", {{"heads", as_text(indexer["heads"])},
-                                                     {"dim", as_text(indexer["dim"])}}));
-    layers.push_back(make_layer("topk", {axes.back()}));
-  }
+  add_indexer(layers, shape);
+  axes.insert(axes.end(), {{"k", as_text(shape["topk"])}, {"extra_k", "none"}});
   layers.push_back(make_layer("sparse_mla_decode", axes));
-  if (!indexer.is_null()) layers.push_back(append_to("indexer", "8", as_text(indexer["dim"])));
   return layers;
+}
+
+// The first pool has the window. Without an indexer, the second's list has every row of a context.
+std::vector<Layer> two_pool_layers(const Json& shape) {
+  constexpr Index tokens_in_page = 256;
+  if (shape["dim"] != latent_dim) throw BadInput("two pools have rows of {} values", latent_dim);
+  Pairs axes{{"heads", as_text(shape["heads"])},
+             {"scale", scale_text(shape["scale"], usual_mla_scale)},
+             {"k", as_text(shape["window"])},
+             {"kv", "584"},
+             {"sinks", "on"},
+             {"counts", "on"}};
+  if (!shape["compress_ratio"].is_null()) {
+    const Index ratio = shape["compress_ratio"];
+    const Index k =
+        shape["topk"].is_null() ? ceil_div(max_model_context, ratio) : shape["topk"].get<Index>();
+    axes.insert(axes.end(), {{"extra_k", std::to_string(k)},
+                             {"extra_page", std::to_string(ceil_div(tokens_in_page, ratio))},
+                             {"ratio", std::to_string(ratio)}});
+  }
+  std::vector layers{make_layer("sparse_mla_decode", axes),
+                     with_axes(append_to("latent", {}), {{"kv", "584"}})};
+  add_indexer(layers, shape, {{"kv", "fp8"}});
+  return layers;
+}
+
+// An axis that only some layers of an operator fix has its default in the others.
+void give_same_axes(std::vector<Layer>& layers) {
+  for (const Layer& other : std::vector(layers)) {
+    for (Layer& layer : layers) {
+      for (const auto& [axis, value] : layer.op == other.op ? other.axes : Pairs()) {
+        if (std::ranges::count(layer.axes, axis, &Pairs::value_type::first) > 0) continue;
+        layer.axes.emplace_back(axis, Case(Operators::find(layer.op)).text(axis));
+      }
+    }
+  }
+}
+
+std::vector<Layer> layers_of(const Json& shape) {
+  const std::string op = shape["operator"];
+  if (op == "paged_attention" || op == "selected_block_attention") return attention_layers(shape);
+  if (op == "mla_decode" || op == "sparse_mla_decode") return latent_layers(shape);
+  if (shape.contains("conv")) return recurrent_layers(shape);
+  if (op == "two_pool_mla_decode") return two_pool_layers(shape);
+  throw BadInput("kvgate has no such operator");
 }
 
 LayerKind kind_of(const Json& shape, Index count) {
@@ -76,13 +141,7 @@ LayerKind kind_of(const Json& shape, Index count) {
         value.is_number_float() ? fmt::format("{:.6g}", value.get<double>()) : as_text(value));
   }
   try {
-    if (shape.contains("conv")) {
-      kind.layers = recurrent_layers(shape);
-    } else if (op != "paged_attention" && op != "mla_decode" && op != "sparse_mla_decode") {
-      throw BadInput("kvgate has no such operator");
-    } else {
-      kind.layers = op == "paged_attention" ? attention_layers(shape) : latent_layers(shape);
-    }
+    kind.layers = layers_of(shape);
   } catch (const BadInput& error) {
     kind.why_uncovered = error.what();
   }
@@ -123,6 +182,7 @@ Workload read_model(const Path& path, Index ranks) {
       if (std::ranges::count(workload.layers, layer) == 0) workload.layers.push_back(layer);
     }
   }
+  give_same_axes(workload.layers);
   // A layer that is not covered spoils the verdict already, and has many settings that are not
   // read.
   if (std::ranges::count(kinds, "", &LayerKind::why_uncovered) == std::ssize(kinds))
