@@ -24,6 +24,7 @@ const std::vector<CacheFormat>& cache_formats() {
       {"int8_token", "kv_int8_token", {heads}, {{values, int8}, {scales, fp32, 1}}, per_token},
       {"q8_0", "kv_q8_0", {heads},  {{values, int8}, block_scale}, {0, 0, 127, true}},
       {"q4_0", "kv_q4_0", {heads},  {{values, int4}, block_scale}, {0, 0, -8, true}, 1, true},
+      {"nvfp4", "kv_nvfp4", {heads}, {{values, e2m1}, {scales, e4m3, 0, page_end, 16}, tensor_scale}, {0}},
       {"656",  "kv_656",  {latent}, {{values, e4m3, 512}, {scales, fp32, 4}, {rope, bf16, 64}}},
       {"584",  "kv_584",  {latent}, {{values, e4m3, 448}, {rope, bf16, 64}, {scales, ue8m0, 7, page_end},
                                      {padding, ue8m0, 1, page_end}}, {}, 576},

@@ -7,7 +7,7 @@
 #define KVGATE_TABLE_FEATURES "tree_mask,ragged_q,strided_table,interleaved_table,csr_table"
 #define KVGATE_HEAD_FEATURES                                                                     \
   "head_scales,hnd_cache,packed_kv,outer_heads,kv_strides,narrow_v,kv_e4m3_token,kv_int8_token," \
-  "kv_q8_0,kv_q4_0"
+  "kv_q8_0,kv_q4_0,kv_nvfp4"
 #define KVGATE_LATENT_FEATURES "latent_sizes,kv_656,kv_584,kv_528,kv_288"
 
 namespace kvgate::kernels::features {

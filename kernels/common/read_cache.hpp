@@ -49,6 +49,7 @@ inline const PackedFormat* packed_format(const Call& call, const std::string& pr
       {"kv_int8_token", int8,        KVGATE_F32,  0,   after_values, {127, 0, 1e-6f}},
       {"kv_q8_0",       int8,        KVGATE_F16,  32,  before_group, {127, 0, 0}},
       {"kv_q4_0",       low_nibbles, KVGATE_F16,  32,  before_group, {-8, 0, 0}},
+      {"kv_nvfp4",      e2m1,        KVGATE_E4M3, 16,  page_end,     {6, 0}},
       {"kv_656",        floats,      KVGATE_F32,  128, after_values, {}, 576, 64},
       {"kv_584",        floats,      KVGATE_U8,   64,  page_end,     {}, 512, 64, 1},
       {"kv_528",        floats,      KVGATE_U8,   32,  after_values, {}, 512},
@@ -134,6 +135,13 @@ inline Cache read_head_cache(Reader& reader, const std::string& side, const char
                   "expected rows of whole groups, got " + std::to_string(width) + " bytes");
   }
   cache.packing = packing_of(*format, cache, 0);
+  if (format->scales_in_row()) return cache;
+  const Tensor scales =
+      reader.tensor(side + "_scale_cache", format->scales,
+                    {"pages", "page size", "KV heads", cache.dim / format->group});
+  cache.packing.first_scale = scales.data<const char>() - tensor.data<const char>();
+  cache.packing.scale_rows = cache_in(scales, 0).rows();
+  cache.scale = read_scale(reader, side + "_scale");
   return cache;
 }
 
