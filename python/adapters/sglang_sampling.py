@@ -1,6 +1,4 @@
-"""SGLang's Triton kernels for sampling. With TRITON_INTERPRET=1, `chain` runs on `cpu`."""
-
-import os
+"""SGLang's Triton kernels for sampling."""
 
 import torch
 from sglang.kernels.ops.sampling import renorm_triton
@@ -9,8 +7,7 @@ from torch import Tensor
 
 import kvgate
 
-INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
-VERSION = kvgate.installed_version("sglang") + ("+interpreted" if INTERPRETED else "")
+VERSION = kvgate.installed_version("sglang")
 
 
 def on_probabilities(call: kvgate.Call) -> None:
@@ -30,12 +27,7 @@ def renorm(scores: Tensor, top_k: Tensor | None = None, top_p: Tensor | None = N
 
 
 @kvgate.kernel(
-    "rejection_sampling",
-    device="cpu" if INTERPRETED else "cuda",
-    arrays="torch",
-    features="strided_rows",
-    compiles_on="drafts vocab",
-    version=VERSION,
+    "rejection_sampling", features="strided_rows", compiles_on="drafts vocab", version=VERSION
 )
 def chain(
     draft_tokens: Tensor,

@@ -1,6 +1,5 @@
-"""vLLM's Triton kernels for recurrent states. With TRITON_INTERPRET=1 they run on `cpu`."""
+"""vLLM's Triton kernels for recurrent states."""
 
-import os
 from functools import partial
 
 import torch
@@ -12,18 +11,12 @@ from vllm.third_party.flash_linear_attention.ops import fused_recurrent, fused_s
 
 import kvgate
 
-INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 ONE_TOKEN = "graph fp16 negative_padding zero_padding strided_state fused_inputs strided_tokens "
 DRAFTS = ONE_TOKEN + "multi_token ragged_q drafts "
 STATES = "state_bf16 state_fp16 "
 DELTA_KEY = "heads key_heads key_dim value_dim decay dtype state"
 
-adapter = partial(
-    kvgate.kernel,
-    device="cpu" if INTERPRETED else "cuda",
-    arrays="torch",
-    version=kvgate.installed_version("vllm") + ("+interpreted" if INTERPRETED else ""),
-)
+adapter = partial(kvgate.kernel, version=kvgate.installed_version("vllm"))
 
 
 def packed(tensor: Tensor) -> Tensor:
