@@ -13,7 +13,7 @@ FINDS = [
     ("layout", "unit_axis_stride", ONE_REQUEST, "out_of_bounds_read"),
     ("huge", "page_offset_32", MLA, "crash"),
     ("huge", "logits_offset_32", LOGITS, "unwritten_output"),
-    ("huge", "slot_offset_32", "ssm_update/heads=2,groups=1,dim=16", "wrong_value"),
+    ("huge", "slot_offset_32", "ssm_update/heads=2,groups=1,dim=16", "crash"),
     ("edges", "window_unshifted", "conv_update/channels=64", "not_finite"),
     ("edges", "empty_row_divided", MLA, "not_finite"),
     ("edges", "both_states_empty", "merge_states/batch=2,heads=4", "not_finite"),

@@ -112,6 +112,7 @@ def test_each_family_says_its_layers_in_its_own_way(config, settings, keys, expe
     [
         ({**DELTA, "full_attention_interval": 4, "linear_key_head_dim": 512}, "delta_rule_decode"),
         ({"layer_types": ["full_attention", "novel"] * 4}, "novel"),
+        ({**MAMBA, "attn_layer_indices": [3], "mamba_hidden_act": "gelu"}, "mamba_hidden_act"),
         ({"novel_window_schedule": [1, 2]}, "novel_window_schedule"),
     ],
 )
@@ -129,19 +130,25 @@ def test_what_is_not_covered_is_no_silent_pass(config, tmp_path, settings, words
     ("settings", "shapes"),
     [
         (
-            {**DELTA, "full_attention_interval": 4, "linear_allow_neg_eigval": True},
+            {
+                **DELTA,
+                "full_attention_interval": 4,
+                "linear_allow_neg_eigval": True,
+                "mamba_ssm_dtype": "float32",
+            },
             ["heads=4,key_heads=2,key_dim=32,value_dim=16,beta_scale=2", "channels=192"],
         ),
         (
-            {**MAMBA, "attn_layer_indices": [3]},
+            {**MAMBA, "attn_layer_indices": [3], "mamba_hidden_act": "silu", "mamba_expand": 2},
             ["heads=8,groups=1,dim=16,state_size=32", "channels=192,bias=on"],
         ),
     ],
 )
 def test_a_recurrent_layer_is_checked_with_its_convolution(config, settings, shapes):
     model = config(**settings)
-    listed = kvgate("list", "cases", "--model", model).stdout
-    assert all(shape in listed for shape in shapes), listed
+    listed = kvgate("list", "cases", "--model", model)
+    assert all(shape in listed.stdout for shape in shapes), listed.stdout
+    assert "may change" not in kvgate("list", "layers", "--model", model).stderr
     done = kvgate("check", "--model", model, "--device", "cpu", "--filter", "*_update")
     assert done.returncode == 0, done.stdout
 

@@ -75,6 +75,7 @@ class LayerShape {
                 {{"channels", 2 * key_heads * key_dim + value_heads * value_dim},
                  {"width", width},
                  {"bias", false}}}};
+    read_state_formats();
     const auto doubled = config_.find({"linear_allow_neg_eigval", "allow_neg_eigval"});
     if (doubled && !doubled->is_off()) shape["beta_scale"] = 2;
     return shape;
@@ -87,10 +88,21 @@ class LayerShape {
     if (!listed) return {{"operator", "mamba1_update"}};
     const auto given =
         config_.find({"mamba_head_dim", "mamba_d_head", "mamba_headdim", alone ? "head_dim" : ""});
-    const Index dim = given && !given->is_text()
-                          ? size_of(*given)
-                          : config_.size({"mamba_expand", "expand"}) * config_.size(hidden_sizes) /
-                                size_of(*listed);
+    const auto inner = config_.find({"mamba_d_ssm"});
+    const Index dim = given && !given->is_text() ? size_of(*given)
+                      : inner ? size_of(*inner) / size_of(*listed)
+                              : config_.size({"mamba_expand", "expand"}) *
+                                    config_.size(hidden_sizes) / size_of(*listed);
+    read_state_formats();
+    // These are of the projections, of prefill, or of the choice of kernels.
+    for (const char* name :
+         {"mamba_expand", "mamba_proj_bias", "mamba_chunk_size", "use_mamba_kernels",
+          "ssm_in_multiplier", "ssm_multipliers", "ssm_out_multiplier"})
+      config_.find({name});
+    // Any other activation stays unread, and so is reported.
+    const auto activation = config_.fields().find("mamba_hidden_act");
+    if (activation && (activation->word() == "silu" || activation->word() == "swish"))
+      config_.find({"mamba_hidden_act"});
     const Index heads = per_rank(size_of(*listed), "Mamba heads");
     const Index groups =
         ceil_div(config_.size_or({"n_groups", "mamba_n_groups", "mamba_ngroups"}, 1), ranks_);
@@ -110,6 +122,11 @@ class LayerShape {
 
  private:
   static Index size_of(const Field& field) { return field.integer(1, Config::max_size); }
+
+  // An engine may override them, so the suite has several formats whatever they say.
+  void read_state_formats() const {
+    for (const char* name : {"mamba_ssm_dtype", "mamba_ssm_cache_dtype"}) config_.find({name});
+  }
 
   std::optional<Field> own_settings() const {
     const auto all = config_.find({"per_layer_config"});
