@@ -21,6 +21,7 @@ const Pairs python_commands{
     {"fleet", "Qualify many nodes, and find the outliers"},
     {"history", "Keep and analyse a folder of results"},
     {"qualify", "Qualify this machine's GPUs"},
+    {"repro", "Write a failing case as one script for a bug report"},
 };
 
 template <class Number>

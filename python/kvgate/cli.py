@@ -24,6 +24,8 @@ def main() -> int:
     arguments = sys.argv[1:]
     os.environ.setdefault("KVGATE_PYTHON", sys.executable)
     os.environ.setdefault("KVGATE_LIBRARY_PATH", os.pathsep.join(library_folders()))
+    if arguments[:1] == ["repro"]:
+        return int(importlib.import_module("kvgate.repro.command").main(arguments[1:]))
     if arguments and arguments[0] in REPORT_COMMANDS:
         try:
             module = importlib.import_module(f"kvgate_reports.commands.{arguments[0]}")

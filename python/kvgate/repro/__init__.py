@@ -1,0 +1,1 @@
+"""`kvgate repro`: a failing case as one script that needs nothing of kvgate."""

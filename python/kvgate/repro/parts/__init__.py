@@ -1,0 +1,1 @@
+"""The source of these modules is pasted into the script. They import nothing of kvgate."""
