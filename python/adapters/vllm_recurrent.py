@@ -177,9 +177,12 @@ def kda(
     q_indptr: Tensor | None = None,
 ) -> Tensor:
     # It takes one stride for the tokens of all three.
+    rows = one_row(q, k, v)
     widths = [tensor.shape[2] * tensor.shape[3] for tensor in (q, k, v)]
-    rows = one_row(q, k, v)[None].split(widths, dim=2)
-    queries, keys, values = (row.unflatten(2, (v.shape[2], -1)) for row in rows)
+    queries, keys, values = (
+        part.as_strided((1, len(rows), *like.shape[2:]), (0, rows.shape[1], like.shape[3], 1))
+        for part, like in zip(rows.split(widths, dim=1), (q, k, v), strict=True)
+    )
     out, _ = kda_kernels.fused_recurrent_kda(
         q=queries,
         k=keys,

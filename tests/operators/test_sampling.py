@@ -147,6 +147,12 @@ def test_any_ties_pass_if_declared(done: str) -> None:
     assert run(call, "last index wins").judge().message == ""
 
 
+def test_a_token_past_the_vocabulary_is_named() -> None:
+    call = run(open_call(CHAIN + ",data=same"))
+    call.tensors["out"][5, -1] = 100
+    assert "outside the vocabulary: out at request 5" in call.judge().message
+
+
 @pytest.mark.parametrize("case", [FILTER, CHAIN])
 def test_a_kernel_that_does_nothing_fails(case: str) -> None:
     assert open_call(case).judge().kind == "unwritten_output"

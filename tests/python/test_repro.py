@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 RIGHT = (Path(__file__).parents[2] / "examples/numpy/attention.py").read_text()
-CASE = "paged_attention/batch=2,len=5:40,heads=4,kv_heads=2,dim=64"
+CASE = "paged_attention/len=3,heads=1,kv_heads=1,dim=8,page=4"
+UNSHRUNK = "--seconds", "0.001"
 TOP_K = """
 import torch
 import kvgate
@@ -31,7 +32,7 @@ class Filter:
 def repro(run_kvgate, tmp_path):
     def run(source, case=CASE, *flags, kernel=""):
         (tmp_path / "mine.py").write_text(source)
-        flags = "--device", "cpu", "--out", tmp_path / "repro.py", *flags
+        flags = "--device", "cpu", "--check", "values", "--out", tmp_path / "repro.py", *flags
         return run_kvgate("repro", case, "--kernel", f"{tmp_path / 'mine.py'}{kernel}", *flags)
 
     return run
@@ -59,7 +60,7 @@ def run_alone(script, text):
     ],
 )
 def test_the_script_shows_the_bug_until_it_is_fixed(repro, tmp_path, right, wrong, shown):
-    done = repro(RIGHT.replace(right, wrong), CASE, "--check", "values")
+    done = repro(RIGHT.replace(right, wrong), CASE, *UNSHRUNK)
     assert done.status == 0, done.stderr
     script = tmp_path / "repro.py"
     text = script.read_text()
@@ -70,8 +71,14 @@ def test_the_script_shows_the_bug_until_it_is_fixed(repro, tmp_path, right, wron
     assert run_alone(script, text.replace(wrong, right)).returncode == 0
 
 
+def test_the_case_is_shrunk(repro, tmp_path):
+    wrong = RIGHT.replace("weights @ v / total", "weights @ v / total + 1")
+    assert repro(wrong, CASE + ",seed=3").status == 0
+    assert "paged_attention/len=1,heads=1,kv_heads=1,dim=8" in (tmp_path / "repro.py").read_text()
+
+
 def test_a_pytorch_class_with_an_option_and_a_wrong_choice(repro, tmp_path):
-    done = repro(TOP_K, "token_filter/vocab=60", "--check", "values", kernel=":mine,more=1")
+    done = repro(TOP_K, "token_filter/vocab=60", *UNSHRUNK, kernel=":mine,more=1")
     assert done.status == 0, done.stderr
     assert "too many tokens" in done.stdout
     assert "is the wrong one that was recorded" in done.stdout
@@ -82,13 +89,13 @@ def test_a_script_that_does_not_show_the_bug_is_not_handed_over(repro, tmp_path)
     only_in_kvgate = "import os\n" + RIGHT.replace(
         "scores = scale *", "scores = (1 + ('KVGATE_WORKER' in os.environ)) * scale *"
     )
-    done = repro(only_in_kvgate, CASE, "--check", "values")
+    done = repro(only_in_kvgate, CASE, *UNSHRUNK)
     assert (done.status, (tmp_path / "repro.py").exists()) == (3, False)
     assert "the script does not show it" in done.stderr
 
 
 def test_bad_input_is_refused(repro, run_kvgate, tmp_path):
-    passing = repro(RIGHT, CASE, "--check", "values")
+    passing = repro(RIGHT, CASE, *UNSHRUNK)
     assert (passing.status, "does not fail" in passing.stderr) == (2, True)
     compiled = run_kvgate("repro", CASE, "--kernel", "faults:scale_off")
     assert (compiled.status, "no Python file" in compiled.stderr) == (2, True)

@@ -69,8 +69,10 @@ std::optional<Explanation> find_mistake(const DraftChain& chain, std::span<const
                                         Index vocabulary) {
   const auto end = std::ranges::find(got, -1);
   const auto is_token = [&](std::int32_t token) { return token >= 0 && token < vocabulary; };
-  if (end == got.begin() || !std::all_of(got.begin(), end, is_token) ||
-      std::count(end, got.end(), -1) != got.end() - end)
+  if (!std::all_of(got.begin(), end, is_token))
+    return Explanation{"a token is outside the vocabulary",
+                       fmt::format("expected 0 to {}", vocabulary - 1)};
+  if (end == got.begin() || std::count(end, got.end(), -1) != got.end() - end)
     return Explanation{"a row is not some tokens and then -1", "expected at least one token"};
   const Index accepted = end - got.begin() - 1;
   for (Index i = 0; i < accepted; ++i) {
