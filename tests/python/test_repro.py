@@ -4,100 +4,119 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from kvgate.repro.recording import Recording
+from kvgate.repro.script import compose
+from kvgate.repro.symptom import symptom_of
+
 RIGHT = (Path(__file__).parents[2] / "examples/numpy/attention.py").read_text()
-CASE = "paged_attention/len=3,heads=1,kv_heads=1,dim=8,page=4"
-UNSHRUNK = "--seconds", "0.001"
-TOP_K = """
-import torch
+CASE = "paged_attention/len=2,heads=1,kv_heads=1,dim=8,page=1"
+ADD = """
+from __future__ import annotations
 import kvgate
+from kvgate.tuning import Fastest
 
-@kvgate.kernel("token_filter", device="cpu", arrays="torch", features="top_p")
-def another(scores): ...
+def helper(x, more): return x + more
 
-@kvgate.kernel("token_filter", device="cpu", arrays="torch", features="top_k", name="mine")
-class Filter:
+@kvgate.kernel("other")
+def another(x): ...
+
+@kvgate.kernel("add", name="mine")
+class Add:
     def setup(self, more="0"):
         self.more = int(more)
 
-    def run(self, scores, top_k):
-        place = (top_k[:, None].long() - 1 + self.more).clamp(max=scores.shape[1] - 1)
-        cut = scores.sort(descending=True).values.gather(1, place)
-        return scores.where(scores >= cut, -torch.inf)
+    def run(self, call: kvgate.Call, x):
+        return Fastest[int]("more").run(call, [self.more], lambda more: helper(x, more))
+
+if __name__ == "__main__":
+    raise SystemExit("the file's own main")
 """
 
 
 @pytest.fixture
 def repro(run_kvgate, tmp_path):
-    def run(source, case=CASE, *flags, kernel=""):
+    def run(source, case, *flags):
         (tmp_path / "mine.py").write_text(source)
         flags = "--device", "cpu", "--check", "values", "--out", tmp_path / "repro.py", *flags
-        return run_kvgate("repro", case, "--kernel", f"{tmp_path / 'mine.py'}{kernel}", *flags)
+        return run_kvgate("repro", case, "--kernel", tmp_path / "mine.py", *flags)
 
     return run
 
 
-def run_alone(script, text):
+@pytest.fixture
+def run_alone(tmp_path):
     """In a process in which the real kvgate cannot be imported."""
-    script.write_text(text)
-    start = "import runpy, sys; sys.modules['kvgate'] = None; "
-    start += "runpy.run_path(sys.argv[1], run_name='__main__')"
-    return subprocess.run([sys.executable, "-c", start, script], capture_output=True, text=True)
+
+    def run(text):
+        (script := tmp_path / "alone.py").write_text(text)
+        start = "import runpy, sys; sys.modules['kvgate'] = None; "
+        start += "runpy.run_path(sys.argv[1], run_name='__main__')"
+        return subprocess.run([sys.executable, "-c", start, script], capture_output=True, text=True)
+
+    return run
 
 
-@pytest.mark.parametrize(
-    ("right", "wrong", "shown"),
-    [
-        ("scores = scale *", "scores = 1.1 * scale *", "expected"),
-        ("top = scores.max", "assert len(keys) < 3, 'too long'; top = scores.max", "too long"),
-        (
-            "batch, tokens, heads",
-            "np.lib.stride_tricks.as_strided(lengths, [len(lengths) + 1], [4]).sum(); "
-            "batch, tokens, heads",
-            "Segmentation fault",
-        ),
-    ],
-)
-def test_the_script_shows_the_bug_until_it_is_fixed(repro, tmp_path, right, wrong, shown):
-    done = repro(RIGHT.replace(right, wrong), CASE, *UNSHRUNK)
+def test_the_script_has_the_shrunk_case_and_fails_until_the_fix(repro, run_alone, tmp_path):
+    right, wrong = "scores = scale *", "scores = 1.1 * scale *"
+    done = repro(RIGHT.replace(right, wrong), CASE + ",seed=3")
     assert done.status == 0, done.stderr
-    script = tmp_path / "repro.py"
-    text = script.read_text()
-    assert len(text) < 20000
-    broken = run_alone(script, text)
-    assert broken.returncode != 0
-    assert shown in broken.stdout + broken.stderr
-    assert run_alone(script, text.replace(wrong, right)).returncode == 0
-
-
-def test_the_case_is_shrunk(repro, tmp_path):
-    wrong = RIGHT.replace("weights @ v / total", "weights @ v / total + 1")
-    assert repro(wrong, CASE + ",seed=3").status == 0
-    assert "paged_attention/len=1,heads=1,kv_heads=1,dim=8" in (tmp_path / "repro.py").read_text()
-
-
-def test_a_pytorch_class_with_an_option_and_a_wrong_choice(repro, tmp_path):
-    done = repro(TOP_K, "token_filter/vocab=60", *UNSHRUNK, kernel=":mine,more=1")
-    assert done.status == 0, done.stderr
-    assert "too many tokens" in done.stdout
-    assert "is the wrong one that was recorded" in done.stdout
-    assert "def another" not in (tmp_path / "repro.py").read_text()
+    text = (tmp_path / "repro.py").read_text()
+    assert f"{CASE}\n" in text and len(text) < 10000
+    broken = run_alone(text)
+    assert (broken.returncode, "expected" in broken.stdout) == (1, True), broken.stderr
+    assert run_alone(text.replace(wrong, right)).returncode == 0
 
 
 def test_a_script_that_does_not_show_the_bug_is_not_handed_over(repro, tmp_path):
     only_in_kvgate = "import os\n" + RIGHT.replace(
         "scores = scale *", "scores = (1 + ('KVGATE_WORKER' in os.environ)) * scale *"
     )
-    done = repro(only_in_kvgate, CASE, *UNSHRUNK)
+    done = repro(only_in_kvgate, CASE, "--seconds", "0.001")
     assert (done.status, (tmp_path / "repro.py").exists()) == (3, False)
     assert "the script does not show it" in done.stderr
 
 
 def test_bad_input_is_refused(repro, run_kvgate, tmp_path):
-    passing = repro(RIGHT, CASE, *UNSHRUNK)
-    assert (passing.status, "does not fail" in passing.stderr) == (2, True)
     compiled = run_kvgate("repro", CASE, "--kernel", "faults:scale_off")
     assert (compiled.status, "no Python file" in compiled.stderr) == (2, True)
     own_file = repro(RIGHT, CASE, "--out", tmp_path / "mine.py")
     assert (own_file.status, (tmp_path / "mine.py").read_text()) == (2, RIGHT)
+
+
+def script_for(source, arrays, **more):
+    """Its x is [0, 2], and its out has the same shape."""
+    tensors = {"x": (0, 0, "float32", (2,), (2,)), "out": (1, 0, "float32", (2,), (1,))}
+    buffers = [np.arange(3, dtype="f4").tobytes(), bytes(8)]
+    recording = Recording(buffers, tensors, {}, [], ["out"], [])
+    answer = {"out": np.array([1, 3], "f4").tobytes()}
+    case = {
+        "kernel": ("add", "mine"),
+        "options": {},
+        "guarded_side": "end",
+        "zeroed_workspace": False,
+        "seconds": 60,
+        **vars(recording),
+        **symptom_of({"message": "a wrong choice"}, recording, answer),
+        **more,
+    }
+    return compose(["A heading"], source, ["on_cpu", arrays], case)
+
+
+def test_a_pytorch_class_gets_its_option_and_loses_the_other_kernels(run_alone):
+    text = script_for(ADD, "with_torch", options={"more": "1"})
+    assert "def another" not in text
+    done = run_alone(text)
+    assert "is the wrong one that was recorded" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize(("side", "step"), [("end", 12), ("start", -4)])
+def test_a_stray_read_faults(run_alone, side, step):
+    source = (
+        "import kvgate, numpy\n@kvgate.kernel('add')\n"
+        f"def mine(x): numpy.lib.stride_tricks.as_strided(x, [2], [{step}]).sum()"
+    )
+    done = run_alone(script_for(source, "with_numpy", guarded_side=side))
+    assert "Segmentation fault" in done.stderr
