@@ -1,4 +1,4 @@
-"""The tutorial's commands print what it says, and the manual's whole kernel is one that is built."""
+"""The tutorial's commands print what it says, and the manual's whole kernel is a built one."""
 
 import re
 import shlex

@@ -61,7 +61,7 @@ def run_alone(tmp_path):
 
 def test_the_script_has_the_shrunk_case_and_fails_until_the_fix(repro, run_alone, tmp_path):
     right, wrong = "scores = scale *", "scores = 1.1 * scale *"
-    done = repro(RIGHT.replace(right, wrong), CASE + ",seed=3")
+    done = repro(RIGHT.replace(right, wrong), CASE.replace("dim=8", "dim=16"))
     assert done.status == 0, done.stderr
     text = (tmp_path / "repro.py").read_text()
     assert f"{CASE}\n" in text and len(text) < 10000

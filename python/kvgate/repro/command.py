@@ -67,7 +67,7 @@ class KernelFile:
         if file is None:
             raise Stop(BAD_INPUT, f"{stem} is no Python file or adapter; see `kvgate shrink`")
         self.source = file.read_text()
-        if not re.search(r"^(import|from) kvgate\b", self.source, re.MULTILINE):
+        if not re.search(r"^(import|from) .*\bkvgate\b", self.source, re.MULTILINE):
             raise Stop(BAD_INPUT, f"{file} must define the kernel with @kvgate.kernel")
 
     def uses_torch(self, device: str) -> bool:
