@@ -17,6 +17,8 @@ KVGATE_TEAM float rounded_to(kvgate_dtype dtype, float value) {
   return with_format(dtype, [&](auto format) { return format.decode(format.encode(value)); });
 }
 
+// NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): the loops are templates.
+
 // The faults of finding a request's state, which any of the operators may have.
 template <class Rule>
 struct WithSlotFaults : Rule {
@@ -68,6 +70,8 @@ struct FaultyConvolution : WithSlotFaults<recurrent::Convolution> {
     return rounds ? rounded_to(x.dtype, weight * input) : weight * input;
   }
 };
+
+// NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
 template <class Rule>
 struct AdvanceStates {
