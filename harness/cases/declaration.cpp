@@ -9,6 +9,8 @@
 namespace kvgate::harness {
 namespace {
 
+constexpr std::string_view only_prefix = "only.";
+
 Axis choice_key(const char* name, std::vector<std::string> choices) {
   return choice_axis(AxisRole::option, name, std::move(choices), "");
 }
@@ -30,6 +32,7 @@ const std::vector<Axis>& keys() {
       integer_key("row_alignment", 1, 65536),
       choice_key("alignment", {"16", "1", "2", "4", "8", "32", "64", "128", "256", "512", "1024",
                                "2048", "4096"}),
+      choice_key("kv_pools", {"apart", "stacked", "paired"}),
       choice_key("workspace", {"arbitrary", "zeroed_once", "zeroed_each_call"}),
       choice_key("page_tail", {"any", "finite"}),
       choice_key("freed_pages", {"any", "finite"}),
@@ -63,11 +66,13 @@ const Axis& find_key(const std::string& name) {
   static const Axis padding = integer_key("padding.TENSOR", 0, 1 << 20);
   static const Axis compiles_on{AxisRole::option, "compiles_on", "", "",
                                 [](const std::string& axes) { return axes; }};
+  static const Axis only{AxisRole::option, "only.AXIS", "", "", compiles_on.canonical};
   if (name.starts_with("padding.")) return padding;
+  if (name.starts_with(only_prefix)) return only;
   if (name == compiles_on.name) return compiles_on;
   const auto found = std::ranges::find(keys(), name, &Axis::name);
   if (found != keys().end()) return *found;
-  std::vector<std::string> names{padding.name, compiles_on.name};
+  std::vector<std::string> names{padding.name, compiles_on.name, only.name};
   for (const auto& key : keys()) names.push_back(key.name);
   throw BadInput("{}", unknown("key", name, names));
 }
@@ -99,6 +104,14 @@ Index Declaration::integer(const std::string& key) const { return std::stoll(tex
 std::vector<std::string> Declaration::compiles_on() const {
   if (!values_.contains("compiles_on")) return {};
   return split(text("compiles_on"), '+');
+}
+
+std::map<std::string, std::vector<std::string>> Declaration::only() const {
+  std::map<std::string, std::vector<std::string>> limits;
+  for (const auto& [key, value] : values_) {
+    if (key.starts_with(only_prefix)) limits[key.substr(only_prefix.size())] = split(value, '+');
+  }
+  return limits;
 }
 
 Index Declaration::padding(const std::string& tensor) const {

@@ -24,6 +24,8 @@ class Declaration {
   Index padding(const std::string& tensor) const;
   // The axes of a case that the kernel is compiled for.
   std::vector<std::string> compiles_on() const;
+  // The axes of which it takes only some values, and those.
+  std::map<std::string, std::vector<std::string>> only() const;
   const std::map<std::string, std::string>& values() const { return values_; }
 
   // The keys whose values are not those of the other.

@@ -19,7 +19,12 @@ bool passes_with(const Promises& promises, const Check& check, const Trial& give
   const ScopeExit restore([&] { kernel.assume(""); });
   kernel.assume(declaration_of(promises));
   Trial trial(kernel, given.c(), [&](const Case& c) -> Kernel& { return given.kernel_for(c); });
-  check.run(trial);
+  try {
+    check.run(trial);
+  } catch (const NotSupported&) {
+    // The check got past the first run, at which it had failed.
+    return !trial.baseline_judgement().finding;
+  }
   return true;
 } catch (const Failure&) {
   return false;

@@ -1,4 +1,5 @@
 #include "harness/checks/check.hpp"
+#include "harness/checks/other_declarations.hpp"
 #include "harness/launch/trial.hpp"
 
 namespace kvgate::harness {
@@ -9,7 +10,9 @@ class Values : public Check {
   Values() : Check({"values", "every output against the reference, within its error bound", 10}) {}
 
   void run(Trial& trial) const override {
-    trial.require_pass(trial.baseline_judgement());
+    Judgement judgement = trial.baseline_judgement();
+    if (judgement.finding) name_other_declaration(trial, *judgement.finding);
+    trial.require_pass(judgement);
     if (auto why = trial.expectation().why_lax(); !why.empty())
       trial.notes().facts["lax_bound"] = why;
   }

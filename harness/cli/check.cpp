@@ -1,7 +1,13 @@
+#include <algorithm>
+
 #include "harness/cli/known_flags.hpp"
 
 namespace kvgate::harness {
 namespace {
+
+bool is_interpreted(const KernelUnderTest& subject) {
+  return subject.kernels.front().version.ends_with("(interpreted)");
+}
 
 class CheckCommand : public Invocation {
  public:
@@ -13,12 +19,15 @@ class CheckCommand : public Invocation {
     compiles_.add_to(flags);
     known_.add_to(flags);
     output_.add_to(flags);
+    flags.push_back({"--debug", "pdb|gdb|cuda-gdb",
+                     "Run one case in the foreground, with no time limit", &debugger_});
     return flags;
   }
 
   int run() override {
     auto selection = cases_.selection("gate");
     selection.checks = checking_.checks();
+    if (!debugger_.empty() && selection.checks.empty()) selection.checks = {"values"};
     selection.required = output_.required;
     auto options = checking_.options(kernels_);
     known_.load(options.runner);
@@ -26,10 +35,12 @@ class CheckCommand : public Invocation {
     Plan plan;
     start_run("check", output_, selection, [&] {
       targets = find_targets(kernels_.request);
+      if (std::ranges::all_of(targets.subjects, is_interpreted)) spare_interpreter(selection);
       plan = plan_checks(targets, selection, compiles_.limit(selection));
     });
     if (output_.dry_run) return print_jobs(plan);
     options.runner.worker = targets.worker;
+    if (!debugger_.empty()) attach_debugger(options.runner.worker, plan);
 
     auto header = header_of(targets, plan);
     header.command = "check";
@@ -48,6 +59,26 @@ class CheckCommand : public Invocation {
   }
 
  private:
+  // It takes a second a launch, and has no streams, graphs or threads for other checks to try.
+  void spare_interpreter(Selection& selection) const {
+    if (cases_.targets.empty() && selection.workload.empty()) selection.targets = {"smoke"};
+    if (selection.checks.empty()) selection.checks = {"guard", "values"};
+    fmt::print(stderr, "in Triton's interpreter, which shows no race; checks: {}\n",
+               join(selection.checks, ", "));
+  }
+
+  void attach_debugger(WorkerOptions& worker, const Plan& plan) const {
+    const std::vector<std::string> debuggers{"pdb", "gdb", "cuda-gdb"};
+    if (std::ranges::count(debuggers, debugger_) == 0)
+      throw BadInput("--debug: {}", unknown("debugger", debugger_, debuggers));
+    if (plan.jobs.size() != 1)
+      throw BadInput("--debug takes one case and one kernel, and this run has {}",
+                     plan.jobs.size());
+    worker.debugger = debugger_;
+    worker.limits.kernel_seconds = worker.limits.compile_seconds = 1e6;
+  }
+
+  std::string debugger_;
   SelectionFlags cases_;
   KernelFlags kernels_;
   CheckFlags checking_;

@@ -20,6 +20,7 @@ const Pairs python_commands{
     {"export", "Convert results for other tools"},
     {"fleet", "Qualify many nodes, and find the outliers"},
     {"history", "Keep and analyse a folder of results"},
+    {"init", "Try a Python function, and write its kvgate.toml"},
     {"qualify", "Qualify this machine's GPUs"},
     {"repro", "Write a failing case as one script for a bug report"},
 };

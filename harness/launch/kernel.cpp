@@ -58,6 +58,11 @@ void Kernel::require(const std::string& ability) const {
 }
 
 Prepared Kernel::lay_out(const Case& c) {
+  for (const auto& [axis, values] : info_.declaration.only()) {
+    if (!c.has(axis)) throw BadInput("only.{}: {} has no such axis", axis, c.op().name());
+    if (std::ranges::count(values, c.text(axis)) == 0)
+      throw NotSupported("it takes only {}={}", axis, join(values, ", "));
+  }
   key_ = compile_key(info_.declaration, c);
   const Conventions usual{info_.declaration.with(assumed_), has(lse_ability)};
   auto prepared = accept(c.op().lay_out(c, usual), usual);

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cctype>
 #include <cstdlib>
 
 #include "harness/cases/declaration.hpp"
@@ -29,6 +30,16 @@ std::size_t library_length(const std::string& text) {
     if (is_file(text.substr(0, end))) return end;
   }
   return std::min(text.find_first_of(":,"), text.size());
+}
+
+// In `package.module:function`, as opposed to a file that is missing.
+bool names_module(const std::string& library) {
+  const auto is_word = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c == '.'; };
+  const bool own = library == "hopper" || library == "mma" ||
+                   std::ranges::count(builtin_libraries(), library) > 0;
+  return !own && !is_file(library) && std::ranges::all_of(library, is_word) &&
+         !library.ends_with(".py") && !library.ends_with(".so") && !library.empty() &&
+         library.front() != '.';
 }
 
 Path find_file(const std::string& library) {
@@ -72,7 +83,9 @@ std::string after(char separator, const std::string& text) {
 
 KernelSpec KernelSpec::parse(const std::string& text, const std::vector<std::string>& operators) {
   const auto length = library_length(text);
-  KernelSpec spec{text.substr(0, length), find_file(text.substr(0, length))};
+  const auto library = text.substr(0, length);
+  const bool module = text.substr(length).starts_with(':') && names_module(library);
+  KernelSpec spec{library, module ? Path(library + ".py") : find_file(library)};
   const auto comma = std::min(text.find(',', length), text.size());
   if (comma > length) spec.name = text.substr(length + 1, comma - length - 1);
   std::vector<std::string> options;
@@ -115,6 +128,9 @@ std::map<std::string, std::string> KernelSpec::environment() const {
   for (const auto& path : operators)
     variables[operators_variable] += std::filesystem::absolute(path).string() + '\n';
   if (!needs_python(*this)) return variables;
+  variables["KVGATE_KERNEL_NAME"] = name;
+  variables["KVGATE_KERNEL_OPTIONS"] = options;
+  variables["KVGATE_INTERPRET"] = interprets ? "1" : "";
   // The package that matches this kvgate, whichever interpreter it is.
   const char* others = std::getenv("PYTHONPATH");
   variables["PYTHONPATH"] =

@@ -24,14 +24,15 @@ struct KernelSpec {
   // What its worker needs beside this process's variables.
   std::map<std::string, std::string> environment() const;
 
-  std::string library;  // As it was given.
-  Path file;
+  std::string library;        // As it was given.
+  Path file;                  // Absolute; for a Python module, its name and ".py".
   std::string name = {};      // Empty for every kernel of the library.
   std::string options = {};   // For the kernel's setup.
   std::string python = {};    // The interpreter, if the option `python` named one.
   std::string declared = {};  // From the options `declare.KEY`: added to each declaration.
   std::vector<std::string> operators = {};  // The files of --operator.
   std::vector<std::string> command = {};    // Starts its worker.
+  bool interprets = false;                  // Triton kernels run in its interpreter, on cpu.
 };
 
 // The libraries and adapters that come with kvgate.

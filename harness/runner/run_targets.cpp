@@ -26,7 +26,9 @@ struct Library {
 };
 
 Library read_library(const std::string& text, bool against, const TargetRequest& request) {
-  const auto spec = KernelSpec::parse(text, request.operators);
+  const bool likened = !against && !request.like.empty();
+  auto spec = KernelSpec::parse(likened ? text + ",like=" + request.like : text, request.operators);
+  spec.interprets = request.device == "cpu" && !request.for_timing;
   auto reader = std::make_shared<Worker>(spec, WorkerOptions{.limits = request.limits});
   auto kernels = reader->catalogue();
   std::set<std::string> names;
@@ -152,6 +154,7 @@ Facts probe_device(const DeviceName& device) {
 }
 
 RunTargets find_targets(const TargetRequest& request) {
+  if (!request.like.empty() && request.kernels.empty()) throw BadInput("--like needs --kernel");
   std::vector<Library> libraries;
   // Side by side, because each Python worker takes seconds to import its library.
   const auto read = [&](const std::vector<std::string>& texts, Index subjects) {

@@ -105,7 +105,8 @@ std::byte* CacheView::scale_at(const CacheRow& row, Index index) const {
 std::vector<std::span<std::byte>> CacheView::whole_page(Index page) const {
   std::vector<std::span<std::byte>> parts;
   for (Index head = 0; head < (head_stride > page_stride ? heads : 1); ++head) {
-    const auto rest = buffer.subspan(head * head_stride + page * page_stride);
+    const auto rest =
+        buffer.subspan(round_down(offset, page_stride) + head * head_stride + page * page_stride);
     parts.push_back(rest.first(std::min(std::ssize(rest), page_stride)));
   }
   return parts;

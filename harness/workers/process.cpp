@@ -38,7 +38,8 @@ std::vector<std::string> environment_with(std::map<std::string, std::string> add
 }  // namespace
 
 Process::Process(const std::vector<std::string>& command,
-                 const std::map<std::string, std::string>& environment) {
+                 const std::map<std::string, std::string>& environment, bool foreground)
+    : foreground_(foreground) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     throw CannotRun("cannot start a worker: {}", std::strerror(errno));
@@ -53,9 +54,11 @@ Process::Process(const std::vector<std::string>& command,
     close(ends[1]);
   });
   posix_spawn_file_actions_adddup2(&actions, ends[1], worker_socket);
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  if (!foreground) {
+    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  }
 
   const auto variables = environment_with(environment);
   const int error = posix_spawnp(&pid_, command.front().c_str(), &actions, &attributes,
@@ -85,7 +88,7 @@ bool Process::ended(double seconds) const {
 
 int Process::finish() {
   if (!status_) {
-    kill(-pid_, SIGKILL);
+    kill(foreground_ ? pid_ : -pid_, SIGKILL);
     waitpid(pid_, &status_.emplace(0), 0);
   }
   return *status_;

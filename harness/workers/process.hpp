@@ -17,7 +17,7 @@ class Process {
  public:
   // `environment` is added to this process's. Throws CannotRun.
   Process(const std::vector<std::string>& command,
-          const std::map<std::string, std::string>& environment);
+          const std::map<std::string, std::string>& environment, bool foreground = false);
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
   ~Process();
@@ -29,6 +29,7 @@ class Process {
   int finish();
 
  private:
+  bool foreground_;  // It shares the terminal, and so the process group.
   int socket_ = -1;
   Channel channel_{-1};
   pid_t pid_ = 0;

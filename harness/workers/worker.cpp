@@ -145,7 +145,11 @@ Json Worker::ask_on_device(const Json& request) {
 Json Worker::ask(const Json& request) {
   throw_if_interrupted();
   if (!process_) {
-    process_ = std::make_unique<Process>(spec_.command, options_.environment);
+    auto command = spec_.command;
+    if (options_.debugger.ends_with("gdb"))
+      command.insert(command.begin(), {options_.debugger, "-quiet", "-ex", "run", "--args"});
+    options_.environment["KVGATE_DEBUGGER"] = options_.debugger;
+    process_ = std::make_unique<Process>(command, options_.environment, !options_.debugger.empty());
     answered_ = opened_ = false;
   }
   process_->channel().send(dump(request));

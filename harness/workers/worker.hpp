@@ -30,8 +30,9 @@ struct WorkerOptions {
   TimeLimits limits = {};
   std::map<std::string, std::string> environment = {};
   std::vector<std::string> gpus =
-      {};                  // The UUIDs of those that the device has, if there are several.
-  bool exclusive = false;  // Whether a GPU takes only one process at a time.
+      {};                     // The UUIDs of those that the device has, if there are several.
+  bool exclusive = false;     // Whether a GPU takes only one process at a time.
+  std::string debugger = {};  // "pdb", "gdb" or "cuda-gdb": the worker runs in the foreground.
 };
 
 // The process starts when it is first needed, and again after it is lost. Functions throw what the

@@ -81,7 +81,7 @@ def new_tensor(handle: int, kind: int, array: Array, row_values: int | None = No
 
 def first_keys(positions: Array, window: int, chunk: int) -> Array:
     if chunk:
-        return positions - positions % chunk
+        return np.asarray(positions - positions % chunk)
     return np.maximum(positions + 1 - window, 0) if window else np.zeros_like(positions)
 
 

@@ -1,8 +1,8 @@
 """vLLM's Triton kernels for MiniMax M3: the choice of pages, and attention over them."""
 
+from dataclasses import replace
 from typing import Any
 
-import torch
 from torch import Tensor
 from vllm.models.minimax_m3.common.ops.index_topk import minimax_m3_index_decode
 from vllm.models.minimax_m3.common.ops.sparse_attn import minimax_m3_sparse_attn_decode
@@ -71,6 +71,7 @@ class Attend:
 
     def run(
         self,
+        call: kvgate.Call,
         q: Tensor,
         k_cache: Tensor,
         page_table: Tensor,
@@ -82,7 +83,7 @@ class Attend:
         v_scale: Tensor | None = None,
     ) -> None:
         pages, _, kv_heads, dim = k_cache.shape
-        rows = torch.as_strided(k_cache, (pages, PAGE, kv_heads, 2 * dim), k_cache.stride())
+        rows = call.view(replace(call.tensors["k_cache"], shape=(pages, PAGE, kv_heads, 2 * dim)))
         minimax_m3_sparse_attn_decode(
             q.flatten(0, 1),
             rows.transpose(1, 2),

@@ -1,6 +1,9 @@
 """One Python kernel behind the C interface."""
 
+import bdb
 import ctypes
+import os
+import pdb
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from functools import cache
@@ -11,6 +14,7 @@ from kvgate.arrays import Arrays
 from kvgate.call import Call, Tensor
 from kvgate.callbacks import Function, Misuse, describe_error, is_version_mismatch, pick
 from kvgate.definition import Declaration, Definition, Needs, Refusal, Unsupported, require
+from kvgate.interpreter import why_not_interpretable
 from kvgate.native import compiling
 
 
@@ -74,10 +78,18 @@ class Binding:
             status, texts = abi.FAILED, {"message": str(error)}
         except BaseException as error:  # Even sys.exit() cannot cross the harness's frames.
             status, texts = abi.FAILED, {"message": describe_error(error)}
-            if is_version_mismatch(error):
+            if os.environ.get("KVGATE_DEBUGGER") == "pdb" and not isinstance(error, bdb.BdbQuit):
+                print(texts["message"])
+                pdb.post_mortem(error.__traceback__)
+            elif isinstance(error, bdb.BdbQuit):
+                message = "it stopped at a breakpoint; to stay there, give one case and --debug pdb"
+                status, texts = abi.CANNOT_RUN, {"message": message}
+            elif is_version_mismatch(error):
                 library = f"{self._definition.name} {self._definition.version}".strip()
                 message = f"kvgate's adapter does not fit this version of {library}: {error}"
                 status, texts = abi.CANNOT_RUN, {"message": message}
+            elif self._definition.interpreted and (why := why_not_interpretable(error)):
+                status, texts = abi.CANNOT_RUN, {"message": why}
         self._strings = {key: text.encode(errors="replace") for key, text in texts.items()}
         for key, text in self._strings.items():
             setattr(reply, key, text)
@@ -106,7 +118,7 @@ class Binding:
         guard.settle()
         if (query := self._steps["query"]) is None:
             return None
-        call = Call(raw)
+        call = Call(raw, self._arrays.view)
         needs = query(**pick(query, {**call.tensors, **call.scalars, "call": call}))
         if not isinstance(needs, Needs | None):
             raise Misuse(
@@ -117,10 +129,10 @@ class Binding:
 
     def _plan(self, raw: abi.Call) -> None:
         if (plan := self._steps["plan"]) is not None:
-            self._invoke(plan, Call(raw), raw.host.contents)
+            self._invoke(plan, Call(raw, self._arrays.view), raw.host.contents)
 
     def _run(self, raw: abi.Call) -> None:
-        call, host = Call(raw), raw.host.contents
+        call, host = Call(raw, self._arrays.view), raw.host.contents
         tensors = [tensor for tensor in call.tensors.values() if tensor.address]
         require(
             len({tensor.device for tensor in tensors})
@@ -130,7 +142,7 @@ class Binding:
         # PyTorch and Triton import and build much at a first launch. A hang on cuda shows later.
         first = self._definition.device == "cuda" and not self._has_run
         self._has_run = True
-        with compiling() if first else nullcontext():
+        with compiling() if first or self._definition.interpreted else nullcontext():
             result = self._invoke(self._steps["run"], call, host)
         # Dropped only now, so that the new outputs cannot have inherited the old ones' values.
         self._returned.pop(call.workspace.address, None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from statistics import mode
 from typing import TYPE_CHECKING, Any
@@ -63,7 +64,8 @@ def read_scalars(raw: abi.Call | abi.ReferenceCall) -> dict[str, int | float | s
 class Call:
     """Passed to a parameter named `call`. It is valid until the function returns."""
 
-    def __init__(self, raw: abi.Call) -> None:
+    def __init__(self, raw: abi.Call, view: Callable[[Tensor], Any]) -> None:
+        self.view = view  # Gives the array of a tensor that has an address.
         self.operator: str = raw.op.decode()
         self.features = frozenset(raw.features.decode().split(",")) - {""}
         self.stream: int = raw.stream or 0

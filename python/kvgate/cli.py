@@ -2,13 +2,16 @@
 
 import importlib.util
 import os
+import shlex
 import signal
 import sys
 from pathlib import Path
 
-from kvgate import paths
+from kvgate import paths, project
 
 REPORT_COMMANDS = ("compare", "dashboard", "export", "fleet", "history", "qualify")
+PYTHON_COMMANDS = {"init": "kvgate.init", "repro": "kvgate.repro.command"}
+BAD_INPUT = 2
 COULD_NOT_RUN = 3
 
 
@@ -24,8 +27,16 @@ def main() -> int:
     arguments = sys.argv[1:]
     os.environ.setdefault("KVGATE_PYTHON", sys.executable)
     os.environ.setdefault("KVGATE_LIBRARY_PATH", os.pathsep.join(library_folders()))
-    if arguments[:1] == ["repro"]:
-        return int(importlib.import_module("kvgate.repro.command").main(arguments[1:]))
+    try:
+        source, added = project.flags(arguments)
+    except project.BadProject as error:
+        print(f"kvgate: {error}", file=sys.stderr)
+        return BAD_INPUT
+    if added:
+        print(f"from {source}: {shlex.join(added)}", file=sys.stderr)
+        arguments[1:1] = added
+    if arguments and arguments[0] in PYTHON_COMMANDS:
+        return int(importlib.import_module(PYTHON_COMMANDS[arguments[0]]).main(arguments[1:]))
     if arguments and arguments[0] in REPORT_COMMANDS:
         try:
             module = importlib.import_module(f"kvgate_reports.commands.{arguments[0]}")

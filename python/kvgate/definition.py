@@ -47,6 +47,7 @@ class Definition:
     features: list[str]
     declaration: Declaration
     version: str
+    interpreted: bool = False  # Its Triton kernels run in the interpreter.
 
 
 # Every kernel that this process has defined.

@@ -7,11 +7,12 @@ import os
 import signal
 import sys
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from kvgate import abi, guard, native, operators, paths, sources
+from kvgate import abi, guard, interpreter, native, operators, paths, sources
 from kvgate.binding import Binding
-from kvgate.callbacks import describe_error
+from kvgate.callbacks import Misuse, describe_error
 from kvgate.definition import definitions
 
 
@@ -26,7 +27,9 @@ def guard_torch() -> None:
         print(f"kvgate: PyTorch's own tensors are not guarded: {reason}", file=sys.stderr)
 
 
-def import_file(path: Path, name: str) -> None:
+def import_file(path: Path, name: str) -> ModuleType:
+    if not path.is_absolute():
+        return importlib.import_module(path.stem)
     # An adapter may share its library's name, so only a user's file sees its neighbours.
     if not paths.is_adapter(path):
         sys.path.insert(0, str(path.parent))
@@ -35,6 +38,21 @@ def import_file(path: Path, name: str) -> None:
     spec.has_location = True
     sys.modules[name] = importlib.util.module_from_spec(spec)
     loader.exec_module(sys.modules[name])
+    return sys.modules[name]
+
+
+def define_plain_function(module: ModuleType) -> None:
+    """If the name after the colon is no kernel's, but a function's."""
+    name = os.environ.get("KVGATE_KERNEL_NAME", "")
+    function = getattr(module, name, None)
+    if not callable(function) or any(
+        one.name == name or one.target is function for one in definitions
+    ):
+        return
+    from kvgate.interfaces import plain
+
+    options = os.environ["KVGATE_KERNEL_OPTIONS"].split(",")
+    plain.define(function, name, dict(option.partition("=")[::2] for option in options))
 
 
 def load(path: Path) -> str | None:
@@ -44,11 +62,20 @@ def load(path: Path) -> str | None:
         if path.suffix == ".py":
             guard_torch()
         for number, file in enumerate(files):
-            if file.suffix == ".py" and not file.samefile(path):
+            if file.suffix == ".py" and not (path.exists() and file.samefile(path)):
                 import_file(file, f"kvgate_operator_file_{number}")
         if path.suffix != ".py":
             return None
-        import_file(path, "kvgate_kernel_file")
+        # An adapter's library may have Triton kernels beside the ones that the adapter calls.
+        willing = not paths.is_adapter(path) or os.environ.get("TRITON_INTERPRET") == "1"
+        interprets = interpreter.is_asked_for() and willing
+        if interprets:
+            os.environ["TRITON_INTERPRET"] = "1"
+        define_plain_function(import_file(path, "kvgate_kernel_file"))
+        if interprets:
+            interpreter.offer_on_cpu()
+    except Misuse as error:
+        return str(error)
     except ModuleNotFoundError as error:
         return (
             f"{sys.executable} has no module {error.name}. Install it, or name an interpreter that "
@@ -57,7 +84,15 @@ def load(path: Path) -> str | None:
     except BaseException as error:
         return f"importing it failed:\n{describe_error(error).rstrip()}"
     if not definitions and not operators.definitions:
-        return 'it defines no kernel; put @kvgate.kernel("OPERATOR") on a function or a class'
+        name = os.environ.get("KVGATE_KERNEL_NAME")
+        return (
+            f"it has no function {name}"
+            if name
+            else (
+                'it defines no kernel; put @kvgate.kernel("OPERATOR") on a function or a class, '
+                "or name a plain function: --kernel FILE:FUNCTION"
+            )
+        )
     return None
 
 

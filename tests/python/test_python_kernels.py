@@ -1,6 +1,7 @@
 """Python kernels, through the command."""
 
 import importlib.util
+import subprocess
 import sys
 from pathlib import Path
 
@@ -162,3 +163,40 @@ def test_another_interpreter_needs_no_kvgate(check, environment, tmp_path):
 def test_an_adapter_whose_library_is_missing_is_listed_with_the_reason(run_kvgate):
     lines = run_kvgate("list", "kernels").stdout.splitlines()
     assert any(line.startswith("flashmla") and "has no module flash_mla" in line for line in lines)
+
+
+def test_a_finding_names_a_declaration_under_which_it_would_pass(check):
+    source = """
+    @cpu(features="lse", declaration={"arithmetic": "fp32"})
+    def mine(q, k_cache, v_cache, page_table, lengths, scale):
+        out, lse = solve(q, k_cache, v_cache, page_table, lengths, scale)
+        return CHANGED
+    """
+    details = check(source.replace("CHANGED", "out, lse / np.float32(np.log(2))")).finding[
+        "details"
+    ]
+    assert (details["passes_with"], "gives_up" in details) == ("lse_base=2", False)
+    nudged = "(out.astype('f4') * np.resize([1.002, 0.998], 64)).astype(out.dtype), lse"
+    assert "gives_up" in check(source.replace("CHANGED", nudged)).finding["details"]
+    assert "passes_with" not in check(source.replace("CHANGED", "-out, lse")).finding["details"]
+
+
+def test_a_breakpoint_stops_in_the_foreground_only(check, kernel_file, environment):
+    source = """
+    @cpu(features="lse")
+    def mine(q, k_cache, v_cache, page_table, lengths, scale):
+        breakpoint()
+        return solve(q, k_cache, v_cache, page_table, lengths, scale)
+    """
+    done = check(source)
+    assert (done.status, "--debug pdb" in done.stdout) == (3, True), done.stdout
+    words = "paged_attention/len=7", "--kernel", kernel_file(source), "--device=cpu", "--debug=pdb"
+    done = subprocess.run(
+        [sys.executable, "-m", "kvgate", "check", *words],
+        env=environment,
+        input="p 6 * int(lengths[0])\ncontinue\n",
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
+    assert (done.returncode, "(Pdb) 42" in done.stderr) == (0, True), done.stdout + done.stderr

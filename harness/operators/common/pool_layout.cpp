@@ -30,11 +30,19 @@ Index part_bytes(const PoolShape& shape, const std::vector<PoolTensor>& part) {
   return std::max(last.page_bytes(), last.page[0] * last.strides[0] * element_bytes(last.dtype));
 }
 
-bool shares_pages(const Paging& paging) {
-  return paging.cache == "combined" || paging.cache == "layers";
+// How the buffers of K and of V are joined: in each page, one pool after the other, or not.
+enum class Joining { none, paired, stacked };
+
+// A layout that has a way of its own goes before the declaration.
+Joining joining_of(const PoolShape& shape, const Paging& paging, const Declaration& declaration) {
+  if (paging.cache == "combined" || paging.cache == "layers") return Joining::paired;
+  if (shape.parts.size() == 1 || paging.sides > 1 || declaration.text("kv_pools") == "apart")
+    return Joining::none;
+  return declaration.text("kv_pools") == "paired" ? Joining::paired : Joining::stacked;
 }
 
-std::vector<Packing> packings_of(const PoolShape& shape, const Paging& paging, Index alignment) {
+std::vector<Packing> packings_of(const PoolShape& shape, const Paging& paging, Index alignment,
+                                 bool paired) {
   const Index multiple = std::lcm(shape.format->stride_multiple, stride_alignment);
   std::vector<Packing> packings;
   Index layer = 0;
@@ -44,10 +52,10 @@ std::vector<Packing> packings_of(const PoolShape& shape, const Paging& paging, I
     if (paging.cache == "padded") stride = round_up(stride + page_padding, multiple);
     // Under an interleaved table, a page is either K or V.
     if (paging.sides > 1) layer = 0;
-    packings.push_back({stride, shares_pages(paging) ? layer : 0});
+    packings.push_back({stride, paired ? layer : 0});
     layer += round_up(bytes, std::lcm(multiple, alignment));
   }
-  if (!shares_pages(paging)) return packings;
+  if (!paired) return packings;
   // This layer is the last, so that the pool ends where its buffer does.
   const Index layers = paging.cache == "layers" ? packed_layers : 1;
   for (Packing& packing : packings)
@@ -77,6 +85,15 @@ std::vector<PageRange> pages_that_exist(const Paging& paging, Index stride, Inde
   return ranges;
 }
 
+void add_live_pages(Buffer& buffer, const std::vector<PageRange>& pages, Index stride,
+                    Index offset) {
+  for (const auto& [begin, end] : pages) {
+    // A second pool's first pages go on from the first's last.
+    if (begin > 0 || buffer.live.empty()) buffer.live.push_back({offset + begin * stride, 0});
+    buffer.live.back().end = offset + end * stride;
+  }
+}
+
 Tensor paged(const PoolTensor& page, const PoolShape& shape, const Packing& packing, Index pages) {
   Tensor tensor{.name = page.name,
                 .dtype = page.dtype,
@@ -96,12 +113,14 @@ Tensor paged(const PoolTensor& page, const PoolShape& shape, const Packing& pack
 
 void lay_out_pools(Problem& problem, const PoolShape& shape, const Paging& paging,
                    const PoolOptions& options) {
-  const auto packings = packings_of(shape, paging, options.declaration.integer("alignment"));
+  const Joining joining = joining_of(shape, paging, options.declaration);
+  auto packings = packings_of(shape, paging, options.declaration.integer("alignment"),
+                              joining == Joining::paired);
   // K and V have the same pages, so the one of the smaller stride must pass every boundary.
   const auto pages =
       pages_that_exist(paging, std::ranges::min(packings, {}, &Packing::stride).stride,
                        element_bytes(shape.parts[0][0].dtype));
-  const bool one_buffer = paging.sides > 1 || shares_pages(paging) || shape.layout->shared_rows;
+  const bool one_buffer = paging.sides > 1 || joining != Joining::none || shape.layout->shared_rows;
   std::size_t buffer = 0;
   for (std::size_t i = 0; i < shape.parts.size(); ++i) {
     const Index stride = packings[i].stride;
@@ -109,9 +128,11 @@ void lay_out_pools(Problem& problem, const PoolShape& shape, const Paging& pagin
       const bool of_both = one_buffer && shape.names().size() > 1;
       buffer = problem.add_buffer(of_both ? "kv_cache" : shape.parts[i][0].name, options.role, 0);
       problem.buffers[buffer].live.clear();
-      for (const auto& [begin, end] : pages) {
-        problem.buffers[buffer].live.push_back({begin * stride, end * stride});
-      }
+    }
+    const bool follows = i > 0 && joining == Joining::stacked;
+    if (follows) packings[i].offset = round_up(pages.back().end * packings[0].stride, stride);
+    if (i == 0 || !one_buffer || follows) {
+      add_live_pages(problem.buffers[buffer], pages, stride, follows ? packings[i].offset : 0);
     }
     for (const PoolTensor& page : shape.parts[i]) {
       Tensor& tensor =
@@ -123,9 +144,10 @@ void lay_out_pools(Problem& problem, const PoolShape& shape, const Paging& pagin
         problem.add(scale_name(page.name), Role::parameter, KVGATE_F32, {options.scales});
       }
     }
-    if (stride > round_up(part_bytes(shape, shape.parts[i]), shape.format->stride_multiple)) {
-      problem.features.insert("strided_cache");
-    }
+    const Index tight = round_up(part_bytes(shape, shape.parts[i]), shape.format->stride_multiple);
+    const bool as_declared =
+        joining == Joining::paired && paging.cache == shape.layout->name && stride == 2 * tight;
+    if (stride > tight && !as_declared) problem.features.insert("strided_cache");
   }
   if (!shape.format->feature.empty())
     problem.features.insert(options.prefix + shape.format->feature);

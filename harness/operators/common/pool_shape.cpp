@@ -134,6 +134,7 @@ void describe_pools(Description& description, CacheKind kind, TensorRole role) {
   if (role == TensorRole::input) {
     for (const auto& promise : cache_promises()) description.keys.push_back(promise.key);
   }
+  if (by_head) description.keys.emplace_back("kv_pools");
   features.push_back({"strided_cache", {{"cache", "padded"}}});
   if (by_head) features.push_back({"narrow_v", {{"dim", "192"}, {"v_dim", "128"}}});
   if (by_head)

@@ -26,6 +26,8 @@ void add_logits(const Problem& whole, const std::vector<Problem>& shards) {
 void keep_kv_heads(Problem& shard, int device, int devices) {
   const auto* cache = shard.find("k_cache");
   if (cache == nullptr) return;
+  if (cache->buffer == shard.tensor("v_cache").buffer)
+    throw NotSupported("K and V in one tensor are not split by heads");
   const Index heads = cache->shape[2];
   const Index first = heads * device / devices;
   const Index count = std::max<Index>(heads / devices, 1);

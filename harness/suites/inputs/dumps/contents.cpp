@@ -52,6 +52,9 @@ void resize(Problem& problem, Tensor& tensor, Index rows) {
   Buffer& buffer = problem.buffers[tensor.buffer];
   const bool heads_outside = tensor.shape.size() == 4 && tensor.strides[2] > tensor.strides[0];
   if (heads_outside) tensor.strides[2] = rows * tensor.strides[0];
+  const Index stride = tensor.strides[0] * element_bytes(tensor.dtype);
+  if (tensor.offset >= stride)
+    tensor.offset = rows * stride + tensor.offset % stride;  // It follows K's pool.
   tensor.shape[0] = rows;
   buffer.bytes = tensor.offset + tensor.span();
   buffer.live = {{0, buffer.bytes}};

@@ -1,0 +1,43 @@
+"""Triton kernels on the processor, in Triton's own interpreter."""
+
+import os
+import re
+import sys
+from dataclasses import replace
+
+from kvgate.definition import definitions
+
+_NEEDS_GPU = re.compile(
+    r"NVIDIA driver|not compiled with CUDA|active driver|libcuda|not supported in interpreter", re.I
+)
+
+
+def is_asked_for() -> bool:
+    return os.environ.get("KVGATE_INTERPRET") == "1"
+
+
+def offer_on_cpu() -> None:
+    """After the kernel's file is imported. It does nothing if that has no Triton kernel."""
+    if "triton.runtime.interpreter" not in sys.modules:
+        return
+    from kvgate.interpreter import rounding
+
+    rounding.install()
+    on_cpu = {(one.name, one.operator): one for one in definitions if one.device == "cpu"}
+    for one in [one for one in definitions if one.device == "cuda"]:
+        if twin := on_cpu.get((one.name, one.operator)):
+            definitions.remove(twin)
+        definitions.append(
+            replace(
+                one,
+                device="cpu",
+                features=[feature for feature in one.features if feature != "graph"],
+                version=f"{one.version} (interpreted)".strip(),
+                interpreted=True,
+            )
+        )
+
+
+def why_not_interpretable(error: BaseException) -> str | None:
+    lacking = isinstance(error.__cause__, NotImplementedError) or _NEEDS_GPU.search(str(error))
+    return f"it needs a GPU, and not only Triton's interpreter: {error}" if lacking else None

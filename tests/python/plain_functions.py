@@ -1,0 +1,74 @@
+"""One attention behind each interface's signature, and some that are narrow or wrong."""
+
+import math
+
+import torch
+
+
+def attend(q, k, v, scale, window=0):
+    """One request's [tokens, heads, dim], and its LSE."""
+    group = q.shape[1] // k.shape[1]
+    k, v = (x.float().repeat_interleave(group, dim=1) for x in (k, v))
+    scores = scale * torch.einsum("thd,jhd->thj", q.float(), k)
+    behind = torch.arange(len(k) - len(q), len(k))[:, None, None] - torch.arange(len(k))
+    scores[((behind < 0) | (behind >= (window or math.inf))).expand_as(scores)] = -math.inf
+    weights = scores.softmax(dim=-1).nan_to_num()
+    return torch.einsum("thj,jhd->thd", weights, v).to(q.dtype), scores.logsumexp(dim=-1)
+
+
+def batch(qs, k_cache, v_cache, tables, lengths, scale, window=0):
+    results = []
+    for q, pages, length in zip(qs, tables, lengths, strict=True):
+        used = pages[: -(-length // k_cache.shape[1])]
+        k, v = (cache[used].flatten(0, 1)[:length] for cache in (k_cache, v_cache))
+        results.append(attend(q, k, v, scale, window))
+    return [torch.cat(parts) for parts in zip(*results, strict=True)]
+
+
+def csr(q, k_cache, v_cache, indptr, indices, last, scale):
+    tables = indices[: indptr[-1]].split(indptr.diff().tolist())
+    lengths = ((indptr.diff() - 1) * k_cache.shape[1] + last).clamp(min=0)
+    out, lse = batch(q[:, None], k_cache, v_cache, tables, lengths, scale)
+    return out, lse / math.log(2)
+
+
+def vllm(q, kv_cache, block_table, seq_lens, cu_seqlens_q, scale, window=0):
+    assert kv_cache.is_contiguous()
+    qs = q.split(cu_seqlens_q.diff().tolist())
+    return batch(qs, *kv_cache, block_table, seq_lens, scale, window)[0]
+
+
+def sglang(q, k_buffer, v_buffer, o, kv_indptr, kv_indices, sm_scale):
+    o[:] = csr(q, k_buffer[:, None], v_buffer[:, None], kv_indptr, kv_indices, 1, sm_scale)[0]
+
+
+def flashinfer(q, paged_kv_cache, indptr, indices, last_page_len, sm_scale, return_lse=False):
+    assert paged_kv_cache.is_contiguous() and return_lse
+    return csr(q, *paged_kv_cache.unbind(1), indptr, indices, last_page_len, sm_scale)
+
+
+def flashinfer_bench(q, k_cache, v_cache, kv_indptr, kv_indices, sm_scale):
+    return csr(q, k_cache, v_cache, kv_indptr, kv_indices, 1, sm_scale)
+
+
+def flash_attn(q, k_cache, v_cache, cache_seqlens, block_table, softmax_scale, causal=False):
+    assert causal
+    return batch(q, k_cache, v_cache, block_table, cache_seqlens, softmax_scale)[0].view_as(q)
+
+
+def flashmla(q, k_cache, block_table, cache_seqlens, head_dim_v, softmax_scale):
+    v_cache = k_cache[..., :head_dim_v]
+    out, lse = batch(q, k_cache, v_cache, block_table, cache_seqlens, softmax_scale)
+    lse = lse.nan_to_num(neginf=math.inf).unflatten(0, q.shape[:2])
+    return out.unflatten(0, q.shape[:2]), lse.transpose(1, 2)
+
+
+def misspelt(q, kv_cache, block_table, seq_lenz, scale):
+    raise AssertionError
+
+
+def narrow(q, k_cache, v_cache, kv_indptr, kv_indices, sm_scale):
+    """It takes BF16 and two head dims, gives LSE in base e, and is wrong at one of those dims."""
+    assert q.dtype == torch.bfloat16 and q.shape[2] in (64, 128)
+    out, lse = flashinfer_bench(q, k_cache, v_cache, kv_indptr, kv_indices, sm_scale)
+    return out * (1.5 if q.shape[2] == 64 else 1), lse * math.log(2)

@@ -1,0 +1,114 @@
+"""Functions that know no kvgate: their interfaces, kvgate.toml and `kvgate init`."""
+
+import inspect
+import json
+import tomllib
+from pathlib import Path
+
+import plain_functions
+import pytest
+
+from kvgate.callbacks import Misuse
+from kvgate.interfaces import plain
+from kvgate.interfaces.known import INTERFACES
+
+HERE = Path(__file__).parent
+FILE = HERE / "plain_functions.py"
+SMALL = "batch=3,len=40:0:17,heads=4"
+CASES = {
+    "vllm": f"paged_attention/{SMALL},kv_heads=2,tokens=2:1:3,window=39",
+    "sglang": f"paged_attention/{SMALL},kv_heads=2,page=1,table=csr",
+    "flashinfer": f"paged_attention/{SMALL},kv_heads=2,table=csr",
+    "flash_attn": f"paged_attention/{SMALL},kv_heads=2,tokens=2",
+    "flashmla": f"mla_decode/{SMALL},tokens=2",
+}
+
+
+@pytest.mark.parametrize("name", INTERFACES)
+def test_a_signature_tells_its_interface(name):
+    assert plain.choose(inspect.signature(getattr(plain_functions, name)), "")[0].name == name
+
+
+@pytest.mark.parametrize(
+    ("function", "like", "words"),
+    [
+        ("misspelt", "", r"nearest is vllm: it passes no seq_lenz \(but seq_lens\)"),
+        ("sglang", "flash_attn", "does not fit flash_attn: it passes no k_buffer"),
+        ("sglang", "vlm", "no interface 'vlm', only vllm"),
+    ],
+)
+def test_one_that_does_not_fit_gets_the_differences(function, like, words):
+    with pytest.raises(Misuse, match=words):
+        plain.choose(inspect.signature(getattr(plain_functions, function)), like)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_interface_gets_views_that_give_the_right_answer(run_kvgate, environment, name):
+    environment["PYTHONPATH"] += f":{HERE}"
+    flags = "--kernel", f"plain_functions:{name}", "--device=cpu", "--check=guard,values,huge"
+    done = run_kvgate("check", CASES[name], *flags, "--jobs=1", out=True)
+    assert (done.status, done.verdicts) == (0, {"pass"}), done.stdout + done.stderr
+
+
+def test_a_definition_fixes_the_sizes(tmp_path):
+    sizes = {"num_qo_heads": 32, "num_kv_heads": 8, "head_dim": 128, "page_size": 1}
+    axes = {name: {"type": "const", "value": value} for name, value in sizes.items()}
+    path = tmp_path / "definition.json"
+    path.write_text(json.dumps({"op_type": "gqa_paged", "axes": axes, "inputs": {}}))
+    assert plain.read_definition(path)["only.kv_heads"] == "8"
+    path.write_text(json.dumps({"op_type": "gemm"}))
+    with pytest.raises(Misuse, match="not a definition of paged GQA decode"):
+        plain.read_definition(path)
+
+
+def test_init_declares_conventions_and_hides_no_bug(run_kvgate, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    done = run_kvgate("init", "--kernel", f"{FILE}:narrow", "--device", "cpu")
+    assert done.status == 1, done.stdout + done.stderr
+    assert tomllib.loads(Path("kvgate.toml").read_text()) == {
+        "kernel": f"{FILE}:narrow",
+        "like": "flashinfer_bench",
+        "only": {"dim": [64, 128]},
+        "declaration": {"lse_base": "e"},
+    }
+    (reported,) = done.stdout.split("NOT written away")[1:]
+    assert "dim=64" in reported
+
+    case = "paged_attention/len=9,page=1,table=csr,dim="
+    cases = (f"{case}{dim}" for dim in (128, 64, 256))
+    done = run_kvgate("check", *cases, "--check=values", "--device=cpu", "--jobs=1", out=True)
+    assert sorted(r["verdict"] for r in done.records) == ["fail", "pass", "unsupported"]
+    assert run_kvgate("init", "--kernel", f"{FILE}:narrow").status == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        (
+            "kvgate.toml",
+            'kernel = "cpu"\nfeature = []',
+            "unknown key 'feature'; did you mean features",
+        ),
+        ("kvgate.toml", 'kernel = "cpu"\nonly = 3', "only must be a table"),
+        ("kvgate.toml", 'like = "vllm"', "kernel is missing"),
+        ("kvgate.toml", "kernel = cpu", "kvgate.toml: Invalid value (at line 1"),
+        ("kvgate.toml", 'kernel = "cpu"\ndeclaration.lse_bass = 2', "lse_base"),
+        ("kvgate.toml", 'kernel = "cpu"\nonly.dims = [64]', "has no such axis"),
+        ("pyproject.toml", '[tool.kvgate]\nkernal = "cpu"', "pyproject.toml: unknown key 'kernal'"),
+    ],
+)
+def test_a_bad_project_file_is_refused(run_kvgate, tmp_path, monkeypatch, name, text, words):
+    monkeypatch.chdir(tmp_path)
+    Path(name).write_text(text)
+    done = run_kvgate("check", "paged_attention/len=9", "--device=cpu")
+    assert (done.status, words in done.stderr) == (2, True), done.stdout + done.stderr
+
+
+def test_a_project_file_as_windows_saves_it(run_kvgate, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = (
+        '\ufeff\r\nkernel = "faults:scale_off"\r\ndevice = "cpu"\r\ndeclaration.padding.q = 16\r\n'
+    )
+    Path("kvgate.toml").write_bytes(text.encode())
+    assert run_kvgate("check", "mla_decode/len=300", "--check=values").status == 1
+    assert run_kvgate("check", "mla_decode/len=300", "--kernel=cpu", "--check=values").status == 0
