@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -32,6 +31,8 @@ class Recording:
     planned: list[str]  # The tensors whose data `plan` sees.
 
     def dtype(self, name: str) -> np.dtype[Any]:
+        import ml_dtypes  # It takes half a second, which bad input should not wait for.
+
         text = self.tensors[name][2]
         return np.dtype(getattr(ml_dtypes, text, text))
 
