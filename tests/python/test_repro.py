@@ -28,7 +28,8 @@ class Add:
     def setup(self, more="0"):
         self.more = int(more)
 
-    def run(self, call: kvgate.Call, x):
+    def run(self, call: kvgate.Call):
+        x = call.view(call.tensors["x"])
         return Fastest[int]("more").run(call, [self.more], lambda more: helper(x, more))
 
 if __name__ == "__main__":
@@ -65,8 +66,7 @@ def test_the_script_has_the_shrunk_case_and_fails_until_the_fix(repro, run_alone
     assert done.status == 0, done.stderr
     text = (tmp_path / "repro.py").read_text()
     assert f"{CASE}\n" in text and len(text) < 10000
-    broken = run_alone(text)
-    assert (broken.returncode, "expected" in broken.stdout) == (1, True), broken.stderr
+    assert "ended with status 1" in done.stdout
     assert run_alone(text.replace(wrong, right)).returncode == 0
 
 

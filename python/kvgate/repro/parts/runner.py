@@ -1,6 +1,7 @@
 """Calls the kernel on the case, and says whether the bug shows."""
 
 import base64
+import dataclasses
 import faulthandler
 import hashlib
 import inspect
@@ -26,17 +27,21 @@ def repro_call(case: Any) -> dict[str, Any]:
         return function(**{k: v for k, v in offered.items() if takes_all or k in parameters})
 
     buffers = [memory_with(zlib.decompress(base64.b85decode(text))) for text in case["buffers"]]
-    tensors, shapes = {}, {}
-    for name, (buffer, offset, dtype, shape, strides) in case["tensors"].items():
-        tensors[name] = repro_view(buffers[buffer], offset, dtype, shape, strides)
-        size = tensors[name].itemsize
-        shapes[name] = types.SimpleNamespace(
-            shape=shape, strides=strides, dtype=dtype, element_bytes=size, device=0
-        )
+    fields = "buffer offset dtype shape strides element_bytes device"
+    layout = dataclasses.make_dataclass("Layout", fields.split())
+
+    def view(one: Any) -> Any:
+        return repro_view(buffers[one.buffer], one.offset, one.dtype, one.shape, one.strides)
+
+    shapes = {name: layout(*place, 0, 0) for name, place in case["tensors"].items()}
+    tensors = {name: view(one) for name, one in shapes.items()}
+    for name, tensor in tensors.items():
+        shapes[name].element_bytes = tensor.itemsize
     call = types.SimpleNamespace(
         features=frozenset(case["features"]),
         scalars=case["scalars"],
         tensors=shapes,
+        view=view,
         workspace=types.SimpleNamespace(device=0),
         on_host=lambda name: repro_on_host(tensors[name]),
     )
