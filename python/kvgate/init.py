@@ -70,6 +70,16 @@ def raised(record: Record) -> bool:
     return "finding" in record and record["finding"]["kind"] == "error"
 
 
+def declare_convention(record: Record, settings: project.Settings) -> bool:
+    """If one explains the record's finding, at no cost in accuracy."""
+    details = record.get("finding", {}).get("details", {})
+    if "passes_with" not in details or "gives_up" in details:
+        return False
+    pairs = (pair.split("=") for pair in details["passes_with"].split(","))
+    settings.setdefault("declaration", {}).update(pairs)
+    return True
+
+
 def first_that_runs(trials: Trials) -> Record:
     starts = [
         REQUESTS | {"page": page, "table": table}
@@ -94,6 +104,7 @@ def first_that_runs(trials: Trials) -> Record:
 def try_sizes(trials: Trials) -> list[Record]:
     """Sets `only` and `features`, and gives the records of the trials."""
     first = first_that_runs(trials)
+    declare_convention(first, trials.settings)
     base = REQUESTS | {axis: first["axes"][axis] for axis in ("page", "table")}
     sizes = {axis: values for axis, values in SIZES.items() if axis in first["axes"]}
     changes = [{axis: value} for axis, values in sizes.items() for value in values]
@@ -118,16 +129,13 @@ def report(records: list[Record], settings: project.Settings) -> int:
     """Declares the conventions that explain a finding, and says what is left."""
     left: dict[str, str] = {}
     for record in records:
-        if (finding := record.get("finding")) is None:
+        if (finding := record.get("finding")) is None or declare_convention(record, settings):
             continue
-        details, axes = finding.get("details", {}), record["axes"]
+        axes = record["axes"]
         narrowed = any(
             int(axes[axis]) not in values for axis, values in settings.get("only", {}).items()
         )
-        if "passes_with" in details and "gives_up" not in details:
-            pairs = (pair.split("=") for pair in details["passes_with"].split(","))
-            settings.setdefault("declaration", {}).update(pairs)
-        elif raised(record) and (narrowed or axes["kv"] not in ("bf16", *settings["features"])):
+        if raised(record) and (narrowed or axes["kv"] not in ("bf16", *settings["features"])):
             print(f"left out: {record['case']}\n  {finding['message']}")
         else:
             left.setdefault(

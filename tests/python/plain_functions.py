@@ -68,7 +68,7 @@ def misspelt(q, kv_cache, block_table, seq_lenz, scale):
 
 
 def narrow(q, k_cache, v_cache, kv_indptr, kv_indices, sm_scale):
-    """It takes BF16 and two head dims, gives LSE in base e, and is wrong at one of those dims."""
-    assert q.dtype == torch.bfloat16 and q.shape[2] in (64, 128)
+    """It takes BF16 and head dims up to 256, gives LSE in base e, and is wrong at dim 64."""
+    assert q.dtype == torch.bfloat16 and q.shape[2] <= 256
     out, lse = flashinfer_bench(q, k_cache, v_cache, kv_indptr, kv_indices, sm_scale)
     return out * (1.5 if q.shape[2] == 64 else 1), lse * math.log(2)

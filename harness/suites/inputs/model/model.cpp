@@ -59,12 +59,16 @@ std::vector<Layer> attention_layers(const Json& shape) {
   return layers;
 }
 
-void add_indexer(std::vector<Layer>& layers, const Json& shape, const Pairs& format = {}) {
+// Sparse attention of these axes, with its indexer if it has one, whose cache has that format.
+void add_sparse(std::vector<Layer>& layers, const Json& shape, const Pairs& axes,
+                const Pairs& format = {}) {
   const Json& indexer = shape["indexer"];
-  if (indexer.is_null()) return;
+  const Layer attention = make_layer("sparse_mla_decode", axes);
+  if (indexer.is_null()) return layers.push_back(attention);
   const Pairs::value_type dim{"dim", as_text(indexer["dim"])};
   layers.push_back(make_layer("paged_mqa_logits", {{"heads", as_text(indexer["heads"])}, dim}));
   layers.push_back(make_layer("topk", {{"k", as_text(shape["topk"])}}));
+  layers.push_back(attention);
   layers.push_back(with_axes(append_to("indexer", {dim}), format));
 }
 
@@ -79,9 +83,8 @@ std::vector<Layer> latent_layers(const Json& shape) {
   axes.insert(axes.end(), sizes.begin(), sizes.end());
   std::vector layers{make_layer("mla_decode", axes), append_to("latent", sizes)};
   if (!shape.contains("topk")) return layers;
-  add_indexer(layers, shape);
   axes.insert(axes.end(), {{"k", as_text(shape["topk"])}, {"extra_k", "none"}});
-  layers.push_back(make_layer("sparse_mla_decode", axes));
+  add_sparse(layers, shape, axes);
   return layers;
 }
 
@@ -103,9 +106,8 @@ std::vector<Layer> two_pool_layers(const Json& shape) {
                              {"extra_page", std::to_string(ceil_div(tokens_in_page, ratio))},
                              {"ratio", std::to_string(ratio)}});
   }
-  std::vector layers{make_layer("sparse_mla_decode", axes),
-                     with_axes(append_to("latent", {}), {{"kv", "584"}})};
-  add_indexer(layers, shape, {{"kv", "fp8"}});
+  std::vector layers{with_axes(append_to("latent", {}), {{"kv", "584"}})};
+  add_sparse(layers, shape, axes, {{"kv", "fp8"}});
   return layers;
 }
 
