@@ -41,3 +41,9 @@ def test_it_rounds_as_a_gpu_does_and_says_that_it_was_interpreted(check, tmp_pat
 def test_its_loads_meet_the_guard_pages(check):
     done = check(SOURCE, "--check", "guard", case=CASE, options=",past=1")
     assert done.finding["kind"] == "out_of_bounds_read"
+
+
+def test_what_the_interpreter_lacks_is_no_finding(check):
+    assembly = 'tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [at], tl.int32, True, 1)'
+    done = check(SOURCE.replace("    row = ", f"    {assembly}\n    row = "), case=CASE)
+    assert (done.status, done.verdicts) == (3, {"not_run"}), done.stdout + done.stderr

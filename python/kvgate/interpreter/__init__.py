@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import traceback
 from dataclasses import replace
 
 from kvgate.definition import definitions
@@ -39,5 +40,11 @@ def offer_on_cpu() -> None:
 
 
 def why_not_interpretable(error: BaseException) -> str | None:
-    lacking = isinstance(error.__cause__, NotImplementedError) or _NEEDS_GPU.search(str(error))
-    return f"it needs a GPU, and not only Triton's interpreter: {error}" if lacking else None
+    """None if the error is the kernel's, and would be one on a GPU too."""
+    frames = traceback.extract_tb((error.__cause__ or error).__traceback__)
+    interpreters_own = (
+        error.__cause__ and frames and frames[-1].filename.endswith("runtime/interpreter.py")
+    )
+    if interpreters_own or _NEEDS_GPU.search(str(error)):
+        return f"it needs a GPU, and not only Triton's interpreter: {error}"
+    return None
