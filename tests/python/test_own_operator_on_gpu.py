@@ -46,7 +46,8 @@ def test_a_mistake_is_found_and_named(run_kvgate, tmp_path, mistake, check, kind
     source = EXAMPLE.read_text()
     assert source.count(right) == 1
     (tmp_path / "wrong.py").write_text(source.replace(right, wrong) + "kept = {}\n")
-    outcome = run_kvgate("check", CASE, "--kernel", tmp_path / "wrong.py", out=True)
+    flags = "--kernel", tmp_path / "wrong.py", "--check", check
+    outcome = run_kvgate("check", CASE, *flags, out=True)
     first = next(record for record in outcome.records if record["verdict"] == "fail")
     assert (outcome.status, first["check"], first["finding"]["kind"]) == (1, check, kind)
     assert words in first["finding"]["message"]
