@@ -62,6 +62,11 @@ std::vector<Pairs> joint_changes(const Case& c, const std::set<std::string>& lis
   return changes;
 }
 
+Index unlisted_features(const SuiteContext& context, const Case& c) {
+  const auto& listed = context.features.at(c.op().name());
+  return std::ranges::count_if(features_of(c), [&](auto& name) { return !listed.contains(name); });
+}
+
 }  // namespace
 
 void NearestSupported::remember(const Case& c) {
@@ -117,22 +122,18 @@ std::optional<Case> NearestSupported::search(const Case& start, const Keeps& kee
       }
     }
     const auto reasons = context_.why_unsupported(tries);
+    const auto lacked = unlisted_features(context_, latest);
     for (std::size_t i = 0; i < tries.size(); ++i) {
       if (reasons[i].empty()) return tries[i];
-      // Neither a feature that it lacks nor another number in the same words is progress.
+      // Neither another feature that it lacks nor another number in the same words is progress.
       auto words = reasons[i];
       std::erase_if(words, [](unsigned char c) { return std::isdigit(c) != 0; });
-      if (refusals.insert(words).second &&
-          (lists_features_of(context_, tries[i]) || !lists_features_of(context_, latest)))
-        open.push_back(tries[i]);
+      const auto lacking = unlisted_features(context_, tries[i]);
+      if (lacking == 0 ? refusals.insert(words).second : lacking < lacked) open.push_back(tries[i]);
     }
     if (last) break;
   }
   return std::nullopt;
-}
-
-bool lists_features_of(const SuiteContext& context, const Case& c) {
-  return std::ranges::includes(context.features.at(c.op().name()), features_of(c));
 }
 
 }  // namespace kvgate::harness

@@ -30,6 +30,4 @@ class NearestSupported {
   int failed_searches_ = 0;
 };
 
-bool lists_features_of(const SuiteContext& context, const Case& c);
-
 }  // namespace kvgate::harness
