@@ -6,8 +6,8 @@
 #include "harness/operators/attention/masks.hpp"
 #include "harness/operators/attention/paged.hpp"
 #include "harness/operators/attention/patterns.hpp"
+#include "harness/operators/sparse_mla_decode/chosen_rows.hpp"
 #include "harness/operators/sparse_mla_decode/inputs.hpp"
-#include "harness/operators/sparse_mla_decode/selection.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -163,25 +163,25 @@ class SparseMlaDecode final : public Operator {
   void fill(const Case& c, const Problem& problem) const override {
     const AttentionPattern& pattern = attention_pattern(c);
     const auto pools = sparse_pools(c);
-    std::vector<Selection> selections;
+    std::vector<ChosenRows> choices;
     std::vector<CacheData> caches;
     for (const SparsePool& pool : pools) {
       const std::string cache = pool.prefix + "kv_cache";
-      const Selection& selection = selections.emplace_back(c, pool);
+      const ChosenRows& chosen = choices.emplace_back(c, pool);
       caches.emplace_back(problem, cache, pool.paging.origin(), pattern.of("kv_cache"));
       const PageMap map = map_pages(problem, cache, pool.paging);
-      const auto is_read = [&](Index request, Index at) { return selection.is_read(request, at); };
+      const auto is_read = [&](Index request, Index at) { return chosen.is_read(request, at); };
       fill_pools(problem, {{caches.back()}, is_read, unused_of(c)}, pool.paging, map);
-      selection.write(problem, map, unused_of(c));
+      chosen.write(problem, map, unused_of(c));
     }
 
     const auto target = [&](const QueryRow& row) {
       const Index which = (row.request + row.head) % std::ssize(pools);
       const Paging& paging = pools[which].paging;
-      const auto& list = selections[which].list(row.request, row.token);
+      const auto& list = choices[which].list(row.request, row.token);
       const Index keys = std::min(std::ssize(list), paging.lengths[row.request]);
       const Index entry =
-          aimed_key(pattern.aim, {keys, 0, keys - 1, 0, Selection::tile}, row, paging.seed);
+          aimed_key(pattern.aim, {keys, 0, keys - 1, 0, ChosenRows::tile}, row, paging.seed);
       return caches[which].source(row.request, list.empty() ? 0 : list[entry % std::ssize(list)],
                                   0);
     };

@@ -17,13 +17,13 @@ struct SparsePool {
   Index ratio = 1;  // Tokens to a row.
 };
 
-class Selection {
+class ChosenRows {
  public:
   static constexpr Index hole = -1;
   static constexpr Index tile = 64;
 
   // The pool must outlive it.
-  Selection(const Case& c, const SparsePool& pool);
+  ChosenRows(const Case& c, const SparsePool& pool);
 
   // Positions in the request, as many as its count.
   const std::vector<Index>& list(Index request, Index token) const {

@@ -1,4 +1,4 @@
-#include "harness/operators/sparse_mla_decode/selection.hpp"
+#include "harness/operators/sparse_mla_decode/chosen_rows.hpp"
 
 #include "harness/cases/lengths.hpp"
 #include "harness/tensors/random.hpp"
@@ -10,11 +10,11 @@ namespace {
 void punch_holes(std::vector<Index>& positions, Index request, const RandomStream& stream) {
   const Index size = std::ssize(positions);
   const Index leading =
-      request % 5 == 3 ? size : request % 2 * std::min(2 * Selection::tile, size / 2);
+      request % 5 == 3 ? size : request % 2 * std::min(2 * ChosenRows::tile, size / 2);
   for (Index i = 0; i < size; ++i) {
     const Index draw = stream.below(16, i);
     if (i < leading || draw < 4) {
-      positions[i] = Selection::hole;
+      positions[i] = ChosenRows::hole;
     } else if (draw == 4 && i > 0) {
       positions[i] = positions[i - 1];
     }
@@ -30,13 +30,13 @@ std::vector<Index> pick(Index k, Index length, const RandomStream& stream) {
     positions[i] = begin + stream.below((i + 1) * length / count - begin, i);
   }
   shuffle(positions, stream[1]);
-  positions.resize(k, Selection::hole);
+  positions.resize(k, ChosenRows::hole);
   return positions;
 }
 
 }  // namespace
 
-Selection::Selection(const Case& c, const SparsePool& pool)
+ChosenRows::ChosenRows(const Case& c, const SparsePool& pool)
     : pool_(pool), tokens_(c.integer("tokens")) {
   const auto lengths = request_lengths(c);
   for (Index request = 0; request < std::ssize(lengths); ++request) {
@@ -57,7 +57,7 @@ Selection::Selection(const Case& c, const SparsePool& pool)
   }
 }
 
-void Selection::write(const Problem& problem, const PageMap& map, Unused unused) const {
+void ChosenRows::write(const Problem& problem, const PageMap& map, Unused unused) const {
   const Tensor& indices = problem.tensor(pool_.prefix + "indices");
   const Tensor* counts = problem.find(pool_.prefix + "index_counts");
   const Index page_size = pool_.paging.page_size;
