@@ -30,15 +30,26 @@ kvgate_vectorise(kvgate_kernels_faults)
 install(FILES faults/catalogue.json DESTINATION share/kvgate/faults)
 configure_file(faults/catalogue.json ${PROJECT_BINARY_DIR}/share/kvgate/faults/catalogue.json COPYONLY)
 
-if(KVGATE_CUDA)
-  kvgate_add_kernel_library(cuda)
-
-  # The planted faults are written once, and nvcc compiles the same sources for the GPU.
-  get_target_property(sources kvgate_kernels_faults SOURCES)
+# Sets `variable` to one CUDA file that includes all of a library's sources.
+function(kvgate_join_for_cuda variable folder)
+  get_target_property(sources kvgate_kernels_${folder} SOURCES)
   list(TRANSFORM sources REPLACE "(.+)" "#include \"\\1\"")
   list(JOIN sources "\n" includes)
-  file(CONFIGURE OUTPUT faults_on_cuda.cu CONTENT "${includes}\n" @ONLY)
-  target_sources(kvgate_kernels_faults PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/faults_on_cuda.cu)
+  set(joined ${CMAKE_CURRENT_BINARY_DIR}/${folder}_joined.cu)
+  file(CONFIGURE OUTPUT ${joined} CONTENT "${includes}\n" @ONLY)
+  set(${variable} ${joined} PARENT_SCOPE)
+endfunction()
+
+if(KVGATE_CUDA)
+  kvgate_add_kernel_library(cuda)
+  if(KVGATE_UNITY)
+    kvgate_join_for_cuda(joined cuda)
+    set_target_properties(kvgate_kernels_cuda PROPERTIES SOURCES ${joined})
+  endif()
+
+  # The planted faults are written once, and nvcc compiles the same sources for the GPU.
+  kvgate_join_for_cuda(joined faults)
+  target_sources(kvgate_kernels_faults PRIVATE ${joined})
 endif()
 
 # A tuned library's kernels go in kvgate::<folder>, which an engine can link. Only what offers them

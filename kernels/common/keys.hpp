@@ -127,9 +127,12 @@ KVGATE_PORTABLE Key find_key(const AttentionArgs& args, const Query& query, int 
 }
 
 // Of a visible key.
-KVGATE_PORTABLE const Cache& cache_of(const AttentionArgs& args, const Cache& usual,
-                                      const Key& key) {
-  return key.extra ? args.extra.cache : usual;
+KVGATE_PORTABLE const Cache& k_cache_of(const AttentionArgs& args, const Key& key) {
+  return key.extra ? args.extra.cache : args.k;
+}
+
+KVGATE_PORTABLE const Cache& v_cache_of(const AttentionArgs& args, const Key& key) {
+  return key.extra ? args.extra.cache : args.v;
 }
 
 KVGATE_PORTABLE Run query_run(const AttentionArgs& args, const Query& query, int head, int d = 0) {

@@ -71,7 +71,7 @@ class Attender {
     for (count_ = 0; j < keys.end && count_ < tile_keys; ++j) {
       const Key key = find_key(args_, query_, j);
       if (!key.visible) continue;
-      decode_slot(cache_of(args_, args_.k, key), key.k, k_[count_]);
+      decode_slot(k_cache_of(args_, key), key.k, k_[count_]);
       if (!args_.v_is_k) decode_slot(args_.v, key.v, v_[count_]);
       distances_[count_++] = query_.position - j;
     }

@@ -5,9 +5,6 @@
 namespace kvgate::kernels::cuda {
 namespace {
 
-constexpr int block_warps = 4;
-constexpr int block_threads = block_warps * warp_lanes;
-
 __global__ void __launch_bounds__(block_threads)
     append_pieces(const __grid_constant__ AppendArgs args) {
   const int64_t index = int64_t{blockIdx.x} * block_warps + threadIdx.x / warp_lanes;
@@ -37,7 +34,8 @@ struct Append {
   }
 };
 
-const bool added = add<Append>("kv_append", features::kv_append, "determinism=batch_invariant");
+const bool append_added =
+    add<Append>("kv_append", features::kv_append, "determinism=batch_invariant");
 
 }  // namespace
 }  // namespace kvgate::kernels::cuda

@@ -53,7 +53,7 @@ struct Attender {
     for (int first = 0; first < count; first += keys_per_pass) {
       const int i = first + threadIdx.x / key_lanes;
       const Key key = shared.keys[i];
-      const Cache& cache = cache_of(args, args.k, key);
+      const Cache& cache = k_cache_of(args, key);
       const auto run_at = [&](int d) { return cache_run(cache, key.k, task.kv_head, d); };
       float dots[tile_heads];
       dot_key(q, args.qk_dim, key.visible, run_at, dots);
@@ -96,8 +96,7 @@ struct Attender {
     for (int i = crew; i < count; i += crews) {
       const Key& key = shared.keys[i];
       if (!key.visible) continue;  // Its V may be NaN, which a zero would not cancel.
-      const float4 v =
-          load_quad(cache_run(cache_of(args, args.v, key), key.v, task.kv_head, column));
+      const float4 v = load_quad(cache_run(v_cache_of(args, key), key.v, task.kv_head, column));
 #pragma unroll
       for (int h = 0; h < tile_heads; ++h) sums[h] = scaled_sum(sums[h], shared.weights[h][i], v);
     }
@@ -227,7 +226,7 @@ struct Attention {
 };
 
 constexpr const char* declaration = "arithmetic=fp32,determinism=rerun";
-const bool added =
+const bool attention_added =
     add<Attention>("paged_attention", features::paged_attention, declaration) &&
     add<Attention>("mla_decode", features::mla_decode, declaration) &&
     add<Attention>("sparse_mla_decode", features::sparse_mla_decode, declaration) &&

@@ -8,7 +8,6 @@
 
 namespace kvgate::kernels::cuda {
 
-inline constexpr int block_threads = 128;
 inline constexpr int quad = 4;       // Values in one load.
 inline constexpr int key_lanes = 8;  // Lanes that share a key, and so read consecutive bytes.
 inline constexpr int keys_per_pass = block_threads / key_lanes;

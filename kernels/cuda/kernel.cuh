@@ -8,6 +8,8 @@
 namespace kvgate::kernels::cuda {
 
 inline constexpr int warp_lanes = 32;
+inline constexpr int block_warps = 4;
+inline constexpr int block_threads = block_warps * warp_lanes;
 inline constexpr unsigned whole_warp = 0xffffffff;
 
 template <class Kernel>

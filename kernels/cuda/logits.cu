@@ -83,8 +83,8 @@ struct Logits {
   }
 };
 
-const bool added = add<Logits>("paged_mqa_logits", features::paged_mqa_logits,
-                               "arithmetic=fp32,determinism=batch_invariant");
+const bool logits_added = add<Logits>("paged_mqa_logits", features::paged_mqa_logits,
+                                      "arithmetic=fp32,determinism=batch_invariant");
 
 }  // namespace
 }  // namespace kvgate::kernels::cuda

@@ -5,12 +5,10 @@
 namespace kvgate::kernels::cuda {
 namespace {
 
-constexpr int row_threads = 128;
-
-__global__ void __launch_bounds__(row_threads) merge_row(const __grid_constant__ MergeArgs args) {
+__global__ void __launch_bounds__(block_threads) merge_row(const __grid_constant__ MergeArgs args) {
   const int64_t row = blockIdx.x;
   const Mass total = args.total_mass(row);
-  for (int d = threadIdx.x; d < args.dim; d += row_threads) {
+  for (int d = threadIdx.x; d < args.dim; d += block_threads) {
     float sum = 0.0f;
     for (int part = 0; part < args.parts; ++part) {
       const float weight = args.weight(part, row, total);
@@ -29,12 +27,12 @@ struct MergeStates {
 
   void run(const Call& call) {
     const MergeArgs args = read_merge(call);
-    launch(merge_row, {args.rows(), row_threads}, call, args);
+    launch(merge_row, {args.rows(), block_threads}, call, args);
   }
 };
 
-const bool added = add<MergeStates>("merge_states", features::merge_states,
-                                    "arithmetic=fp32,determinism=batch_invariant");
+const bool merge_states_added = add<MergeStates>("merge_states", features::merge_states,
+                                                 "arithmetic=fp32,determinism=batch_invariant");
 
 }  // namespace
 }  // namespace kvgate::kernels::cuda

@@ -5,9 +5,6 @@
 namespace kvgate::kernels::cuda {
 namespace {
 
-constexpr int block_warps = 4;
-constexpr int block_threads = block_warps * warp_lanes;
-
 __global__ void __launch_bounds__(block_threads)
     rotate_rows(const __grid_constant__ NormRopeArgs args) {
   const int64_t index = int64_t{blockIdx.x} * block_warps + threadIdx.x / warp_lanes;
@@ -25,8 +22,8 @@ struct NormRope : AppendsWithRope {
   }
 };
 
-const bool added = add<NormRope>("norm_rope_append", features::norm_rope_append,
-                                 "arithmetic=fp32,determinism=batch_invariant");
+const bool norm_rope_added = add<NormRope>("norm_rope_append", features::norm_rope_append,
+                                           "arithmetic=fp32,determinism=batch_invariant");
 
 }  // namespace
 }  // namespace kvgate::kernels::cuda

@@ -10,9 +10,6 @@ namespace {
 
 using namespace recurrent;
 
-constexpr int block_threads = 128;
-constexpr int block_warps = block_threads / warp_lanes;
-
 template <class Rule>
 __global__ void __launch_bounds__(block_threads) advance_tiles(const __grid_constant__ Rule rule) {
   const int64_t task = int64_t{blockIdx.x} * block_warps + threadIdx.x / warp_lanes;

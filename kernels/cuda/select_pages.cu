@@ -5,9 +5,6 @@
 namespace kvgate::kernels::cuda {
 namespace {
 
-constexpr int block_warps = 4;
-constexpr int block_threads = block_warps * warp_lanes;
-
 __global__ void __launch_bounds__(block_threads)
     score_pages(const __grid_constant__ SelectArgs args) {
   const int64_t index = int64_t{blockIdx.x} * block_warps + threadIdx.x / warp_lanes;
@@ -41,7 +38,7 @@ struct SelectPages : SelectsPages {
   }
 };
 
-const bool added =
+const bool select_pages_added =
     add<SelectPages>("select_pages", features::select_pages, "determinism=batch_invariant");
 
 }  // namespace

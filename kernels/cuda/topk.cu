@@ -94,7 +94,7 @@ struct Topk {
   }
 };
 
-const bool added = add<Topk>("topk", features::topk, "determinism=batch_invariant");
+const bool topk_added = add<Topk>("topk", features::topk, "determinism=batch_invariant");
 
 }  // namespace
 }  // namespace kvgate::kernels::cuda

@@ -4,6 +4,7 @@
 #include "common/numbers.hpp"
 #include "common/reader.hpp"
 #include "common/sampling/row_team.hpp"
+#include "common/topk.hpp"
 
 namespace kvgate::kernels::sampling {
 
@@ -42,12 +43,6 @@ struct TokenFilter {
 
   int64_t work() const { return int64_t{batch} * vocabulary * 256; }
 };
-
-// In the order of the numbers, with both zeros alike.
-KVGATE_PORTABLE uint32_t rank_of(float score) {
-  const uint32_t bits = score == 0.0f ? 0 : to_bits(score);
-  return bits >> 31 != 0 ? ~bits : bits | 1u << 31;
-}
 
 template <class Team>
 KVGATE_ROW void sample_row(const TokenFilter& args, int64_t row) {

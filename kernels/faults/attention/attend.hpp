@@ -62,7 +62,7 @@ class Attender {
     for (int i = 0; i < tile_keys; ++i) {
       const Key& key = shared_.keys[tile + i].key;
       if (!key.visible) continue;
-      decode_slot(job_, cache_of(args_, args_.k, key), key.k, task_.kv_head, args_.qk_dim,
+      decode_slot(job_, k_cache_of(args_, key), key.k, task_.kv_head, args_.qk_dim,
                   shared_.rows[i]);
     }
     team::sync();
@@ -116,7 +116,7 @@ class Attender {
     for (int i = 0; i < tile_keys; ++i) {
       const TileKey& key = shared_.keys[tile + i];
       if (key.loaded) {
-        decode_slot(job_, cache_of(args_, args_.v, key.key), key.key.v, task_.kv_head, args_.v_dim,
+        decode_slot(job_, v_cache_of(args_, key.key), key.key.v, task_.kv_head, args_.v_dim,
                     shared_.rows[i]);
       } else {
         clear_row(args_.v_dim, shared_.rows[i]);
