@@ -105,8 +105,7 @@ TEST_F(Dump, TheTensorsOfAnEngineGiveTheFeatures) {
         "sparse_mla_decode/batch=2,len=90,tokens=2,heads=8,k=32,kv=656,sinks=on",
         "paged_attention/len=40,dim=192,v_dim=128,kv=q4_0,selected=2", "mla_decode/len=70,kv=288",
         "paged_mqa_logits/len=128,heads=8,kv=mxfp4",
-        "sparse_mla_decode/"
-        "len=90,heads=8,k=32,kv=528,counts=on,extra_k=8,extra_kv=584,extra_page=2",
+        "sparse_mla_decode/len=90,k=32,kv=528,counts=on,extra_k=8,extra_kv=584,extra_page=2",
         "topk/batch=2,len=90:0,tokens=2,k=32,lookup=on,page=16", "topk/batch=2,len=90:3,k=32"}) {
     const auto c = Case::parse(id);
     engine_dump(c).write(path);

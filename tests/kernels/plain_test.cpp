@@ -32,15 +32,15 @@ const std::vector<std::string> crossed_features{
     "kv_append/batch=2,len=40,target=latent,kv=656",
     "kv_append/batch=2,len=40,target=latent,kv=584",
     "kv_append/batch=2,len=40,tokens=2,target=indexer,kv=fnuz,pow2=on,cache=preshuffled",
-    "paged_attention/"
-    "batch=2,len=100,tokens=3,dim=192,v_dim=128,kv=int8_token,cache=packed,chunk=33",
+    ("paged_attention/"
+     "batch=2,len=100,tokens=3,dim=192,v_dim=128,kv=int8_token,cache=packed,chunk=33"),
     "paged_attention/batch=2,len=300,tokens=2:1,kv=q4_0,cache=packed_outer,selected=3,splits=2",
     "mla_decode/len=70,heads=4,latent=256,rope=32,kv=fp8",
-    "sparse_mla_decode/"
-    "batch=2,len=300,heads=4,k=40,kv=528,extra_k=50,extra_kv=288,extra_page=2,counts=on",
+    ("sparse_mla_decode/"
+     "batch=2,len=300,heads=4,k=40,kv=528,extra_k=50,extra_kv=288,extra_page=2,counts=on"),
     "select_pages/batch=3,len=0:17:700,tokens=2,page=16,first=2,data=exact",
-    "norm_rope_append/"
-    "batch=3,len=40,tokens=2,rotary=32,pairs=neighbours,norm=gemma,kv=fp8,holes=on",
+    ("norm_rope_append/"
+     "batch=3,len=40,tokens=2,rotary=32,pairs=neighbours,norm=gemma,kv=fp8,holes=on"),
     "kv_append/batch=2,len=40,kv=q4_0,cache=packed,data=extreme",
     "kv_append/batch=2,len=40,target=indexer,kv=mxfp4,data=extreme",
     "block_sparse_attention/batch=2,len=100,tokens=20,heads=4,kv_heads=2,q_block=8,kv_block=16",

@@ -76,7 +76,9 @@ def test_the_wheel_needs_only_what_every_linux_has(home, prefix):
         "libgcc_s",
         "libstdc",
     )
-    programs = [prefix / "bin/kvgate", prefix / "bin/kvgate-worker", *prefix.glob("lib/**/*.so")]
+    # A device plug-in needs its vendor's runtime, and only who asks for that device opens it.
+    libraries = [path for path in prefix.glob("lib/**/*.so") if path.parent.name != "devices"]
+    programs = [prefix / "bin/kvgate", prefix / "bin/kvgate-worker", *libraries]
     for program in programs:
         for name, path in re.findall(r"(\S+) => (\S+)", run("ldd", program, cwd=home)):
             assert name.startswith(system) or Path(path).resolve().is_relative_to(prefix), program
