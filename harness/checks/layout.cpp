@@ -14,6 +14,13 @@ std::vector<Pairs> layouts_for(const Case& c) {
     layouts.resize(std::max(layouts.size(), values.size()));
     for (std::size_t i = 0; i < values.size(); ++i) layouts[i].emplace_back(axis.name, values[i]);
   }
+  // An axis that has run out of values leaves gaps. A write past a row then lands in one, and
+  // does not race with the next row's.
+  for (const Axis& axis : c.op().axes()) {
+    if (axis.role != AxisRole::layout || axis.spread.empty()) continue;
+    for (std::size_t i = axis.words.size() - 1; i < layouts.size(); ++i)
+      layouts[i].emplace_back(axis.name, axis.spread);
+  }
   std::ranges::copy(capacity_of(c, longest_of(c) + 65), std::back_inserter(layouts.back()));
   return layouts;
 }

@@ -11,6 +11,7 @@ TOPK = "topk/batch=2,len=5000,k=64"
 FINDS = [
     ("poison", "value_tail_loaded", ATTENTION + ",unused=zero", "reads_unused"),
     ("layout", "unit_axis_stride", ONE_REQUEST, "out_of_bounds_read"),
+    ("layout", "logits_overhang", "paged_mqa_logits/batch=2,len=600:64", "out_of_bounds_write"),
     ("huge", "page_offset_32", MLA, "crash"),
     ("huge", "logits_offset_32", LOGITS, "unwritten_output"),
     ("huge", "slot_offset_32", "ssm_update/heads=2,groups=1,dim=16", "crash"),
