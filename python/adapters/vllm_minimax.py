@@ -27,6 +27,7 @@ def require_sizes(q: kvgate.Tensor, cache: kvgate.Tensor) -> None:
 class Select:
     def query(self, q: kvgate.Tensor, kv_cache: kvgate.Tensor) -> None:
         require_sizes(q, kv_cache)
+        kvgate.require(q.shape[2].bit_count() == 1, "the number of heads must be a power of 2")
 
     def run(
         self,
@@ -68,6 +69,9 @@ class Attend:
         needed = {"selected_pages", "packed_kv"}
         kvgate.require(needed <= call.features, "it takes selected pages of packed rows only")
         require_sizes(q, k_cache)
+
+    def plan(self, call: kvgate.Call, q: kvgate.Tensor) -> None:
+        kvgate.require(call.on_host("lengths").min() >= q.shape[1], "every query must see a key")
 
     def run(
         self,
