@@ -63,7 +63,7 @@ std::unique_ptr<Device> open_device(const DeviceName& name) {
 #ifdef KVGATE_WITH_CUDA
   return open_cuda_device(name.ordinal);
 #else
-  throw_no_gpu("this kvgate was built without CUDA; build it again with nvcc on the PATH", true);
+  throw_no_gpu("this kvgate was built without CUDA; build it here, with nvcc on the PATH", true);
 #endif
 }
 
