@@ -33,12 +33,7 @@ class Accumulator {
   // a score.
   __device__ Accumulator(const Params& params, const Piece& piece, const Segment& segment,
                          int kv_head, int first, const Queries<C>& queries, float scale)
-      : params_(params),
-        piece_(piece),
-        kv_head_(kv_head),
-        first_(first),
-        queries_(queries),
-        cap_(params.args.softcap * kLog2e) {
+      : params_(params), piece_(piece), kv_head_(kv_head), first_(first), queries_(queries) {
     const AttentionArgs& args = params.args;
     scale *= args.softcap != 0.0f ? params.inverse_softcap : kLog2e;
     for_each_column([&](Column& column, int n, int j) {
@@ -123,8 +118,9 @@ class Accumulator {
 
   __device__ void scale_and_mask(Scores& scores, int first_key) {
     for_each_score(scores, [](float& score, Column& column, int) { score *= column.scale; });
-    if (cap_ != 0.0f) {
-      for_each_score(scores, [&](float& score, Column&, int) { score = cap_ * tanhf(score); });
+    if (params_.args.softcap != 0.0f) {
+      const float cap = params_.args.softcap * kLog2e;
+      for_each_score(scores, [&](float& score, Column&, int) { score = cap * tanhf(score); });
     }
     if (Bias::reaches(params_, piece_, first_key + C::kKeys)) add_bias(scores, first_key);
     for_each_score(scores, [&](float& score, Column& column, int key) {
@@ -199,7 +195,6 @@ class Accumulator {
   int kv_head_;
   int first_;
   const Queries<C>& queries_;
-  float cap_;
   Column columns_[2 * C::kQuerySteps];
   float weighted_[C::kDimSteps][C::kQuerySteps][4] = {};
 };

@@ -167,9 +167,11 @@ struct AttentionArgs {
 
   // The first key that a query at this position sees.
   KVGATE_PORTABLE int first_key(int position) const {
-    if (position < 0) return 0;
-    if (chunk > 0) return position - position % chunk;
-    return window > 0 && position >= window ? position + 1 - window : 0;
+    // With no branch, which would make the largest heads spill registers.
+    const int before = chunk > 0    ? larger(position, 0) % larger(chunk, 1)
+                       : window > 0 ? window - 1
+                                    : position;
+    return larger(position - before, 0);
   }
 
   KVGATE_PORTABLE TokenRange queries(int request) const {
