@@ -56,6 +56,11 @@ class Loader {
     return {__ldg(entry), __ldg(entry + args_.table.v_offset), page_size_.remainder(key)};
   }
 
+  __device__ int token_of(int first) const {
+    const int key = first + lane_index() % C::kKeys;
+    return key < end_ ? page_size_.remainder(key) : 0;
+  }
+
   __device__ const char* row(const Cache& cache, int page, int token) const {
     return static_cast<const char*>(cache.data) +
            cache.offset(page, token, kv_head_) * C::kElementBytes;
@@ -64,8 +69,10 @@ class Loader {
   // Past the last tile this commits an empty group, which keeps the count of groups regular.
   __device__ void copy(uint32_t stage, const Place& place) {
     if (const int keys = end_ - next_; keys + lead_ > 0) {
-      C::Tile::gather(stage, row(args_.k, place.k_page, place.token), keys);
-      C::Tile::gather(stage + C::Tile::kBytes, row(args_.v, place.v_page, place.token), keys);
+      // The largest heads leave no register to keep it in.
+      const int token = C::kDim == 512 ? token_of(next_) : place.token;
+      C::Tile::gather(stage, row(args_.k, place.k_page, token), keys);
+      C::Tile::gather(stage + C::Tile::kBytes, row(args_.v, place.v_page, token), keys);
     }
     commit_async_copies();
     next_ += stride_;
