@@ -5,10 +5,10 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
+from waiting import is_alive, until
 
 SUITE = '{"groups": [{"case": "merge_states/batch=2", "checks": ["values"]}]}'
 KERNEL = """import kvgate, os, subprocess, time
@@ -40,13 +40,6 @@ def command(program, tmp_path, monkeypatch):
 
 def files():
     return {path: path.read_bytes() for path in Path().iterdir() if path.is_file()}
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @pytest.mark.parametrize(
@@ -95,12 +88,11 @@ def test_a_killed_run_leaves_no_pass_no_process_and_a_journal_that_is_kept(comma
     run = command(
         "check suite.json --out r.json --kernel cpu --kernel mine.py --jobs 1", wait=False
     )
-    wait_until(Path("pid").exists)
+    until(Path("pid").exists, "the kernel to start")
     run.send_signal(signal.SIGKILL)
     run.wait()
     assert not json.loads(Path("r.json").read_text())["complete"]
-    status = Path("/proc", Path("pid").read_text(), "stat")
-    wait_until(lambda: not status.exists() or " Z " in status.read_text())
+    until(lambda: not is_alive(int(Path("pid").read_text())), "its child to end", seconds=20)
 
     assert "r.json.journal.1" in command("check suite.json --out r.json").stderr
     assert '"verdict":"pass"' in Path("r.json.journal.1").read_text()

@@ -2,49 +2,26 @@ import json
 import signal
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
+from waiting import descendants, is_alive, until
 
 CASES = [f"paged_attention/batch=8,len=512,seed={seed}" for seed in range(1, 25)]
 FLAGS = ["--check", "values", "--device", "cpu"]
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not (value := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
-    return value
-
-
-def workers_of(process):
-    try:
-        lists = Path(f"/proc/{process.pid}/task").glob("*/children")
-        return [pid for children in lists for pid in children.read_text().split()]
-    except OSError:
-        return []
-
-
-def is_running(pid):
-    try:
-        return ") Z " not in Path(f"/proc/{pid}/stat").read_text()
-    except OSError:
-        return False
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_run_leaves_no_worker_and_resumes(program, kvgate, tmp_path, how):
     out, journal = tmp_path / "results.json", tmp_path / "results.json.journal"
     process = subprocess.Popen([program, "check", *CASES, *FLAGS, "--out", out])
-    wait_for(lambda: journal.exists() and journal.read_text().count("\n") >= 3)
-    workers = wait_for(lambda: workers_of(process))
+    until(lambda: journal.exists() and journal.read_text().count("\n") >= 3, "two results")
+    workers = until(lambda: descendants(process), "a worker")
     finished = [json.loads(line)[0] for line in journal.read_text().splitlines()[1:3]]
     for record in finished:
         record.pop("sources", None)
     process.send_signal(how)
     assert process.wait() in (130, -signal.SIGKILL)
-    wait_for(lambda: not any(map(is_running, workers)))
+    until(lambda: not any(map(is_alive, workers)), "the workers to end", seconds=60)
     if how == signal.SIGINT:
         assert json.loads(out.read_text())["complete"] is False
     else:
@@ -63,10 +40,10 @@ def test_a_hung_worker_dies_with_kvgate(program):
         [program, "check", CASES[0], *FLAGS, "--kernel", "faults:hang"], stdout=subprocess.PIPE
     )
     time.sleep(0.5)
-    workers = wait_for(lambda: workers_of(process))
+    workers = until(lambda: descendants(process), "a worker")
     process.kill()
     process.communicate()
-    wait_for(lambda: not any(map(is_running, workers)))
+    until(lambda: not any(map(is_alive, workers)), "the workers to end", seconds=60)
 
 
 def test_resume_refuses_another_kernels_results_and_keeps_them(kvgate):

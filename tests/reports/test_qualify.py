@@ -1,6 +1,5 @@
 """Whole qualifications on a plug-in with two devices, of which the second may have a defect."""
 
-import contextlib
 import json
 import shutil
 import signal
@@ -8,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from waiting import until
+from waiting import descendants, is_alive, until
 
 from kvgate_reports.commands import qualify
 
@@ -128,19 +127,6 @@ def test_the_example_meets_the_shipped_profile_and_would_not_if_it_were_slower(r
     assert {"read_gb_s", "bf16_tflop_s", "fp8_tflop_s"} <= objections(tmp_path / "again").keys()
 
 
-def descendants(process):
-    """The ids of those that are alive."""
-    lists = Path(f"/proc/{process}/task").glob("*/children")
-    children = [int(word) for file in lists for word in file.read_text().split()]
-    return [each for child in children for each in (child, *descendants(child))]
-
-
-def is_alive(process):
-    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-        return Path(f"/proc/{process}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    return False
-
-
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
 def test_a_killed_run_leaves_no_process_and_no_old_verdict(good, tmp_path, ending):
     shutil.copy(good / "report.json", tmp_path)
@@ -155,8 +141,7 @@ def test_a_killed_run_leaves_no_process_and_no_old_verdict(good, tmp_path, endin
     ]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as run:
         next(line for line in run.stderr if "soak" in line)
-        until(lambda: descendants(run.pid), "the soak to start")
-        (soak,) = descendants(run.pid)
+        (soak,) = until(lambda: descendants(run), "the soak to start")
         # It has its memory just before its first round.
         pages = Path(f"/proc/{soak}/statm")
         until(lambda: int(pages.read_text().split()[1]) * 4096 > 64 << 20, "the first round")
