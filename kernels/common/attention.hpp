@@ -168,10 +168,9 @@ struct AttentionArgs {
   // The first key that a query at this position sees.
   KVGATE_PORTABLE int first_key(int position) const {
     // With no branch, which would make the largest heads spill registers.
-    const int before = chunk > 0    ? larger(position, 0) % larger(chunk, 1)
-                       : window > 0 ? window - 1
-                                    : position;
-    return larger(position - before, 0);
+    const int own = larger(position, 0);
+    const int before = chunk > 0 ? own % larger(chunk, 1) : window > 0 ? window - 1 : own;
+    return larger(own - before, 0);
   }
 
   KVGATE_PORTABLE TokenRange queries(int request) const {

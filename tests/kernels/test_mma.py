@@ -33,6 +33,10 @@ CROWDED = [
     "paged_attention/batch=2,len=200:90,tokens=35,heads=8,kv_heads=1,kv=fp8,mask=tree,alibi=on",
     "paged_attention/batch=3,len=ragged-200,tokens=3,heads=12,kv_heads=1,dim=512,mask=tree",
     *(
+        f"paged_attention/batch=3,len=150:0:77,tokens=3,heads=4,kv_heads=1,dim=512,{mask}"
+        for mask in ("page=3,window=50,softcap=30", "page=48,chunk=40")
+    ),
+    *(
         f"mla_decode/batch=5,len=ragged-150,{shape},kv={kv}"
         for shape in ("heads=32", "heads=40,tokens=3,mask=tree")
         for kv in ("bf16", "fp16", "fp8,q=fp8", "e5m2,q=fp16", "656", "584")
