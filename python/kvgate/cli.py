@@ -8,11 +8,10 @@ import sys
 from pathlib import Path
 
 from kvgate import paths, project
+from kvgate.status import BAD_INPUT, COULD_NOT_RUN
 
 REPORT_COMMANDS = ("compare", "dashboard", "export", "fleet", "history", "qualify")
 PYTHON_COMMANDS = {"init": "kvgate.init", "repro": "kvgate.repro.command"}
-BAD_INPUT = 2
-COULD_NOT_RUN = 3
 
 
 def library_folders() -> list[str]:

@@ -6,14 +6,15 @@ answer is reported, and stays in the suites.
 
 import argparse
 import json
-import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kvgate import paths, project
+from kvgate import project
+from kvgate.programs import run_kvgate
+from kvgate.status import BAD_INPUT, FINDINGS, Stop
 
 Record = dict[str, Any]
 Axes = dict[str, str]
@@ -25,12 +26,6 @@ SIZES = {
     "kv_heads": ["8", "1", "2", "4", "32"],
 }
 REQUESTS = {"batch": "3", "len": "70:1:300"}
-
-
-class CannotTry(Exception):
-    def __init__(self, message: str, status: int) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 @dataclass
@@ -50,20 +45,15 @@ class Trials:
         groups = [{"name": str(number), "case": case} for number, case in enumerate(ids)]
         suite.write_text(json.dumps({"groups": groups}))
         kernel = "--kernel", project.kernel_of(self.settings)
-        done = kvgate("check", suite, *kernel, *self.flags, "--check=values", "--out", out)
+        done = run_kvgate("check", suite, *kernel, *self.flags, "--check=values", "--out", out)
         document: dict[str, Any] = json.loads(out.read_bytes()) if out.exists() else {}
         if not document.get("results"):
-            raise CannotTry(done.stderr.strip(), done.returncode)
-        listed = json.loads(kvgate("list", "cases", suite, "--json").stdout)
+            raise Stop(done.returncode, done.stderr.strip())
+        listed = json.loads(run_kvgate("list", "cases", suite, "--json").stdout)
         axes = {case["case"]: case["axes"] for case in listed}
         for record in document["results"]:
             record["axes"] = axes[record["case"]]
         return document
-
-
-def kvgate(*words: object) -> subprocess.CompletedProcess[str]:
-    command = [str(word) for word in (paths.command(), *words)]
-    return subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
 
 
 def raised(record: Record) -> bool:
@@ -90,14 +80,14 @@ def first_that_runs(trials: Trials) -> Record:
     records: list[Record] = document["results"]
     (kernel, *_) = document["kernels"][0]["operators"].values()
     if not kernel["version"].startswith("like "):
-        raise CannotTry("kvgate: init is for plain functions, and this one has a decorator", 2)
+        raise Stop(BAD_INPUT, "kvgate: init is for plain functions, and this one has a decorator")
     trials.settings.setdefault("like", kernel["version"].split()[1])
     for record in records:
         if record["verdict"] in ("pass", "fail") and not raised(record):
             return record
     reasons = {r.get("finding", {}).get("message") or r.get("reason", "") for r in records}
-    raise CannotTry(
-        "\n  ".join(["kvgate: it ran on none of the usual shapes", *sorted(reasons)]), 1
+    raise Stop(
+        FINDINGS, "\n  ".join(["kvgate: it ran on none of the usual shapes", *sorted(reasons)])
     )
 
 
@@ -144,7 +134,7 @@ def report(records: list[Record], settings: project.Settings) -> int:
             )
     for message in left.values():
         print(f"NOT written away: {message}")
-    return 1 if left else 0
+    return FINDINGS if left else 0
 
 
 def main(words: list[str]) -> int:
@@ -157,7 +147,7 @@ def main(words: list[str]) -> int:
     arguments = parser.parse_args(words)
     if project.FILE.exists():
         print(f"kvgate: {project.FILE} exists; remove it to start again", file=sys.stderr)
-        return 2
+        return BAD_INPUT
     settings: project.Settings = {"kernel": arguments.kernel}
     if arguments.like:
         settings["like"] = arguments.like
@@ -165,7 +155,7 @@ def main(words: list[str]) -> int:
     try:
         with tempfile.TemporaryDirectory() as folder:
             status = report(try_sizes(Trials(settings, flags, Path(folder))), settings)
-    except CannotTry as error:
+    except Stop as error:
         print(error, file=sys.stderr)
         return error.status
     project.FILE.write_text(project.text_of(settings), "utf-8")

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from kvgate import paths
+from kvgate.programs import run_kvgate
 
 Record = dict[str, Any]
 
@@ -61,15 +61,8 @@ class SuiteRun:
         self._records.update({case: by_case.get(case, [missing]) for case in cases})
 
     def _check(self, *more: str) -> subprocess.CompletedProcess[str]:
-        return subprocess.run(
-            [paths.command(), "check", *self._arguments, *more],
-            cwd=self._folder,
-            env={"KVGATE_PYTHON": sys.executable, **os.environ},
-            capture_output=True,
-            text=True,
-            errors="replace",
-            check=False,
-        )
+        environment = {"KVGATE_PYTHON": sys.executable, **os.environ}
+        return run_kvgate("check", *self._arguments, *more, cwd=self._folder, env=environment)
 
 
 def describe(record: Record) -> str:

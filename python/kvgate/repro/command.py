@@ -16,11 +16,12 @@ from pathlib import Path
 from typing import Any
 
 from kvgate import abi, paths
+from kvgate.programs import run, run_kvgate
 from kvgate.repro.recording import Recording
 from kvgate.repro.script import compose
 from kvgate.repro.symptom import symptom_of
+from kvgate.status import BAD_INPUT, COULD_NOT_RUN, INTERRUPTED, Stop
 
-BAD_INPUT, COULD_NOT_RUN, INTERRUPTED = 2, 3, 130
 CALLED = "calling the kernel"
 STRAYS = ("out_of_bounds_read", "out_of_bounds_write", "illegal_access")
 FATAL = (*STRAYS, "crash", "hang", "error", "refused")
@@ -36,20 +37,8 @@ open(sys.argv[2], "wb").write(pickle.dumps(answer))
 PASTEABLE_BYTES = 65000
 
 
-class Stop(Exception):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
-
-
 def _tail(done: subprocess.CompletedProcess[str]) -> str:
     return "\n".join((done.stderr.strip() or done.stdout.strip()).splitlines()[-6:])
-
-
-def _run(words: Sequence[object], **more: Any) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(
-        [str(word) for word in words], capture_output=True, text=True, errors="replace", **more
-    )
 
 
 class KernelFile:
@@ -88,7 +77,7 @@ class Repro:
     def shrink(self) -> str:
         checks = ["--check", self.arguments.check] if self.arguments.check else []
         limit = "--seconds", self.arguments.seconds
-        done = _run([paths.command(), "shrink", self.arguments.case, *self.flags, *checks, *limit])
+        done = run_kvgate("shrink", self.arguments.case, *self.flags, *checks, *limit)
         if smallest := re.search(r"^smallest: (.+)$", done.stdout, re.MULTILINE):
             return smallest[1]
         raise Stop(done.returncode or BAD_INPUT, _tail(done).removeprefix("kvgate: "))
@@ -96,7 +85,7 @@ class Repro:
     def check(self, case: str, *flags: object, **more: Any) -> tuple[Any, Any]:
         """The results, and their first failure or else their last record."""
         out = self.folder / "results.json"
-        done = _run([paths.command(), "check", case, *flags, "--out", out], **more)
+        done = run_kvgate("check", case, *flags, "--out", out, **more)
         results = json.loads(out.read_text()) if out.exists() else {}
         records = results.get("results") or []
         if not records:
@@ -190,7 +179,7 @@ class Repro:
         self.hand_over(script, finding, done)
 
     def execute(self, *words: object) -> subprocess.CompletedProcess[str]:
-        done = _run(words)
+        done = run(words)
         if CALLED not in done.stdout:
             raise Stop(COULD_NOT_RUN, f"the script does not reach the kernel:\n{_tail(done)}")
         return done
