@@ -51,6 +51,14 @@ class Tensor:
     def element_bytes(self) -> int:
         return abi.DTYPE_BYTES[self.dtype]
 
+    @property
+    def span(self) -> int:
+        """The bytes from its first element to the end of its last."""
+        if 0 in self.shape:
+            return 0
+        last = sum((size - 1) * step for size, step in zip(self.shape, self.strides, strict=True))
+        return (last + 1) * self.element_bytes
+
 
 def read_scalars(raw: abi.Call | abi.ReferenceCall) -> dict[str, int | float | str]:
     scalars = {}

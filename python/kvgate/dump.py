@@ -7,12 +7,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import save_file
 
 from kvgate import abi, paths
+from kvgate.arrays.numpy_arrays import dtype_of
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -64,7 +64,7 @@ def _as_array(value: Any, rows: list[int] | None = None) -> NDArray[Any]:
     bits = {1: torch.uint8, 2: torch.int16}.get(value.element_size(), value.dtype)
     tensor = value.detach().view(bits)
     array: NDArray[Any] = (tensor if rows is None else tensor[rows]).cpu().numpy()
-    return array.view(getattr(ml_dtypes, name, name))
+    return array.view(dtype_of(name))
 
 
 def _has_heads_outside(pool: Any) -> bool:

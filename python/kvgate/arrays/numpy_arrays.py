@@ -13,12 +13,15 @@ from kvgate import abi
 from kvgate.call import Call, Tensor
 
 
+def dtype_of(name: str) -> np.dtype[Any]:
+    return np.dtype(getattr(ml_dtypes, name, name))
+
+
 def view(tensor: Tensor) -> NDArray[Any]:
-    dtype = np.dtype(getattr(ml_dtypes, tensor.dtype, tensor.dtype))
+    dtype = dtype_of(tensor.dtype)
     if 0 in tensor.shape:
         return np.empty(tensor.shape, dtype)
-    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.strides, strict=True))
-    memory = (ctypes.c_char * ((last + 1) * dtype.itemsize)).from_address(tensor.address)
+    memory = (ctypes.c_char * tensor.span).from_address(tensor.address)
     strides = [step * dtype.itemsize for step in tensor.strides]
     return np.ndarray(tensor.shape, dtype, memoryview(memory), strides=strides)
 

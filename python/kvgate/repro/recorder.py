@@ -13,7 +13,7 @@ import numpy as np
 
 import kvgate
 from kvgate.arrays.numpy_arrays import view
-from kvgate.repro.recording import MOST_BYTES, Recording, span_of
+from kvgate.repro.recording import MOST_BYTES, Recording
 
 FOLDER = Path(os.environ["KVGATE_REPRO_FOLDER"])
 CLAIMS = json.loads((FOLDER / "claims.json").read_text())
@@ -23,7 +23,7 @@ def shared_ranges(call: kvgate.Call) -> list[list[int]]:
     """The addresses of the call's tensors, joined where they overlap."""
     ranges: list[list[int]] = []
     for tensor in sorted(call.tensors.values(), key=lambda one: one.address):
-        end = tensor.address + span_of(tensor)
+        end = tensor.address + tensor.span
         if ranges and tensor.address < ranges[-1][1]:
             ranges[-1][1] = max(ranges[-1][1], end)
         else:
@@ -36,7 +36,7 @@ def shared_ranges(call: kvgate.Call) -> list[list[int]]:
 )
 class Recorder:
     def query(self, call: kvgate.Call) -> None:
-        fits = all(span_of(tensor) <= MOST_BYTES for tensor in call.tensors.values())
+        fits = all(tensor.span <= MOST_BYTES for tensor in call.tensors.values())
         kvgate.require(fits, f"a tensor spans more than {MOST_BYTES >> 20} MiB")
 
     def plan(self, call: kvgate.Call) -> None:

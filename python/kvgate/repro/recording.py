@@ -6,19 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kvgate.call import Tensor
-
 MOST_BYTES = 256 << 20
 
 # A buffer's number, an offset in it, a dtype, a shape and strides.
 Place = tuple[int, int, str, tuple[int, ...], tuple[int, ...]]
-
-
-def span_of(tensor: Tensor) -> int:
-    if 0 in tensor.shape:
-        return 0
-    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.strides, strict=True))
-    return (last + 1) * tensor.element_bytes
 
 
 @dataclass
@@ -31,10 +22,10 @@ class Recording:
     planned: list[str]  # The tensors whose data `plan` sees.
 
     def dtype(self, name: str) -> np.dtype[Any]:
-        import ml_dtypes  # It takes half a second, which bad input should not wait for.
+        # ml_dtypes takes half a second to import, which bad input should not wait for.
+        from kvgate.arrays.numpy_arrays import dtype_of
 
-        text = self.tensors[name][2]
-        return np.dtype(getattr(ml_dtypes, text, text))
+        return dtype_of(self.tensors[name][2])
 
     def array(self, name: str) -> NDArray[Any]:
         buffer, offset, _, shape, strides = self.tensors[name]
