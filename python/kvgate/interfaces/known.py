@@ -91,6 +91,7 @@ def csr_only(call: Call, fit: Fit) -> None:
 
 PACKED_Q = Argument("q query", lambda given: rows(given["q"]), "q")
 PACKED_OUT = Argument("out output o", lambda given: rows(given["out"]))
+PACKED_LSE = Argument("lse", lambda given: rows(given["lse"]), "", "lse")
 SCALE = tensor("scale sm_scale softmax_scale scaling", "scale")
 K_CACHE = tensor("k_cache key_cache k", "k_cache")
 V_CACHE = tensor("v_cache value_cache v", "v_cache")
@@ -100,10 +101,12 @@ CSR = (
     tensor("kv_indices paged_kv_indices indices", "page_indices"),
 )
 LAST_PAGE = tensor("kv_last_page_len paged_kv_last_page_len last_page_len", "last_page_len")
-SCORES = (
+WINDOWS = (
     window("window sliding_window", lambda keys: keys),
     window("window_size", lambda keys: (keys - 1, 0) if keys else (-1, -1)),
     window("window_left", lambda keys: keys - 1),
+)
+SCORES = (
     softcap("softcap logits_soft_cap logit_cap"),
     tensor("alibi_slopes", "alibi_slopes", "alibi"),
     tensor("sinks s_aux", "sinks", "sinks"),
@@ -140,6 +143,7 @@ VLLM = Interface(
         constant("q_descale", None),
         tensor("k_descale k_scale", "k_scale", "kv_e4m3"),
         tensor("v_descale v_scale", "v_scale", "kv_e4m3"),
+        *WINDOWS,
         *SCORES,
         *SIZES,
     ),
@@ -164,7 +168,7 @@ SGLANG = Interface(
         ),
         constant("max_kv_splits", SGLANG_SPLITS),
         constant("k_scale v_scale", 1.0),
-        *SCORES[3:],
+        *SCORES,
         *SIZES,
     ),
     "q k_cache v_cache page_indptr page_indices scale",
@@ -182,9 +186,10 @@ FLASHINFER = Interface(
         LAST_PAGE,
         PACKED_OUT,
         SCALE,
-        Argument("lse", lambda given: rows(given["lse"]), "", "lse"),
+        PACKED_LSE,
         constant("return_lse", True, "lse"),
         constant("kv_layout", "NHD"),
+        *WINDOWS,
         *SCORES,
         *SIZES,
     ),
@@ -205,7 +210,7 @@ FLASHINFER_BENCH = Interface(
         LAST_PAGE,
         SCALE,
         PACKED_OUT,
-        Argument("lse", lambda given: rows(given["lse"])),
+        PACKED_LSE,
     ),
     "q k_cache v_cache page_indptr page_indices scale",
     {"out": rows, "lse": rows},
@@ -226,6 +231,7 @@ FLASH_ATTN = Interface(
         Argument("out", lambda given: given["out"]),
         Argument("num_splits", lambda given: given["splits"], "", "splits", optional=True),
         constant("return_softmax_lse", True, "lse"),
+        *WINDOWS,
         *SCORES,
     ),
     "q k_cache v_cache page_table lengths scale",
