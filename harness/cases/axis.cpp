@@ -53,7 +53,10 @@ Axis integer_axis(AxisRole role, std::string name, std::string fallback, Axis::I
 Axis real_axis(AxisRole role, std::string name, std::string fallback, double least, double most,
                std::string help, std::vector<std::string> words) {
   const auto canonical = number_or_word("a number", parse_real, least, most, words);
-  return {role, std::move(name), std::move(fallback), std::move(help), canonical, std::move(words)};
+  Axis axis{role,      std::move(name), std::move(fallback), std::move(help),
+            canonical, std::move(words)};
+  if (least * most > 0) axis.ends = {least, most};
+  return axis;
 }
 
 Axis choice_axis(AxisRole role, std::string name, std::vector<std::string> choices,

@@ -46,6 +46,7 @@ struct Axis {
 
   std::vector<std::string> words = {};  // Its values that are no numbers.
   std::optional<Integers> integers = {};
+  std::optional<std::array<double, 2>> ends = {};  // Of a real axis whose values have one sign.
   std::string spread = {};  // The word, if any, that puts a tensor's elements furthest apart.
 
   bool takes(const std::string& value) const;

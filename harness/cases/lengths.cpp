@@ -86,6 +86,12 @@ Axis len_axis() {
           "request lengths: 4096, 17:0:300, ragged-N, upto-N, or TRACE-N", canonical_lengths};
 }
 
+std::optional<Axis::Integers> range_of(const Axis& axis) {
+  if (axis.role == AxisRole::harness) return std::nullopt;
+  const bool is_list = axis.role == AxisRole::length || axis.role == AxisRole::tokens;
+  return axis.integers || !is_list ? axis.integers : Axis::Integers{1, max_length};
+}
+
 std::vector<Index> request_lengths(const Case& c) {
   const Index batch = request_count(c);
   const auto& axis = c.axis(AxisRole::length);

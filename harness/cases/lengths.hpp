@@ -13,6 +13,9 @@ constexpr Index max_length = Index{1} << 24;
 Axis batch_axis();
 Axis len_axis();
 
+// The single numbers that an axis takes, lengths too. Nothing if it does not count anything.
+std::optional<Axis::Integers> range_of(const Axis& axis);
+
 // One length per request. They do not depend on the seed, and are all 1 if the operator has no
 // lengths. The axis is one of
 //   4096          every request that long

@@ -26,6 +26,8 @@ class CheckCommand : public Invocation {
 
   int run() override {
     auto selection = cases_.selection("gate");
+    if (output_.resume && !cases_.draw)
+      selection.draw = earlier_draw(output_.out).value_or(selection.draw);
     selection.checks = checking_.checks();
     if (!debugger_.empty() && selection.checks.empty()) selection.checks = {"values"};
     selection.required = output_.required;

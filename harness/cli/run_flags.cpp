@@ -1,6 +1,9 @@
 #include "harness/cli/run_flags.hpp"
 
+#include <fmt/chrono.h>
+
 #include <cstdlib>
+#include <ctime>
 #include <set>
 #include "harness/checks/check.hpp"
 #include "harness/cli/console.hpp"
@@ -25,6 +28,7 @@ void SelectionFlags::add_to(Flags& flags) {
        {"--filter", "GLOB", "Only cases whose id, operator or row matches; repeatable", &filters},
        {"--shard", "I/N", "Only the Ith of N parts, from 1", &shard},
        {"--seed", "N", "Added to the seed of every case", &seed},
+       {"--draw", "N", "The seed of nightly's moving cases. Default: today, as YYYYMMDD", &draw},
        {"--model", "CONFIG.json",
         "The operators and shapes of this model; also its folder, or a GGUF file", &model},
        {"--tp", "N", "With --model: the shapes on one of N tensor-parallel ranks", &ranks, 1, 1024},
@@ -34,6 +38,8 @@ void SelectionFlags::add_to(Flags& flags) {
 Selection SelectionFlags::selection(const std::string& usual, bool timed) const {
   Selection selection{
       .targets = targets, .filters = filters, .shard = parse_shard(shard), .seed = seed};
+  selection.draw =
+      draw ? *draw : *parse_integer(fmt::format("{:%Y%m%d}", fmt::gmtime(std::time(nullptr))));
   if (ranks && model.empty()) throw BadInput("--tp needs --model");
   auto& workload = selection.workload;
   if (!model.empty()) workload = read_model(model, ranks.value_or(1));
@@ -122,9 +128,9 @@ void OutputFlags::add_to(Flags& flags) {
 
 Facts settings_of(const Flags& flags) {
   const std::set<std::string> harmless{
-      "--out",   "--junit",      "--resume",          "--dry-run",
-      "--jobs",  "--max-faults", "--compile-timeout", "--write-known-failures",
-      "--device"};
+      "--out",    "--junit",      "--resume",          "--dry-run",
+      "--jobs",   "--max-faults", "--compile-timeout", "--write-known-failures",
+      "--device", "--draw"};
   Facts settings;
   for (const auto& flag : flags) {
     if (harmless.contains(flag.name)) continue;

@@ -16,6 +16,7 @@ struct SelectionFlags {
   std::vector<std::string> filters;
   std::string shard = "1/1";
   Index seed = 0;
+  std::optional<Index> draw;
   std::string model;
   std::optional<Index> ranks;
   std::string trace;

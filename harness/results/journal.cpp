@@ -5,6 +5,7 @@
 
 #include <cerrno>
 #include <cstring>
+#include <fstream>
 
 #include "harness/core/error.hpp"
 #include "harness/core/fingerprint.hpp"
@@ -231,6 +232,18 @@ void Journal::publish(const Tally& tally, const Ending& ending) {
 
 void Journal::discard() {
   if (!path_.empty()) unlink(path_.c_str());
+}
+
+std::optional<Index> earlier_draw(const Path& out) try {
+  std::string line;
+  const bool journalled = !!std::getline(std::ifstream(out.string() + ".journal"), line);
+  const Json header = journalled ? Json::parse(line) : Json::parse(std::ifstream(out));
+  for (const auto& suite : header.at("suites")) {
+    if (suite.contains("draw")) return suite["draw"].get<Index>();
+  }
+  return std::nullopt;
+} catch (const std::exception&) {
+  return std::nullopt;  // The journal says what is wrong with it.
 }
 
 void write_error_results(const Path& out, const RunHeader& header, const std::string& error,

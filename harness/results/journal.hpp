@@ -52,6 +52,9 @@ class Journal {
   File file_;
 };
 
+// The seed of the moving cases of the run that `--resume` would go on with.
+std::optional<Index> earlier_draw(const Path& out);
+
 // Replaces a results file with one that has no record, and says why. With `keep`, its records go to
 // the journal first, for --resume.
 void write_error_results(const Path& out, const RunHeader& header, const std::string& error,

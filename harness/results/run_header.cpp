@@ -26,8 +26,9 @@ Json as_json(const RunHeader& header) {
             {"shard", {{"index", header.shard.index}, {"count", header.shard.count}}},
             {"kernels", Json::array()}};
   if (!header.commit.empty()) json["environment"]["commit"] = header.commit;
-  for (const auto& [name, version, hash] : header.suites) {
+  for (const auto& [name, version, hash, draw] : header.suites) {
     json["suites"].push_back({{"name", name}, {"version", version}, {"hash", hash}});
+    if (draw) json["suites"].back()["draw"] = *draw;
   }
   for (const auto& kernel : header.kernels) {
     auto operators = Json::object();

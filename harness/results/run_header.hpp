@@ -6,6 +6,7 @@
 
 #include <array>
 #include <map>
+#include <optional>
 #include "harness/core/finding.hpp"
 #include "harness/core/json_fwd.hpp"
 #include "harness/launch/catalogue.hpp"
@@ -27,6 +28,7 @@ struct RunHeader {
     std::string name;
     Index version;
     std::string hash;
+    std::optional<Index> draw = {};
   };
   struct KernelUsed {
     std::string name;

@@ -8,20 +8,51 @@
 
 #include "harness/cases/operator.hpp"
 #include "harness/launch/compile_key.hpp"
+#include "harness/suites/ranges.hpp"
 
 namespace kvgate::harness {
 namespace {
 
 using JobsByKey = std::map<CompileKey, std::vector<Job>>;
 
-// Every value of every axis before any is repeated; then the keys that have the most cases.
-std::set<CompileKey> choose_keys(const JobsByKey& by_key, Index count) {
+bool is_only_of_ranges(const JobsByKey::value_type& key) {
+  return std::ranges::all_of(key.second, [](const Job& job) {
+    return job.entry.name.starts_with(range_prefix) &&
+           job.entry.c.has(job.entry.name.substr(range_prefix.size()));
+  });
+}
+
+// Such a key serves a case or two. Each axis takes its turn, from its largest value down.
+std::set<CompileKey> choose_range_keys(const JobsByKey& by_key, Index count) {
+  std::map<std::string, std::multimap<Index, CompileKey, std::greater<>>> by_axis;
+  for (const auto& candidate : by_key) {
+    if (!is_only_of_ranges(candidate)) continue;
+    const auto& entry = candidate.second.front().entry;
+    const auto axis = entry.name.substr(range_prefix.size());
+    by_axis[axis].emplace(parse_integer(entry.c.text(axis)).value_or(0), candidate.first);
+  }
+  std::multimap<Index, CompileKey> by_turn;
+  for (const auto& [axis, keys] : by_axis) {
+    for (Index turn = 0; const auto& key : keys) by_turn.emplace(turn++, key.second);
+  }
   std::set<CompileKey> chosen;
+  for (const auto& key : by_turn) {
+    if (std::ssize(chosen) < count) chosen.insert(key.second);
+  }
+  return chosen;
+}
+
+// A quarter for ranges. Of the others, every value of every axis before any is repeated; then the
+// keys that have the most cases.
+std::set<CompileKey> choose_keys(const JobsByKey& by_key, Index count) {
+  const Index others = std::ssize(by_key) - std::ranges::count_if(by_key, is_only_of_ranges);
+  auto chosen = choose_range_keys(by_key, std::max(count / 4, count - others));
   std::set<std::string> covered;
   const auto merit = [&](const JobsByKey::value_type& candidate) {
     const auto& [key, jobs] = candidate;
     const auto is_new = [&](const std::string& value) { return !covered.contains(value); };
-    return std::tuple(!chosen.contains(key), std::ranges::count_if(key, is_new), jobs.size());
+    return std::tuple(!chosen.contains(key), !is_only_of_ranges(candidate),
+                      std::ranges::count_if(key, is_new), jobs.size());
   };
   while (std::ssize(chosen) < std::min<Index>(count, std::ssize(by_key))) {
     const auto& key = std::ranges::max_element(by_key, {}, merit)->first;

@@ -77,6 +77,7 @@ void require_matches(const Selection& selection, const std::vector<SuiteEntry>& 
 
 Selected select(const Selection& selection, SuiteContext context) {
   context.workload = selection.workload;
+  context.draw = selection.draw;
   Selected selected;
   std::unordered_set<std::string> seen;
   const auto add = [&](SuiteEntry entry, const std::string& target) {
@@ -92,7 +93,7 @@ Selected select(const Selection& selection, SuiteContext context) {
   };
   const auto add_suite = [&](const Suite& suite, const std::string& target) {
     selected.covers_kernel = selected.covers_kernel || suite.covers_kernel;
-    selected.suites.push_back({suite.name, suite.version, suite.hash});
+    selected.suites.push_back({suite.name, suite.version, suite.hash, suite.draw});
     for (const auto& note : suite.notes) fmt::print(stderr, "kvgate: note: {}\n", note);
     for (auto entry : suite.entries) {
       if (entry.name == named_by_id) entry.name = suite.name;

@@ -16,6 +16,7 @@ struct Selection {
   std::vector<std::string> checks = {};   // In place of those that the suites give.
   Shard shard = {};
   Index seed = 0;  // Added to every case's.
+  Index draw = 0;  // Seeds a suite's moving cases.
   Workload workload = {};
   std::vector<std::string> required = {};  // A case that matches fails if it is unsupported.
 };

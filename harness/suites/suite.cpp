@@ -35,6 +35,10 @@ Suite expand(SuiteFile file, const SuiteContext& context) {
       add({c, group.name, group.checks});
   }
   for (auto& entry : fitted_entries(file, cases, context)) add(std::move(entry));
+  for (const auto& ranges : file.ranges) {
+    if (ranges.moving) file.suite.draw = context.draw;
+    for (auto& entry : range_entries(ranges, entries, context)) add(std::move(entry));
+  }
   if (entries.empty() && !context.workload.empty()) {
     throw BadInput("the suite {} has no case that fits this model or trace", file.suite.name);
   }
@@ -59,6 +63,7 @@ Suite dump_suite(const Path& path) {
 }  // namespace
 
 std::vector<bool> SuiteContext::supported(const std::vector<Case>& cases) const {
+  if (!why_unsupported) return std::vector<bool>(cases.size(), true);
   std::vector<bool> answers;
   for (const auto& why : why_unsupported(cases)) answers.push_back(why.empty());
   return answers;

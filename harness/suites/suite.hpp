@@ -7,12 +7,16 @@
 #include <vector>
 
 #include <map>
+#include <optional>
 #include <set>
 #include "harness/cases/case.hpp"
 #include "harness/suites/inputs/workload.hpp"
 #include "kvgate/kernel.h"
 
 namespace kvgate::harness {
+
+// The name of an entry that another run of the same suite need not have.
+inline const std::string explored = "explored";
 
 struct SuiteEntry {
   Case c;
@@ -27,6 +31,7 @@ struct Suite {
   std::string hash = {};                 // Of the file and of those that it includes.
   std::vector<SuiteEntry> entries = {};  // No case is there twice.
   bool covers_kernel = false;           // Whether it exercises every feature that the kernel lists.
+  std::optional<Index> draw = {};       // The seed of its moving cases, if it has any.
   std::vector<std::string> notes = {};  // What the user should be told about them.
 };
 
@@ -37,6 +42,7 @@ struct SuiteContext {
   std::function<std::vector<std::string>(const std::vector<Case>&)> why_unsupported = {};
   std::map<std::string, std::set<std::string>> features = {};  // That it lists, by operator.
   Workload workload = {};
+  Index draw = 0;  // Seeds moving ranges.
 
   std::vector<bool> supported(const std::vector<Case>& cases) const;
 };

@@ -43,6 +43,16 @@ std::vector<std::string> read_checks(const Field& checks) {
   return names;
 }
 
+Ranges read_ranges(const Field& field) {
+  field.allow_only({"draws", "moving", "max_bytes", "max_flops"});
+  Ranges ranges;
+  if (const auto draws = field.find("draws")) ranges.draws = draws->integer(1, 32);
+  if (const auto moving = field.find("moving")) ranges.moving = moving->boolean();
+  if (const auto bytes = field.find("max_bytes")) ranges.max_bytes = bytes->real(1);
+  if (const auto flops = field.find("max_flops")) ranges.max_flops = flops->real(1);
+  return ranges;
+}
+
 std::uint64_t with_workload(std::uint64_t hash, const Workload& workload) {
   if (workload.empty()) return hash;
   auto settings = workload.batches;
@@ -64,13 +74,15 @@ class SuiteReader {
     if (const auto text = document.find("description")) suite.description = text->text();
     if (const auto version = document.find("version")) suite.version = version->integer(1);
     if (groups_.empty()) document.fail("a suite needs `groups` or `include`");
-    return {std::move(suite), std::move(groups_)};
+    // A user's model and trace stay as they are.
+    if (!workload.empty()) ranges_.clear();
+    return {std::move(suite), std::move(groups_), std::move(ranges_)};
   }
 
  private:
   Field read_document(const Path& path) {
     auto document = Field::read(path);
-    document.allow_only({"description", "version", "fit", "include", "groups"});
+    document.allow_only({"description", "version", "fit", "include", "groups", "ranges"});
     hash_ = mix(hash_, hash_text(document.json()));
     std::error_code ignored;
     const auto identity = std::filesystem::weakly_canonical(path, ignored);
@@ -82,6 +94,7 @@ class SuiteReader {
     if (const auto groups = document.find("groups")) {
       for (const auto& group : groups->list()) groups_.push_back(read_group(group));
     }
+    if (const auto ranges = document.find("ranges")) ranges_.push_back(read_ranges(*ranges));
     if (const auto fit = document.find("fit")) {
       if (fit->text() != "groups" && fit->text() != "kernel")
         fit->fail(unknown("value", fit->text(), {"groups", "kernel"}));
@@ -147,6 +160,7 @@ class SuiteReader {
   }
 
   std::vector<Group> groups_;
+  std::vector<Ranges> ranges_;
   std::map<Path, bool> finished_;
   std::uint64_t hash_ = 0;
   bool covers_kernel_ = false;

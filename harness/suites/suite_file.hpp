@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "harness/suites/group.hpp"
+#include "harness/suites/ranges.hpp"
 
 namespace kvgate::harness {
 
@@ -14,6 +15,7 @@ constexpr double max_group_tuples = 2'000'000;
 struct SuiteFile {
   Suite suite;  // With no entries.
   std::vector<Group> groups = {};
+  std::vector<Ranges> ranges = {};
 };
 
 // Throws BadInput, also for a suite over the limits. A stock suite gains groups for those of

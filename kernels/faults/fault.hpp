@@ -111,6 +111,11 @@ enum class Fault {
   rows_taken_as_dense,
   last_token_fallback,
 
+  // At values that no suite names.
+  pairs_without_tail,
+  page_as_tile,
+  finite_first_maximum,
+
   // Placement and launch limits.
   tokens_on_grid_y,
   no_device_guard,

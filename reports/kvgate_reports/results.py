@@ -13,6 +13,7 @@ from kvgate_reports.status import BadInput
 
 SCHEMA_VERSION = 1
 RESULTS_FILE = "a kvgate results file"
+EXPLORED = "explored"  # The name of a case that another run of the same suite need not have.
 _KVGATE_BUILD = ("version", "commit")
 
 Facts = dict[str, str | int | float | None]

@@ -68,6 +68,9 @@ TEST(Triggers, GiveAWrongAnswerOrAnError) {
       {"page_scores_from_zero", "select_pages/len=4000,data=negative"},
       {"unit_offset_dropped", "norm_rope_append/len=40,norm=gemma"},
       {"padding_skips_q", "norm_rope_append/batch=2,len=40:0"},
+      {"pairs_without_tail", "topk/batch=235,len=705,k=705"},
+      {"page_as_tile", "paged_attention/page=2048"},
+      {"finite_first_maximum", "paged_attention/len=20,scale=0.001,data=extreme"},
       {"tokens_on_grid_y", "mla_decode/len=1,tokens=65536,heads=1"},
       {"handover_unawaited", "paged_attention/len=20", {.poison = 0, .device = 1}, true},
   };

@@ -11,7 +11,7 @@ from operator_calls import Call, InvalidCaseError, open_call
 CASES_EACH = int(os.environ.get("KVGATE_TEST_CASES", "60"))
 
 # The first value of an axis is drawn as often as all the others together.
-PATTERNS = "data=normal|peaked|offset|repeated|sink|census|needles|extreme|flat|codes"
+PATTERNS = "data=normal|peaked|offset|repeated|sink|census|needles|extreme|flat|codes|far"
 LENGTHS = "batch=3|1|5 len=upto-300|0|1|17:0:64:129|ragged-90 tokens=1|2|5"
 POOL = "page=16|1|7|64 order=shuffled|linear|reversed|huge capacity=exact|700"
 ATTENTION = (
@@ -37,7 +37,7 @@ AXES = {
     "empty=none|zero|unwritten data=normal|flat|extreme out=bf16|fp16",
     "paged_mqa_logits": f"{LENGTHS} {POOL} heads=8|1|64 dim=128|32 kv=fp8|fnuz prefix=0|40 "
     "cache=nhd|padded|layers|preshuffled views=contiguous|gapped table=dense|strided "
-    "data=normal|exact out=fp32|bf16",
+    "data=normal|exact|codes out=fp32|bf16",
     "topk": f"{LENGTHS} k=16|1|200 lookup=on|off page=64|1|7 views=contiguous|gapped "
     "capacity=exact|700 data=normal|close|narrow|ties|rising|extreme|nan",
     "kv_append": f"{LENGTHS} {POOL} target=heads|latent|indexer|latent kv_heads=8|3 dim=128|46 "

@@ -47,6 +47,15 @@ def test_only_news_is_red(statuses, signs, expected):
     assert statuses(signs) == expected
 
 
+def test_a_cause_among_drawn_cases_is_news_once_and_stays_open(summary, history):
+    seen = ""
+    for night, (sign, case) in enumerate(zip(".x.xc", case_ids(7)[2:], strict=True)):
+        drawn = OUTCOMES[sign] | {"case": case, "name": "explored"}
+        save(history / f"{night}.json", document([drawn, record(B)], night))
+        seen += str(summary(night).status)
+    assert seen == "01441"
+
+
 def test_a_flaky_case_has_its_first_night_and_rate_and_blames_no_range(statuses, summary):
     statuses("..?...?..?.")
     (event,) = summary(10).events

@@ -23,6 +23,12 @@ Words ids_of(const Suite& suite) {
   return ids;
 }
 
+// Ranges start from other cases on another device, or for another kernel.
+Words ids_of_groups(Suite suite) {
+  std::erase_if(suite.entries, [](auto& entry) { return entry.name.starts_with(range_prefix); });
+  return ids_of(suite);
+}
+
 std::vector<Case> cases_of(const Suite& suite, const std::string& op) {
   std::vector<Case> cases;
   for (const auto& entry : suite.entries) {
@@ -140,7 +146,7 @@ TEST(Gate, HasLongContextsForEachOperatorAndFormat) {
 
 TEST(Gate, IsASubsetOfItselfOnTheCpu) {
   const auto all = ids_of(load_suite("gate"));
-  const auto some = ids_of(load_suite("gate", {.device = KVGATE_CPU}));
+  const auto some = ids_of_groups(load_suite("gate", {.device = KVGATE_CPU}));
   EXPECT_TRUE(std::ranges::includes(all, some));
   EXPECT_GT(some.size(), 500U);
   EXPECT_LT(some.size(), all.size());
@@ -160,7 +166,7 @@ TEST(Gate, GivesANarrowKernelItsOwnPairs) {
     return answers;
   };
   const auto suite = load_suite("gate", {.why_unsupported = supported});
-  EXPECT_TRUE(std::ranges::includes(ids_of(suite), ids_of(load_suite("gate"))));
+  EXPECT_TRUE(std::ranges::includes(ids_of(suite), ids_of_groups(load_suite("gate"))));
 
   auto cases = cases_of(suite, "mla_decode");
   std::erase_if(cases, std::not_fn(narrow));

@@ -24,7 +24,9 @@ const Patterns& patterns() {
                             // K's mean moves whole rows of scores hundreds above or below 0.
                             {"extreme", {.score = 400, .k = {{.mean = 4}}}},
                             {"flat", {.score = 0.02, .v = {{.mean = 64, .deviation = 8}}}},
-                            {"codes", {.score = 6, .k = codes, .v = codes}}};
+                            {"codes", {.score = 6, .k = codes, .v = codes}},
+                            // As far as real models have: unscaled scores below -50,000.
+                            {"far", {.score = 8000, .k = {{.mean = 32}}}}};
   return all;
 }
 

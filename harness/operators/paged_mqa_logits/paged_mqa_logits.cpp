@@ -26,8 +26,8 @@ Description describe_paged_mqa_logits() {
                            "whether rows of logits have gaps")
                    .spread_by("gapped"),
                table_axis({"dense", "strided"}), order_axis(), prefix_axis(), capacity_axis(),
-               choice_axis(AxisRole::data, "data", {"normal", "exact"},
-                           "exact is small integers, which nothing rounds"),
+               choice_axis(AxisRole::data, "data", {"normal", "exact", "codes"},
+                           "exact is small integers, which nothing rounds; codes has every code"),
                choice_axis(AxisRole::format, "out", {"fp32", "bf16"}, "format of the logits")},
       .tensors = {{input, "q", "batch tokens heads dim"},
                   {input, "weights", "batch tokens heads"},
@@ -85,6 +85,11 @@ Work work_of(const Case& c, const Problem& problem, const TableRows& rows) {
               static_cast<double>(problem.tensor("q").span() + problem.tensor("weights").span()) +
               logits * static_cast<double>(element_bytes(problem.tensor("logits").dtype)),
           2 * logits * c.real("heads") * c.real("dim"), true};
+}
+
+Draw draw_of(const Case& c) {
+  if (c.text("data") == "codes") return Draw::codes;
+  return c.text("data") == "exact" ? Draw::integers : Draw::normal;
 }
 
 void fill_q_and_weights(const Case& c, const Problem& problem, const TableRows& rows,
@@ -179,7 +184,7 @@ class PagedMqaLogits final : public SplitOperator {
 
   void fill(const Case& c, const Problem& problem) const override {
     const Paging paging(c);
-    const Distribution distribution{c.text("data") == "exact" ? Draw::integers : Draw::normal};
+    const Distribution distribution{draw_of(c)};
     const PageMap map = map_pages(problem, "kv_cache", paging);
     const CacheData cache(problem, "kv_cache", paging.origin(), {distribution});
     fill_pools(problem, {{cache}, [](Index, Index) { return true; }, unused_of(c)}, paging, map);

@@ -110,7 +110,7 @@ std::optional<SuiteEntry> Explorer::draw(Index number) const {
     }
     vary_numbers(c, dice);
     if (c.why_invalid().empty() && !group.excludes(c) && is_small(c)) {
-      return SuiteEntry{c, "explored", draw_checks(c, dice)};
+      return SuiteEntry{c, explored, draw_checks(c, dice)};
     }
   }
   return std::nullopt;

@@ -77,6 +77,8 @@ class Attender {
     const Mass before = shared_.masses[h];
     float* weights = shared_.weights[h];
     Mass added{before.max, 0.0f};
+    // What stands for minus infinity is compared with the unscaled products.
+    if (job_.fault == Fault::finite_first_maximum) added.max = fmaxf(added.max, -5e4f * scale);
     for (int i = 0; i < count; ++i) {
       if (!shared_.keys[i].key.visible) continue;
       weights[i] = cap_and_bias(args_, weights[i] * scale, head(h), query_.position - first - i);

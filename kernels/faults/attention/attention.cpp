@@ -54,6 +54,13 @@ void misread(AttentionJob& job) {
   }
 }
 
+// A slice of 64 values of each of a page's keys must fit in a block's shared memory.
+void stage_whole_page(const AttentionArgs& args) {
+  constexpr int64_t slice_bytes = 128;
+  constexpr int64_t most_shared_bytes = int64_t{227} << 10;
+  if (args.table.page_size * slice_bytes > most_shared_bytes) launch_failed("out of shared memory");
+}
+
 // The faults of choosing a variant.
 void choose_variant(AttentionJob& job) {
   // Never splitting is also how a kernel keeps a row's bits apart from its batch.
@@ -120,6 +127,7 @@ void Attention::run(const Call& call) {
   const int64_t rows = args.tokens * args.heads;
   Blocks blocks{block_count(job), rows * args.most_keys() * args.qk_dim};
   if (has(Fault::fixed_shared_memory)) blocks.shared_bytes = 102400;
+  if (has(Fault::page_as_tile)) stage_whole_page(args);
   launch(queue, blocks, Attend{job});
 
   const int64_t merge_work = rows * job.schedule.splits * args.v_dim;
@@ -161,7 +169,8 @@ const bool attention_planted = [] {
                            KVGATE_FAULT(never_splits)});
   plant<Attention>(paged, {KVGATE_FAULT(v_with_k_strides), KVGATE_FAULT(dense_rows_assumed),
                            KVGATE_FAULT(chunk_as_window), KVGATE_FAULT(first_head_token_scales),
-                           KVGATE_FAULT(first_head_pages)});
+                           KVGATE_FAULT(first_head_pages), KVGATE_FAULT(page_as_tile),
+                           KVGATE_FAULT(finite_first_maximum)});
   plant<Attention>(paged.declaring(invariant), {KVGATE_FAULT(variant_from_longest_query)});
   plant<Attention>(mla, {KVGATE_FAULT(tile_page_ids), KVGATE_TWIN(tile_page_ids),
                          KVGATE_FAULT(page_offset_32), KVGATE_FAULT(empty_row_divided),

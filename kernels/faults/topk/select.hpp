@@ -30,7 +30,7 @@ class Selector {
   KVGATE_TEAM void run() {
     const TopkArgs& args = job_.args;
     if (length_ <= args.k) {
-      team::each(args.k,
+      team::each(stored(),
                  [&](int j) { args.chosen(row_)[j] = j < length_ ? args.index_of(row_, j) : -1; });
       return;
     }
@@ -49,6 +49,13 @@ class Selector {
   }
 
  private:
+  // With more indices than a block has threads, each thread stores two.
+  KVGATE_TEAM int stored() const {
+    constexpr int threads = 512;
+    const int k = job_.args.k;
+    return job_.fault == Fault::pairs_without_tail && k > threads ? k / 2 * 2 : k;
+  }
+
   KVGATE_TEAM bool is_nan(int j) const { return scores_[j] != scores_[j]; }
 
   KVGATE_TEAM uint32_t rank(int j) const {
@@ -102,7 +109,7 @@ class Selector {
       if (value == shared_.threshold && team::count(shared_.ties, -1) <= 0) return;
       const int place = team::count(shared_.written, 1);
       // A final sort by comparison finds no place for a NaN, and its slot stays unset.
-      if (place >= job_.args.k || (job_.fault == Fault::nan_ranks_highest && is_nan(j))) return;
+      if (place >= stored() || (job_.fault == Fault::nan_ranks_highest && is_nan(j))) return;
       job_.args.chosen(row_)[place] = job_.args.index_of(row_, j);
     });
     team::sync();

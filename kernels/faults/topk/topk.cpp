@@ -85,7 +85,8 @@ class GroupTopk : public Topk {
 const bool topk_planted = [] {
   const Claims claims{"topk", features::topk, "determinism=none"};
   plant<Topk>(claims, {KVGATE_FAULT(none), KVGATE_FAULT(threshold_bin_overflow),
-                       KVGATE_FAULT(nan_ranks_highest), KVGATE_FAULT(generic_selection)});
+                       KVGATE_FAULT(nan_ranks_highest), KVGATE_FAULT(generic_selection),
+                       KVGATE_FAULT(pairs_without_tail)});
   plant<GroupTopk>(claims.declaring("determinism=none,workspace=zeroed_once"),
                    {KVGATE_FAULT(length_unsigned), KVGATE_FAULT(counter_reset_late),
                     KVGATE_FAULT(grid_not_resident)});

@@ -6,7 +6,7 @@ from typing import Literal
 
 from kvgate_reports import declarations, environment
 from kvgate_reports.compare.pairs import Pair
-from kvgate_reports.results import Record
+from kvgate_reports.results import EXPLORED, Record
 
 Level = Literal["fail", "error", "warning", "note"]
 _FAILING = ("fail", "known_failure")
@@ -112,7 +112,7 @@ def _suite_revised(pair: Pair) -> bool:
 
 
 def _explored(command: str, record: Record) -> bool:
-    return command == "explore" or record.name == "explored"
+    return command == "explore" or record.name == EXPLORED
 
 
 def _of_record(pair: Pair, old: Record | None, new: Record) -> Change | None:

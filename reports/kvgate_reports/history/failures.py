@@ -11,6 +11,7 @@ import numpy as np
 from kvgate_reports.history.events import Event, Flakiness, State
 from kvgate_reports.history.runs import ABSENT, CODES, Run
 from kvgate_reports.history.tracks import Track
+from kvgate_reports.results import EXPLORED
 
 _PASS, _FAIL, _KNOWN = CODES["pass"], CODES["fail"], CODES["known_failure"]
 _SOMETIMES, _ALWAYS = re.compile(r"\d+ in \d+ tries"), "every time"
@@ -40,9 +41,12 @@ class _Life:
 
 
 def find(track: Track) -> Iterator[Event]:
-    groups = defaultdict(list)
+    groups, drawn = defaultdict(list), []
     for row in np.flatnonzero((track.verdicts == _FAIL).any(axis=1)).tolist():
         if not track.is_subject(row):
+            continue
+        if track.latest[row].name == EXPLORED and np.count_nonzero(track.verdicts[row]) == 1:
+            drawn.append(row)
             continue
         life = _follow(track, row)
         if state := _state(track, row, life):
@@ -53,6 +57,34 @@ def find(track: Track) -> Iterator[Event]:
             )
     for (state, *_), members in groups.items():
         yield _event(track, state, [row for row, _ in members], [life for _, life in members])
+    yield from _of_drawn_cases(track, drawn)
+
+
+def _of_drawn_cases(track: Track, rows: list[int]) -> Iterator[Event]:
+    """No later night runs such a case, so its cause stays open until it has long not been met."""
+    causes = defaultdict(list)
+    for row in rows:
+        record = track.last_failure[row]
+        cause = (record.finding.kind, record.finding.cause) if record.finding else None
+        column = int(np.argmax(track.verdicts[row]))
+        causes[record.kernel, record.operator, cause].append((column, row))
+    for failures in causes.values():
+        night, recent = track.runs[-1].night, []
+        for column, row in sorted(failures, reverse=True):
+            if (night - track.runs[column].night).days > QUIET_NIGHTS:
+                break
+            night = track.runs[column].night
+            recent.append((column, row))
+        if recent:
+            first, title = recent[-1][0], track.last_failure[recent[0][1]].why or "failed"
+            state: State = "new" if first >= track.tonight else "ongoing"
+            event = Event.at(state, "failure", title, track, None, first)
+            event.rows = [row for _, row in recent]
+            event.notes.append(
+                f"on cases drawn for one night, last on {track.runs[recent[0][0]].night};"
+                " put one in a suite to see it fixed"
+            )
+            yield event
 
 
 def _follow(track: Track, row: int) -> _Life:

@@ -10,6 +10,7 @@ from kvgate_reports import declarations
 from kvgate_reports.history.events import Event, State
 from kvgate_reports.history.runs import ABSENT, CODES, Run
 from kvgate_reports.history.tracks import Track
+from kvgate_reports.results import EXPLORED
 
 _RAN = CODES["pass"], CODES["fail"], CODES["known_failure"]
 
@@ -62,7 +63,7 @@ def _unchecked(track: Track) -> Iterator[Event]:
 
 def _left_for_a_reason(track: Track, row: int, good: int, first: int) -> bool:
     record, before, after = track.latest[row], track.runs[good], track.runs[first]
-    if before.head.command == "explore" or record.name == "explored":
+    if before.head.command == "explore" or record.name == EXPLORED:
         return True
     name = track.keys[row].kernel
     old, new = track.subjects_of(before).get(name), track.subjects_of(after).get(name)

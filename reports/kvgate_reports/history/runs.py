@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from kvgate_reports.results import Environment, Record, Results, Verdict
+from kvgate_reports.results import EXPLORED, Environment, Record, Results, Verdict
 
 ABSENT = 0
 CODES = {verdict: code for code, verdict in enumerate(get_args(Verdict), start=1)}
@@ -115,7 +115,10 @@ class Gathered:
 
     def add(self, run: Results, timers: dict[str, int]) -> None:
         rows, times, clocks, failed, queried = [], [], [], {}, {}
-        for record in run.results:
+        records = run.results
+        if run.command == "check":  # Each night draws thousands of new cases, which would add up.
+            records = [r for r in records if r.name != EXPLORED or self._follows(r)]
+        for record in records:
             row = self.rows.setdefault((record.kernel, record.case, record.check), len(self.rows))
             rows.append(row)
             if record.timing:
@@ -140,7 +143,7 @@ class Gathered:
         self.parts[run.started, run.shard.index, run.complete, *where] = Part(
             head=msgspec.structs.replace(run, results=[]),
             rows=np.array(rows, np.int32),
-            verdicts=np.array([CODES[record.verdict] for record in run.results], np.int8),
+            verdicts=np.array([CODES[record.verdict] for record in records], np.int8),
             times=us,
             reads=reads,
             maths=maths,
@@ -150,6 +153,9 @@ class Gathered:
             queried=queried,
             clock=float(np.median(clocks)) if clocks else 0,
         )
+
+    def _follows(self, record: Record) -> bool:
+        return record.verdict == "fail" or (record.kernel, record.case, record.check) in self.rows
 
     def absorb(self, other: "Gathered", names: dict[str, str]) -> None:
         """Takes over another's files, with its kernels under these names."""
