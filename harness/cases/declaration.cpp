@@ -67,12 +67,14 @@ const Axis& find_key(const std::string& name) {
   static const Axis compiles_on{AxisRole::option, "compiles_on", "", "",
                                 [](const std::string& axes) { return axes; }};
   static const Axis only{AxisRole::option, "only.AXIS", "", "", compiles_on.canonical};
+  static const Axis oldest_gpu = choice_key("oldest_gpu", {"sm_70", "sm_75", "sm_80", "sm_90"});
+  if (name == oldest_gpu.name) return oldest_gpu;
   if (name.starts_with("padding.")) return padding;
   if (name.starts_with(only_prefix)) return only;
   if (name == compiles_on.name) return compiles_on;
   const auto found = std::ranges::find(keys(), name, &Axis::name);
   if (found != keys().end()) return *found;
-  std::vector<std::string> names{padding.name, compiles_on.name, only.name};
+  std::vector<std::string> names{padding.name, compiles_on.name, only.name, oldest_gpu.name};
   for (const auto& key : keys()) names.push_back(key.name);
   throw BadInput("{}", unknown("key", name, names));
 }
@@ -104,6 +106,11 @@ Index Declaration::integer(const std::string& key) const { return std::stoll(tex
 std::vector<std::string> Declaration::compiles_on() const {
   if (!values_.contains("compiles_on")) return {};
   return split(text("compiles_on"), '+');
+}
+
+std::optional<Index> Declaration::oldest_gpu() const {
+  if (!values_.contains("oldest_gpu")) return std::nullopt;
+  return parse_integer(split(text("oldest_gpu"), '_').back());
 }
 
 std::map<std::string, std::vector<std::string>> Declaration::only() const {

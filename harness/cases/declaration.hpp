@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,6 +25,8 @@ class Declaration {
   Index padding(const std::string& tensor) const;
   // The axes of a case that the kernel is compiled for.
   std::vector<std::string> compiles_on() const;
+  // The compute capability, as 80, from which on every NVIDIA GPU gets the same launches.
+  std::optional<Index> oldest_gpu() const;
   // The axes of which it takes only some values, and those.
   std::map<std::string, std::vector<std::string>> only() const;
   const std::map<std::string, std::string>& values() const { return values_; }

@@ -121,6 +121,10 @@ void print_summary(const Tally& tally, const RunHeader& header, double seconds, 
   print_reasons(tally, Verdict::unsupported, "unsupported");
   print_reasons(tally, Verdict::not_run, "not run");
   for (const auto& lax : tally.lax_bounds()) fmt::print("warning: {}\n", lax);
+  for (const auto& [kernel, block] : tally.large_blocks()) {
+    fmt::print("note: as launched here, with {} bytes of shared memory, {} cannot run on {}\n",
+               block.first, printable(kernel), block.second);
+  }
   const auto& unchecked = tally.unchecked();
   for (std::size_t i = 0; i < std::min(unchecked.size(), unchecked_shown); ++i)
     fmt::print("NOT CHECKED  {}\n", printable(unchecked[i]));

@@ -1,5 +1,6 @@
 #include "harness/core/text.hpp"
 
+#include <cxxabi.h>
 #include <fnmatch.h>
 
 #include <algorithm>
@@ -7,6 +8,8 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
+#include <cstdlib>
+#include <memory>
 
 #include "harness/core/error.hpp"
 
@@ -118,6 +121,12 @@ std::string human_bytes(double bytes) {
   std::size_t unit = 0;
   for (; bytes >= 1024 && unit + 1 < units.size(); ++unit) bytes /= 1024;
   return fmt::format("{:.{}f} {}", bytes, unit == 0 ? 0 : 1, units[unit]);
+}
+
+std::string demangled(const std::string& symbol) {
+  const std::unique_ptr<char, decltype(&std::free)> name(
+      abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr), std::free);
+  return name && symbol.starts_with("_Z") ? name.get() : symbol;
 }
 
 }  // namespace kvgate::harness

@@ -33,4 +33,7 @@ std::string shell_quote(std::string_view word);
 
 std::string human_bytes(double bytes);
 
+// A C++ symbol as its source has it. Any other text stays as it is.
+std::string demangled(const std::string& symbol);
+
 }  // namespace kvgate::harness

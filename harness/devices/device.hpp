@@ -1,6 +1,7 @@
 // Memory, streams, graphs and a clock. Only workers open a device.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -38,6 +39,13 @@ struct Copy {
 struct SharedMemory {
   std::shared_ptr<std::byte> data;
   std::string handle;  // By which other processes open it.
+};
+
+struct DeviceLaunch {
+  std::string name = {};  // As the compiler mangled it.
+  std::array<Index, 3> grid = {};
+  Index threads = 0;  // Of a block.
+  Index shared_bytes = 0;
 };
 
 class Timer {
@@ -121,6 +129,11 @@ class Device {
   // only after a stall.
   virtual void copy_late(Stream stream, const std::vector<Copy>& copies) {
     for (const auto& [to, from, bytes] : copies) copy(stream, to, from, bytes);
+  }
+
+  // The kernel's launches during `work`, which waits for them. Nothing if they cannot be seen.
+  virtual std::optional<std::vector<DeviceLaunch>> watch(const Task& /*work*/) {
+    return std::nullopt;
   }
 
   virtual std::unique_ptr<Timer> make_timer() = 0;

@@ -39,6 +39,11 @@ std::vector<Record> Tally::add(const std::vector<Record>& records) {
     if (const auto lax = record.facts.find("lax_bound"); lax != record.facts.end()) {
       lax_bounds_.insert(record.op() + ": " + std::get<std::string>(lax->second));
     }
+    if (const auto gpus = record.facts.find("too_large_for"); gpus != record.facts.end()) {
+      auto& largest = large_blocks_[record.kernel];
+      largest = std::max(largest, {std::get<Index>(record.facts.at("shared_bytes")),
+                                   std::get<std::string>(gpus->second)});
+    }
     const bool failed = record.verdict == Verdict::fail && record.finding;
     if (failed && causes.insert(cause_key(record)).second && group(record)) fresh.push_back(record);
   }

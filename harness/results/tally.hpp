@@ -58,6 +58,11 @@ class Tally {
   // Of bounds that would let a plainly wrong answer pass, as "operator: why".
   const std::set<std::string>& lax_bounds() const { return lax_bounds_; }
 
+  // By kernel: the most shared memory that a watched block took, and the GPUs that lack it.
+  const std::map<std::string, std::pair<Index, std::string>>& large_blocks() const {
+    return large_blocks_;
+  }
+
   ExitStatus exit_status() const;
 
  private:
@@ -72,6 +77,7 @@ class Tally {
   std::map<std::string, Index> not_run_;
   std::vector<std::string> unchecked_;
   std::set<std::string> lax_bounds_;
+  std::map<std::string, std::pair<Index, std::string>> large_blocks_;
   std::set<std::pair<std::string, std::string>> checks_;
 };
 

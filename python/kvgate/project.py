@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 FILE = Path("kvgate.toml")
-COMMANDS = ("bench", "check", "explore", "replay", "repro", "shrink", "warm")
+COMMANDS = ("bench", "check", "coverage", "explore", "replay", "repro", "shrink", "warm")
 KEYS = {
     "kernel": str,
     "like": str,

@@ -33,6 +33,8 @@ _UNSTATED = "unstated"
 
 def is_looser(key: str, old: str, new: str) -> bool:
     """A change that is not known to be harmless counts as looser."""
+    if key == "oldest_gpu":
+        return old != _UNSTATED and (new == _UNSTATED or new > old)
     if key in _CONVENTIONS or new == _UNSTATED:
         return False
     if key == "logits_tail":

@@ -34,8 +34,14 @@ def run(tmp_path):
 
     def run_command(command, *words):
         out = tmp_path / "out.json"
-        out.unlink(missing_ok=True)
-        words = [*words, "--device", "cpu", *(["--out", out] * (command != "shrink"))]
+        if "--resume" not in words:
+            out.unlink(missing_ok=True)
+        words = [
+            *words,
+            "--device",
+            "cpu",
+            *(["--out", out] * (command in ("check", "explore", "faults"))),
+        ]
         done = subprocess.run(
             [BUILD / "bin/kvgate", command, *words], capture_output=True, text=True, timeout=600
         )

@@ -236,6 +236,8 @@ def test_old_failures_warn_and_fixes_are_noted(compare):
         ({"split_tile": "0"}, {"split_tile": "64"}),
         ({"split_tile": "64"}, {"split_tile": "32"}),
         ({}, {"padding.page_table": "8"}),
+        ({"oldest_gpu": "sm_80"}, {"oldest_gpu": "sm_90"}),
+        ({"oldest_gpu": "sm_80"}, {}),
         ({"logits_tail": "untouched"}, {"logits_tail": "garbage"}),
         ({"features": ["lse", "splits"]}, {"features": ["lse"]}),
     ],

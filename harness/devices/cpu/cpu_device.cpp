@@ -11,6 +11,7 @@
 #include "harness/core/error.hpp"
 #include "harness/core/machine.hpp"
 #include "harness/core/stopwatch.hpp"
+#include "harness/devices/cpu/blocks.hpp"
 #include "harness/devices/cpu/queues.hpp"
 
 namespace kvgate::harness {
@@ -118,6 +119,10 @@ class CpuDevice : public Device {
   void forget_events() override { queues_.forget_events(); }
   Task capture(Stream stream, const Task& launch) override {
     return queues_.capture(stream, launch);
+  }
+
+  std::optional<std::vector<DeviceLaunch>> watch(const Task& work) override {
+    return watch_blocks(work);
   }
 
   std::unique_ptr<Timer> make_timer() override { return std::make_unique<HostTimer>(*this); }

@@ -9,6 +9,7 @@
 #include "harness/core/error.hpp"
 #include "harness/core/scope_exit.hpp"
 #include "harness/core/text.hpp"
+#include "harness/devices/cuda/activity.hpp"
 #include "harness/devices/cuda/cuda_soaker.hpp"
 #include "harness/devices/cuda/matrix_rate.hpp"
 #include "harness/devices/cuda/nvml.hpp"
@@ -234,6 +235,10 @@ class CudaDevice : public Device {
   }
   void copy_late(Stream stream, const std::vector<Copy>& copies) override {
     on_device_of(stream, [&] { cuda::copy_late(native(stream), copies, stall_microseconds); });
+  }
+
+  std::optional<std::vector<DeviceLaunch>> watch(const Task& work) override {
+    return cuda::watch_launches(work);
   }
 
   std::unique_ptr<Timer> make_timer() override { return cuda::make_timer(properties_.l2CacheSize); }

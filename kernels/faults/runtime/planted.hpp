@@ -51,10 +51,11 @@ template <class Kernel>
 void plant(const Claims& claims, std::initializer_list<Named> faults) {
   static std::set<std::string> texts;
   const auto keep = [](const std::string& text) { return texts.insert(text).first->c_str(); };
+  const std::string gpus = team::on_cuda ? ",oldest_gpu=sm_80" : "";
   for (const Named& fault : faults) {
     switches_by_name()[fault.name] = fault.switches;
     add_kernel<Kernel>({fault.name, claims.op, team::on_cuda ? KVGATE_CUDA : KVGATE_CPU,
-                        keep(claims.features), keep(claims.declaration)});
+                        keep(claims.features), keep(claims.declaration + gpus)});
   }
 }
 
