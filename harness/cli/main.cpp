@@ -21,6 +21,7 @@ const Pairs python_commands{
     {"fleet", "Qualify many nodes, and find the outliers"},
     {"history", "Keep and analyse a folder of results"},
     {"init", "Try a Python function, and write its kvgate.toml"},
+    {"mutate", "Make small changes to a right kernel, and count those that a suite catches"},
     {"qualify", "Qualify this machine's GPUs"},
     {"repro", "Write a failing case as one script for a bug report"},
 };

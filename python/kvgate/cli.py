@@ -11,7 +11,11 @@ from kvgate import paths, project
 from kvgate.status import BAD_INPUT, COULD_NOT_RUN
 
 REPORT_COMMANDS = ("compare", "dashboard", "export", "fleet", "history", "qualify")
-PYTHON_COMMANDS = {"init": "kvgate.init", "repro": "kvgate.repro.command"}
+PYTHON_COMMANDS = {
+    "mutate": "kvgate.mutate.command",
+    "init": "kvgate.init",
+    "repro": "kvgate.repro.command",
+}
 
 
 def library_folders() -> list[str]:

@@ -1,0 +1,1 @@
+"""kvgate mutate: how many small changes to a right kernel the suites notice."""
