@@ -3,6 +3,8 @@
 #include <map>
 
 #include "harness/cli/report.hpp"
+#include "harness/cli/step_table.hpp"
+#include "harness/core/json.hpp"
 #include "harness/runner/bench_run.hpp"
 
 namespace kvgate::harness {
@@ -107,6 +109,10 @@ class BenchCommand : public Invocation {
   Flags flags() override {
     Flags flags;
     cases_.add_to(flags);
+    flags.push_back({"--step", "AXES",
+                     "With --model: add up a decode step of these, as in batch=32,len=4096,kv=fp8; "
+                     "repeatable",
+                     &steps_});
     kernels_.add_to(flags);
     flags.push_back({"--against", "KERNEL", "Time this one too, in turn with the first; repeatable",
                      &kernels_.request.against});
@@ -121,7 +127,9 @@ class BenchCommand : public Invocation {
   int run() override {
     auto selection = cases_.selection("board", true);
     selection.required = output_.required;
+    add_steps(selection);
     kernels_.request.for_timing = true;
+    kernels_.request.fill_gaps = !selection.steps.empty();
     RunTargets targets;
     Plan plan;
     start_run("bench", output_, selection, [&] {
@@ -157,12 +165,23 @@ class BenchCommand : public Invocation {
           });
       report.clear_progress();
       table.print_means();
+      const auto steps = time_steps(selection, targets, report.journal());
+      print_steps(steps);
+      if (!steps.empty()) report.set_steps(dump(as_json(steps)));
       return readings;
     });
   }
 
  private:
+  void add_steps(Selection& selection) const {
+    for (const auto& axes : steps_) selection.steps.push_back(parse_step(selection.workload, axes));
+    if (!cases_.targets.empty() || selection.workload.kinds.empty()) return;
+    if (steps_.empty()) selection.steps = usual_steps(selection.workload);
+    if (!steps_.empty()) selection.targets.clear();
+  }
+
   SelectionFlags cases_;
+  std::vector<std::string> steps_;
   KernelFlags kernels_;
   OutputFlags output_;
   std::optional<Index> workers_;

@@ -95,7 +95,7 @@ int Report::conclude(const std::function<Facts()>& work) {
     throw;
   }
   tally_.set_unchecked(obligations_.unmet());
-  const bool written = publish({true, watch_.seconds(), readings});
+  const bool written = publish({true, watch_.seconds(), readings, "", steps_});
   return written || tally_.exit_status() == exit_finding ? tally_.exit_status() : exit_not_run;
 }
 

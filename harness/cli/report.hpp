@@ -19,6 +19,8 @@ class Report {
 
   // Takes all the records of one kernel on one case.
   void add(const std::vector<Record>& records);
+  // The times of decode steps, as JSON, for the results file.
+  void set_steps(std::string steps) { steps_ = std::move(steps); }
   // Before anything else is printed.
   void clear_progress() { progress_->clear(); }
 
@@ -39,6 +41,7 @@ class Report {
   Journal journal_;
   Tally tally_;
   std::vector<Job> remaining_;
+  std::string steps_;
   Index failed_cases_ = 0;
   std::optional<Progress> progress_;
   Stopwatch watch_;

@@ -208,6 +208,7 @@ void Journal::publish(const Tally& tally, const Ending& ending) {
   if (!ending.error.empty()) document["error"] = ending.error;
   document["summary"] = summary_of(tally);
   if (!tally.unchecked().empty()) document["unchecked"] = tally.unchecked();
+  if (!ending.steps.empty()) document["steps"] = Json::parse(ending.steps);
   document["sources"] = sources_;
   document["findings"] = Json::array();
   for (const auto& group : tally.findings()) document["findings"].push_back(as_json(group));

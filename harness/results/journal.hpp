@@ -34,6 +34,7 @@ class Journal {
     double seconds;
     Facts readings;
     std::string error = {};
+    std::string steps = {};  // As JSON.
   };
   // Writes the results file, if there is to be one, and removes the journal's.
   void publish(const Tally& tally, const Ending& ending);

@@ -71,6 +71,12 @@ void Obligations::add_named(const RunTargets& targets, const Selection& selectio
              },
          .reason = kind.why_uncovered});
   }
+  for (const auto& kind : selection.targets.empty() ? model.kinds : std::vector<LayerKind>()) {
+    if (kind.count > 0) continue;
+    add({.what = "the step's total",
+         .covers = [](auto&) { return false; },
+         .reason = "the config does not say how many layers there are"});
+  }
   for (const auto& key : model.unread) {
     add({.what = fmt::format("the model's setting '{}'", key),
          .covers = [](auto&) { return false; },

@@ -131,8 +131,15 @@ Plan plan_timings(const RunTargets& targets, const Selection& selection) {
   for (const auto& subject : targets.subjects) {
     plan.obligations.add_selected(subject, selection, selected);
     auto jobs = jobs_of(subject, selection, selected);
-    if (selection.shard.count > 1 || !subject.spec.options.empty())
+    const bool shares_cases = !subject.named && !selection.steps.empty();
+    if (selection.shard.count > 1 || !subject.spec.options.empty() || shares_cases)
       Support(subject).note_declined(jobs);
+    // Of kvgate's own kernels, the quickest that supports a case takes it.
+    std::erase_if(jobs, [&](const Job& job) {
+      return shares_cases && std::ranges::any_of(plan.jobs, [&](const Job& earlier) {
+               return earlier.declined.empty() && earlier.entry.c == job.entry.c;
+             });
+    });
     plan.jobs.insert(plan.jobs.end(), jobs.begin(), jobs.end());
   }
   std::unordered_map<std::string, std::size_t> places;

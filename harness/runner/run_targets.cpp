@@ -173,7 +173,7 @@ RunTargets find_targets(const TargetRequest& request) {
   share_gpus(targets);
   if (!request.for_timing) targets.probe.reset();
   if (request.kernels.empty()) {
-    const auto own = own_libraries(targets, request.for_timing);
+    const auto own = own_libraries(targets, request.for_timing && !request.fill_gaps);
     read(own, std::ssize(own));
   }
   std::ranges::stable_sort(libraries, {}, &Library::against);

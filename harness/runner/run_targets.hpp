@@ -37,7 +37,8 @@ struct TargetRequest {
   bool for_timing = false;  // Then kvgate's portable kernels are left out where tuned ones run.
   TimeLimits limits = {};
   std::vector<std::string> operators = {};  // Files with operators of the user's own.
-  std::string like = {};  // The interface of `kernels`, if they are plain functions.
+  std::string like = {};   // The interface of `kernels`, if they are plain functions.
+  bool fill_gaps = false;  // For timing: the portable kernels take what the tuned ones decline.
 };
 
 // Throws BadInput, and CannotRun if the device is missing.

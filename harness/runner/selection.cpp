@@ -33,12 +33,12 @@ SuiteEntry entry_of_id(const std::string& id) {
   return {c, named_by_id};
 }
 
+}  // namespace
+
 Case reseeded(const Case& c, Index seed) {
   const auto sum = static_cast<std::uint64_t>(c.integer("seed")) + seed;
   return c.with("seed", static_cast<Index>(sum & std::numeric_limits<Index>::max()));
 }
-
-}  // namespace
 
 Shard parse_shard(const std::string& text) {
   const auto parts = split(text, '/');
@@ -83,7 +83,7 @@ Selected select(const Selection& selection, SuiteContext context) {
   const auto add = [&](SuiteEntry entry, const std::string& target) {
     entry.c = reseeded(entry.c, selection.seed);
     if (!selection.filters.empty() && !matches_any(selection.filters, entry)) return;
-    selected.ids[target].insert(entry.c.id());
+    if (!target.empty()) selected.ids[target].insert(entry.c.id());
     if (!seen.insert(entry.c.id()).second) return;
     const auto wanted = selection.checks.empty() ? entry.checks : selection.checks;
     for (const auto& [check, why] : checks_not_for(entry.c, wanted))
@@ -107,6 +107,11 @@ Selected select(const Selection& selection, SuiteContext context) {
       add(entry_of_id(target), target);
     } else {
       add_suite(load_suite(target, context), target);
+    }
+  }
+  for (const auto& step : selection.steps) {
+    for (const auto& kind : step.kinds) {
+      for (const Case& c : kind.calls) add({c, "step"}, selection.targets.empty() ? c.id() : "");
     }
   }
   return selected;

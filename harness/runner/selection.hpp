@@ -6,6 +6,7 @@
 
 #include <unordered_set>
 #include "harness/results/run_header.hpp"
+#include "harness/suites/inputs/model/steps.hpp"
 #include "harness/suites/suite.hpp"
 
 namespace kvgate::harness {
@@ -19,6 +20,8 @@ struct Selection {
   Index draw = 0;  // Seeds a suite's moving cases.
   Workload workload = {};
   std::vector<std::string> required = {};  // A case that matches fails if it is unsupported.
+  std::vector<DecodeStep> steps =
+      {};  // Their calls join the cases. With no target, each must pass.
 };
 
 struct Selected {
@@ -31,6 +34,8 @@ struct Selected {
 
 // The name of the entry of a case whose id was a target.
 inline const std::string named_by_id;
+
+Case reseeded(const Case& c, Index seed);
 
 // Reads "I/N". Throws BadInput.
 Shard parse_shard(const std::string& text);

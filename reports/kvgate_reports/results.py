@@ -76,6 +76,39 @@ class Record(Struct, gc=False):
         return [samples for samples in lists if samples]
 
 
+class Call(Struct):
+    operator: str
+    case: str
+    kernel: str = ""
+    us: Amount | None = None
+    floor_us: Amount = 0
+    reason: str = ""  # Why it has no time.
+
+
+class Sum(Struct):
+    us: Amount | None  # Unless some part was not timed.
+    timed_us: Amount
+    timed_floor_us: Amount
+
+
+class Layers(Sum):
+    """All of one kind."""
+
+    name: str
+    shape: str
+    count: Annotated[int, Meta(ge=1, le=1_000_000)] | None
+    calls: list[Call]
+    reason: str = ""
+
+
+class Step(Sum):
+    """One batch through all the layers of a model."""
+
+    name: str
+    kernels: str
+    layers: list[Layers]
+
+
 class Support(Struct):
     features: list[str]
     declaration: dict[str, str]
@@ -141,6 +174,8 @@ class Results(Struct):
     operators: dict[str, Operator] = {}
     # For each operator, the values that a case id leaves out.
     defaults: dict[str, dict[str, str]] = {}
+    settings: Facts = {}
+    steps: list[Step] = []
 
     @property
     def subjects(self) -> list[Kernel]:

@@ -54,7 +54,13 @@ def write_example(history):
     save(history / "other.json", other)
     records = [timed(HOSTILE, [9], kernel=HOSTILE), failed(ids[0], HOSTILE) | {"kernel": HOSTILE}]
     hostile = document(records, NIGHTS - 1, {"name": HOSTILE}, kernels=[kernel(HOSTILE)])
-    save(history / "hostile.json", hostile)
+    times = {"us": 90, "floor_us": 60, "timed_us": 90, "timed_floor_us": 60}
+    layers = [
+        {"name": HOSTILE, "shape": HOSTILE, "count": 2, "calls": [], **times, "timed_us": us}
+        for us in (30, 60)
+    ]
+    step = {"name": HOSTILE, "axes": {}, "kernels": HOSTILE, "layers": layers, **times}
+    save(history / "hostile.json", hostile | {"steps": [step]})
 
 
 @pytest.fixture(scope="module")
@@ -171,6 +177,15 @@ def test_roofline_and_side_by_side(page, site):
     visit(page, f"{site}#side?base=mine+on+Other+GPU")
     expect(page.locator("main li")).to_contain_text("geometric mean of 9")
     assert page.locator("a.best").count() == 9
+
+
+def test_a_decode_step_is_drawn_to_scale(page, site):
+    visit(page, f"{site}#step")
+    picture = page.frame_locator("iframe")
+    expect(picture.locator(".bars")).to_contain_text(HOSTILE)
+    first, second, floor = (part.bounding_box() for part in picture.locator(".bar span").all())
+    assert second["width"] == pytest.approx(2 * first["width"], abs=1)
+    assert floor["x"] - first["x"] == pytest.approx(second["width"], abs=1)
 
 
 def test_text_stays_text(page, site):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kvgate_reports import results
 from kvgate_reports.commands.common import dispatch, new_parser
-from kvgate_reports.export import flashinfer, timings
+from kvgate_reports.export import flashinfer, steps, timings
 from kvgate_reports.files import check_outputs, json_files, write_atomically
 from kvgate_reports.history.store import is_acknowledgement
 from kvgate_reports.status import BadInput, Status
@@ -19,6 +19,7 @@ FORMATS = {
     "bencher": timings.bencher,
     "bencher-v0": timings.bencher_v0,
     "flashinfer-bench": flashinfer.traces,
+    "html": steps.html,
 }
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 
 from kvgate_reports.dashboard import data
+from kvgate_reports.export import steps
 from kvgate_reports.files import write_atomically
 from kvgate_reports.history.review import Review
 from kvgate_reports.history.tracks import History
@@ -38,6 +39,11 @@ def write(out: Path, history: History, review: Review) -> None:
         for index, chunk in enumerate(data.series(track)):
             publish(f"series-{number}-{index}", chunk)
     publish("overview", data.overview(history, review))
+
+    heads = (run.head for track in history.tracks for run in track.runs)
+    step_page = steps.page(steps.latest(heads))
+    write_atomically(out / "kvgate-static" / "steps.html", step_page)
+    stamp.update(step_page)
 
     plotly = resources.files("plotly") / "package_data" / "plotly.min.js"
     write_atomically(out / "kvgate-static" / plotly.name, plotly.read_bytes())

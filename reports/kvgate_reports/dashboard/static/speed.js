@@ -1,4 +1,4 @@
-// The roofline, and kernels and devices side by side.
+// The roofline, kernels and devices side by side, and models' decode steps.
 "use strict";
 
 const isTimed = (track) => track.timed;
@@ -92,3 +92,5 @@ pages.set("side", async (query) => {
     muted("★ is the fastest. These are each job's latest medians; kvgate compare says whether a difference is real."),
   ];
 });
+
+pages.set("step", () => [h("iframe", { title: "Decode step", src: `kvgate-static/steps.html?${document.body.dataset.stamp}` })]);
