@@ -13,7 +13,10 @@ constexpr int samples = 5;
 constexpr double cliff = 3;
 // A difference below this may be one more launch.
 constexpr double least_gap_us = 20;
-constexpr double floor_cliff = 50;
+// A plain kernel takes up to this many times what its work needs on plain cores, which do about so
+// many FLOPs in the time of reading a byte.
+constexpr double work_cliff = 25;
+constexpr double flops_a_byte = 16;
 // With less to do, a kernel cannot fill the device, and its floor says little.
 constexpr double least_floor_us = 10;
 constexpr double compile_us = 20'000;
@@ -29,11 +32,13 @@ class SpeedTrial {
     TimedCase timed(kernel_, timer_of(), case_);
     timed.warm_up();
     facts_["us"] = us_ = median(timed.sample(samples));
-    const auto floor = timed.measure_floor();
-    facts_["floor_us"] = floor.us();
-    // Where the device has no rate for its arithmetic, reading bounds only work that does little.
-    const bool bounds = floor.math_us > 0 || timed.timing().flops <= timed.timing().bytes * 8;
-    floor_us_ = bounds ? floor.us() : 0;
+    floor_ = timed.measure_floor();
+    facts_["floor_us"] = floor_.us();
+    facts_["work_us"] = work_us_ =
+        floor_.read_us * (1 + timed.timing().flops / (flops_a_byte * timed.timing().bytes));
+    // A processor's arithmetic is slower still, beside its memory.
+    const bool is_cpu = kernel_.context().device.type() == KVGATE_CPU;
+    if (is_cpu && timed.timing().flops > timed.timing().bytes * 8) work_us_ = 0;
   }
 
   void against_forced_splits() const {
@@ -110,12 +115,13 @@ class SpeedTrial {
                    Facts{{"extra_us", extra}}});
   }
 
-  void against_floor() const {
-    if (floor_us_ < least_floor_us || us_ <= floor_cliff * floor_us_) return;
+  void against_work() const {
+    if (floor_.us() < least_floor_us || work_us_ == 0 || us_ <= work_cliff * work_us_) return;
     throw Failure({"slow", "far from the floor",
-                   fmt::format("slow: {:.1f} us, {:.0f} times the floor of {:.1f} us", us_,
-                               us_ / floor_us_, floor_us_),
-                   Facts{{"us", us_}, {"floor_us", floor_us_}}});
+                   fmt::format("slow: {:.1f} us, {:.0f} times the {:.1f} us that its bytes and "
+                               "FLOPs need without tensor cores",
+                               us_, us_ / work_us_, work_us_),
+                   Facts{{"us", us_}, {"floor_us", floor_.us()}, {"work_us", work_us_}}});
   }
 
  private:
@@ -157,7 +163,8 @@ class SpeedTrial {
   Case case_;
   Facts& facts_;
   double us_ = 0;
-  double floor_us_ = 0;
+  Floor floor_;
+  double work_us_ = 0;
 };
 
 class Speed : public Check {
@@ -180,7 +187,7 @@ class Speed : public Check {
     speed.against_dummy_capture();
     speed.against_neighbours();
     speed.as_lengths_grow();
-    speed.against_floor();
+    speed.against_work();
   }
 };
 
