@@ -7,11 +7,16 @@
 #include <utility>
 
 #include "harness/cases/operator.hpp"
+#include "harness/checks/check.hpp"
+#include "harness/checks/derive.hpp"
+#include "harness/core/hash.hpp"
 #include "harness/launch/compile_key.hpp"
 #include "harness/suites/ranges.hpp"
 
 namespace kvgate::harness {
 namespace {
+
+constexpr std::size_t cases_a_key = 12;
 
 using JobsByKey = std::map<CompileKey, std::vector<Job>>;
 
@@ -68,6 +73,36 @@ CompileKey key_of(const Job& job) {
   return kernel == kernels.end() ? CompileKey() : compile_key(kernel->declaration, job.entry.c);
 }
 
+// The cases that were left out have lengths, layouts and data that those of the chosen keys lack.
+void move_to_chosen(JobsByKey& by_key, const std::set<CompileKey>& chosen, const Admits& admits) {
+  const std::vector<CompileKey> keys(chosen.begin(), chosen.end());
+  std::set<std::string> ids;
+  std::set<std::string> features;
+  std::multimap<std::uint64_t, Job> left_out;
+  for (const auto& [key, jobs] : by_key) {
+    for (const Job& job : jobs) {
+      ids.insert(job.entry.c.id());
+      if (chosen.contains(key)) features.merge(features_of(job.entry.c));
+      const auto& name = job.entry.name;
+      if (!chosen.contains(key) && name != named_by_id && !name.starts_with(range_prefix))
+        left_out.emplace(hash_text(job.entry.c.id()), job);
+    }
+  }
+  std::vector<Job> moved;
+  for (auto [hash, job] : left_out) {
+    const auto c = job.entry.c.changed(parse_pairs(join(keys[hash % keys.size()], ",")));
+    if (!c || !is_affordable(*c, job.entry.c) || !ids.insert(c->id()).second) continue;
+    job.entry = {*c, job.entry.name, checks_for(*c, job.entry.checks)};
+    if (!job.entry.checks.empty()) moved.push_back(std::move(job));
+  }
+  for (const Job& job : admits(moved)) {
+    const auto own = features_of(job.entry.c);
+    auto& of_key = by_key[key_of(job)];
+    // A feature that the chosen cases lack gets all of its cases, since some may be declined late.
+    if (of_key.size() < cases_a_key || !std::ranges::includes(features, own)) of_key.push_back(job);
+  }
+}
+
 }  // namespace
 
 bool compiles_just_in_time(const KernelUnderTest& subject) {
@@ -76,7 +111,8 @@ bool compiles_just_in_time(const KernelUnderTest& subject) {
   });
 }
 
-std::vector<Job> order_by_compile_key(const std::vector<Job>& jobs, std::optional<Index> max_keys) {
+std::vector<Job> order_by_compile_key(const std::vector<Job>& jobs, std::optional<Index> max_keys,
+                                      const Admits& admits) {
   std::vector<Job> ordered;
   std::map<std::string, JobsByKey> by_operator;
   for (const Job& job : jobs) {
@@ -85,6 +121,7 @@ std::vector<Job> order_by_compile_key(const std::vector<Job>& jobs, std::optiona
   }
   for (auto& [op, by_key] : by_operator) {
     const auto chosen = max_keys ? choose_keys(by_key, *max_keys) : std::set<CompileKey>();
+    if (max_keys) move_to_chosen(by_key, chosen, admits);
     for (auto& [key, of_key] : by_key) {
       bool compiled = false;
       for (auto& job : of_key) {

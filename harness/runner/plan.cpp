@@ -106,11 +106,20 @@ Plan plan_checks(const RunTargets& targets, const Selection& selection,
     const bool compiles = compiles_just_in_time(subject);
     if (!selected.suites.empty() || !subject.spec.options.empty() || compiles)
       support.note_declined(jobs);
-    subject.query_worker->stop();
     if (selection.shard.count > 1)
       of_every_shard.insert(of_every_shard.end(), jobs.begin(), jobs.end());
     keep_shard(jobs, selection.shard);
-    if (compiles) jobs = order_by_compile_key(jobs, max_compile_keys);
+    const auto admits = [&](std::vector<Job> moved) {
+      keep_shard(moved, selection.shard);
+      support.note_declined(moved);
+      std::erase_if(moved, [&](const Job& job) {
+        const auto& filters = selection.filters;
+        return !job.declined.empty() || (!filters.empty() && !matches_any(filters, job.entry));
+      });
+      return moved;
+    };
+    if (compiles) jobs = order_by_compile_key(jobs, max_compile_keys, admits);
+    subject.query_worker->stop();
     plan.jobs.insert(plan.jobs.end(), jobs.begin(), jobs.end());
   }
   require_matches(selection, entries);

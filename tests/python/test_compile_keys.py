@@ -53,6 +53,15 @@ def test_keys_beyond_the_cap_are_reported_unless_required(run_kvgate, jit):
     assert run_kvgate("check", *flags, "--require", "*", out=True).verdicts == {"pass"}
 
 
+def test_a_suite_keeps_its_other_values_on_the_chosen_keys(run_kvgate, jit, tmp_path):
+    groups = [{"case": case} for case in (CASES[0], CASES[2], CASES[5] + ",kv=fp16")]
+    (tmp_path / "suite.json").write_text(json.dumps({"groups": groups}))
+    flags = tmp_path / "suite.json", *jit, "--check", "values", "--max-compiles", "1"
+    records = run_kvgate("check", *flags, out=True).records
+    passed = {record["case"] for record in records if record["verdict"] == "pass"}
+    assert passed == {CASES[0], CASES[2], CASES[4] + ",kv=fp16"}
+
+
 def test_warm_runs_one_case_of_each_key(run_kvgate, jit, tmp_path):
     done = run_kvgate("warm", *CASES, *jit)
     assert done.status == 0, done.stderr
