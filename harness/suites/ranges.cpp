@@ -25,6 +25,18 @@ struct Target {
   Pairs values = {};  // If it has no rung.
 };
 
+// Beyond it a request costs more than its bytes tell, and a size is no model's: a kernel that
+// holds a whole row would compile for minutes.
+int last_octave(const Axis& axis, const Axis::Integers& range) {
+  constexpr Index most_requests = 4096;
+  constexpr Index least_limit = 256;
+  const auto usual = parse_integer(axis.fallback);
+  Index most = axis.role == AxisRole::requests ? most_requests : range.most;
+  if (usual && (axis.role == AxisRole::size || axis.role == AxisRole::heads))
+    most = std::max(8 * *usual, least_limit);
+  return rung_of(range, round_up(most, range.multiple)).octave;
+}
+
 class RangeWalk {
  public:
   RangeWalk(const Ranges& ranges, const Operator& op, const SuiteContext& context)
@@ -125,8 +137,7 @@ class RangeWalk {
   void add_rungs(const Axis& axis, const Axis::Integers& range, std::uint64_t seed,
                  std::vector<Target>& all) const {
     for (const Rung& rung : rungs_of(range, seed)) {
-      // Each request costs time, whatever its bytes.
-      if (axis.role == AxisRole::requests && rung.octave > 12) break;
+      if (rung.octave > last_octave(axis, range)) break;
       const bool shapes_work = axis.role != AxisRole::data && axis.role != AxisRole::option &&
                                axis.role != AxisRole::capacity;
       const bool is_sample = rung.kind == Rung::Kind::odd && rung.octave % 2 == 0;
