@@ -3,7 +3,7 @@
     KERNELS=LIBRARY gate_trial.py measure FOLDER slowed.so RUNS [SUITE [OPTION...]]
     gate_trial.py judge FOLDER
 
-Each run of `bench` times four sets of three kernels: the library, the library with 5% on one row,
+Each run of `bench` times three sets of three kernels: the library, the library with 5% on one row,
 and with 2% on every row. An idle kernel takes over a microsecond, so short rows cannot be slowed.
 """
 
@@ -21,7 +21,7 @@ from kvgate_reports.compare import gate
 from kvgate_reports.compare.pairs import Pair, Side
 from kvgate_reports.compare.statistics import Policy
 
-SETS = 4
+SETS = 3  # The workers of a fourth do not fit in 80 GB.
 ONE_ROW, EVERY_ROW = 0.05, 0.02
 
 
