@@ -25,8 +25,11 @@ def require_sizes(q: kvgate.Tensor, cache: kvgate.Tensor) -> None:
     **COMMON,
 )
 class Select:
-    def query(self, q: kvgate.Tensor, kv_cache: kvgate.Tensor) -> None:
+    def query(
+        self, q: kvgate.Tensor, kv_cache: kvgate.Tensor, selected_pages: kvgate.Tensor
+    ) -> None:
         require_sizes(q, kv_cache)
+        kvgate.require(selected_pages.shape[2] < 64, "it selects fewer than 64 pages")
         kvgate.require(q.shape[2].bit_count() == 1, "the number of heads must be a power of 2")
 
     def run(

@@ -46,7 +46,8 @@ def views_by_token(
     **COMMON,
 )
 class Unified:
-    def query(self, call: kvgate.Call, k_cache: kvgate.Tensor) -> None:
+    def query(self, call: kvgate.Call, q: kvgate.Tensor, k_cache: kvgate.Tensor) -> None:
+        kvgate.require(q.shape[2] <= 128 * k_cache.shape[2], "a group has at most 128 heads")
         # Its ALiBi counts from a request's first query. Only a sink can tell the difference.
         shifted = {"alibi", "sinks"} <= call.features and {
             "multi_token",
