@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 import pytest
-from numpy_attention import Rows, attention
+from numpy_attention import Rows, attention, through
 from numpy_operators import run
 from operator_calls import Call, open_call
 
@@ -64,6 +64,11 @@ def test_a_softmax_scale_two_percent_off(case: str, declaration: str) -> None:
         ("len=300", count_keys(slice(201, None), 0), "keys are dropped (key 201 to key 299)"),
         ("len=40,tokens=3", lambda rows: rows.count.fill(1), "sees keys after its own"),
         ("len=40,window=9,unused=plausible", lambda rows: rows.count.fill(1), "window is ignored"),
+        (
+            "len=40,window=3,unused=plausible",
+            lambda rows: rows.count[:, 32:].fill(1),
+            "page's edge",
+        ),
         ("len=40", multiply("scale", np.log(2)), "exponentials are taken in base 2"),
         ("len=40,kv=fnuz", multiply("v", 2), "E4M3 FNUZ is read as E4M3"),
         ("len=40", multiply("v", -3), "its answer (-3 times the answer)"),
@@ -216,3 +221,33 @@ def test_a_merge_in_the_other_base() -> None:
     call = open_call("merge_states/parts=5")
     call.scalars["lse_base"] = "2"
     expect(run(call), "wrong_value", "exponentials are taken in base 2")
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    ("rounded", "words"),
+    [
+        ("scores", "scores are rounded to 16 bits"),
+        ("lses", "the LSEs of splits are rounded to 16 bits"),
+        ("merge", "splits are merged with exponentials of the wrong base"),
+        ("noise", "wrong value: out at"),
+    ],
+)
+def test_an_error_in_each_score_is_no_constant_factor(rounded: str, words: str, seed: int) -> None:
+    """Two keys carry most rows here, so that any one row fits some other scale."""
+    call = open_call(f"paged_attention/batch=2,len=128,dim=64,data=peaked,seed={seed}")
+    half, noise = call.tensors["out"].dtype.type, np.random.default_rng(seed)
+
+    def spoil(rows: Rows) -> None:
+        scores = rows.scale * rows.q @ rows.k.T
+        logs = np.logaddexp.reduce(scores.reshape(2, 64), axis=1).repeat(64)
+        errors = {
+            "scores": through(scores, half) - scores,
+            "lses": through(logs, half) - logs,
+            "merge": (np.log(2) - 1) * logs,
+            "noise": noise.normal(0, 0.05, scores.shape),
+        }
+        rows.count = rows.count * np.exp(errors[rounded])
+
+    attention(call, spoil)
+    expect(call, "wrong_value", words)

@@ -43,8 +43,8 @@ std::optional<Explanation> explain_out(const Evidence& evidence,
     return Explanation{"keys are dropped", "all of them: the row is 0"};
   }
   // A search over runs of keys has many candidates, and so the best chance of a false match.
-  for (const auto explain :
-       {explain_by_masks, explain_by_scales, explain_by_lost_keys, explain_by_foreign_keys}) {
+  for (const auto explain : {explain_by_masks, explain_by_weights, explain_by_scales,
+                             explain_by_lost_keys, explain_by_foreign_keys}) {
     if (auto found = explain(evidence)) return found;
   }
   return find_other_row(evidence, answers);

@@ -1,6 +1,7 @@
 // A wrong row of a kernel's output, against which the usual mistakes are tried.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
@@ -16,6 +17,8 @@ struct Evidence {
   QueryRow row;
   const ref::AttentionRow& answer;
   std::vector<double> got;
+  // Whether the other rows err as they would if the scale were this many times the given one.
+  std::function<bool(double)> others_share_factor = {};
 
   ref::Attention attention() const { return inputs.attention({&row, 1}); }
   // The answer to a changed question.
@@ -32,6 +35,7 @@ double distance(std::span<const double> a, std::span<const double> b, double fac
 
 // Each of these tries one family of mistakes.
 std::optional<Explanation> explain_by_masks(const Evidence& evidence);
+std::optional<Explanation> explain_by_weights(const Evidence& evidence);
 std::optional<Explanation> explain_by_scales(const Evidence& evidence);
 std::optional<Explanation> explain_by_lost_keys(const Evidence& evidence);
 std::optional<Explanation> explain_by_foreign_keys(const Evidence& evidence);

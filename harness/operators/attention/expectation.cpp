@@ -206,8 +206,28 @@ class AttentionExpectation final : public Expectation {
     mismatch.expected = answer.out[column];
     mismatch.bound = answer.bound[column] + slack(after, answer);
     if (!explain || (mismatch.unwritten() && answer.keys > 0)) return finding_of(mismatch);
-    return finding_of(mismatch,
-                      explain_out({*read_(before), arithmetic_, row, answer, got}, answers_));
+    const auto shared = [&](double factor) { return rows_share_factor(after, factor); };
+    return finding_of(
+        mismatch, explain_out({*read_(before), arithmetic_, row, answer, got, shared}, answers_));
+  }
+
+  // Whether nearly all the rows that this factor on the scale would move have moved its way.
+  bool rows_share_factor(const Problem& after, double factor) const {
+    Index moved = 0;
+    Index sensitive = 0;
+    for (Index number = 0; number < index_.rows(); ++number) {
+      const ref::AttentionRow& answer = answers_[number];
+      if (answer.out.empty()) continue;
+      const auto got = index_.read(after, after.tensor("out"), index_.row(number));
+      const double tilt = std::sqrt(dot(answer.tilt, answer.tilt));
+      const double noise = std::sqrt(dot(answer.bound, answer.bound));
+      const double expected = tilt * std::abs(std::log(factor));
+      if (4 * expected <= noise) continue;
+      const double along = (dot(got, answer.tilt) - dot(answer.out, answer.tilt)) / tilt;
+      ++sensitive;
+      moved += (factor > 1 ? along : -along) > expected / 8 ? 1 : 0;
+    }
+    return 5 * moved >= 4 * sensitive;
   }
 
   // One row can match a mistake by chance, so a second wrong row, if there is one, must agree.

@@ -76,6 +76,7 @@ class EditSearch {
     return true;
   }
 
+  double off() const { return distance(evidence_.got, best_.out); }
   bool found() const { return score_ < ref::infinity && evidence_.matches(best_); }
 
  private:
@@ -219,7 +220,7 @@ std::optional<Explanation> explain_by_lost_keys(const Evidence& evidence) {
   const auto [from, to, extra] = best;
   const auto name = [&](Index key) { return evidence.inputs.key_name(evidence.row, key); };
   return Explanation{extra > 0 ? "keys are counted twice" : "keys are dropped",
-                     name(from) + (to > from ? " to " + name(to) : "")};
+                     name(from) + (to > from ? " to " + name(to) : ""), "", search.off()};
 }
 
 std::optional<Explanation> explain_by_foreign_keys(const Evidence& evidence) {

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "harness/operators/attention/evidence.hpp"
+#include "harness/operators/attention/paged_inputs.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -25,17 +26,13 @@ bool see_up_to(ref::Attention& attention, ref::Query& query, Index key) {
   return true;
 }
 
-constexpr std::array<Change, 10> changes{{
+constexpr std::array<Change, 8> changes{{
     {"the sinks are ignored",
      [](auto&, auto& q) { return std::isfinite(std::exchange(q.sink, -ref::infinity)); }},
     {"the soft cap is ignored", [](auto& a, auto&) { return std::exchange(a.softcap, 0) != 0; }},
     {"ALiBi is ignored", [](auto&, auto& q) { return std::exchange(q.slope, 0) != 0; }},
     {"the tree mask is replaced by the causal one",
      [](auto&, auto& q) { return !std::exchange(q.tree, {}).empty(); }},
-    {"the window is one key too long",
-     [](auto& a, auto&) { return std::exchange(a.horizon.window, a.horizon.window + 1) > 0; }},
-    {"the window is ignored",
-     [](auto& a, auto&) { return std::exchange(a.horizon.window, 0) != 0; }},
     {"chunks are ignored", [](auto& a, auto&) { return std::exchange(a.horizon.chunk, 0) != 0; }},
     {"a chunk is taken for a window",
      [](auto& a, auto&) { return std::exchange(a.horizon, {a.horizon.chunk}).chunk != 0; }},
@@ -44,6 +41,28 @@ constexpr std::array<Change, 10> changes{{
     {"a query sees keys after its own",
      [](auto& a, auto& q) { return see_up_to(a, q, a.keys - 1); }},
 }};
+
+// Keys behind the window hold large values, so one of them can look like many.
+std::optional<Explanation> explain_by_window(const Evidence& evidence) {
+  const ref::Attention given = evidence.attention();
+  const Index window = given.horizon.window;
+  const Index first = given.first_key(given.queries.front());
+  if (window == 0 || first == 0) return std::nullopt;
+  std::vector<std::string> causes;
+  const auto try_more = [&](Index keys, const std::string& cause) {
+    if (keys == 0 || std::ranges::count(causes, cause) > 0) return;
+    ref::Attention attention = given;
+    attention.horizon.window += keys;
+    if (evidence.matches(evidence.ask(attention))) causes.push_back(cause);
+  };
+  try_more(1, "the window is one key too long");
+  if (const auto* paged = dynamic_cast<const PagedInputs*>(&evidence.inputs))
+    try_more(first % paged->k().page_size, "the window starts at a page's edge");
+  try_more(first, "the window is ignored");
+  if (causes.empty()) return std::nullopt;
+  if (causes.size() == 1) return Explanation{causes.front()};
+  return Explanation{"keys behind the window are seen", join(causes, ", or ")};
+}
 
 struct Factor {
   double value;
@@ -119,7 +138,8 @@ std::optional<Explanation> fit_scale(const Evidence& evidence) {
   for (std::size_t d = 0; d < other.bound.size(); ++d) {
     other.bound[d] += slack * std::abs(other.tilt[d]);
   }
-  if (!evidence.matches(other)) return std::nullopt;
+  // Where two keys carry a row, any error in their scores looks like another scale.
+  if (!evidence.matches(other) || !evidence.others_share_factor(factor)) return std::nullopt;
   return Explanation{"the softmax scale is off by a constant factor",
                      fmt::format("{:.3g} times the given one", factor), "wrong_gain"};
 }
@@ -133,7 +153,7 @@ std::optional<Explanation> explain_by_masks(const Evidence& evidence) {
       return Explanation{cause};
     }
   }
-  return std::nullopt;
+  return explain_by_window(evidence);
 }
 
 // Very large scales all give much the same answer, so the nearest one wins.

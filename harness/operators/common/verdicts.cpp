@@ -82,7 +82,7 @@ std::string locate(Finding& finding, const std::string& tensor, const Place& pla
 Finding finding_of(const Mismatch& mismatch, const std::optional<Explanation>& explanation) {
   Finding finding = kind_of(mismatch);
   if (explanation && !explanation->cause.empty()) {
-    const auto& [cause, more, kind] = *explanation;
+    const auto& [cause, more, kind, distance] = *explanation;
     if (!kind.empty()) finding.kind = kind;
     const std::string words = more.empty() ? cause : fmt::format("{} ({})", cause, more);
     finding.cause = cause;

@@ -76,6 +76,7 @@ struct Explanation {
   std::string cause;        // Free of any one case's figures. Empty if `detail` is only a hint.
   std::string detail = {};  // Such as which key.
   std::string kind = {};    // Of the finding, if the mistake has one of its own.
+  double distance = 0;      // From the kernel's answer, where that decides between two.
 };
 
 // Of kind unwritten_output or not_finite if it is that, and otherwise wrong_value or wrong_lse.
