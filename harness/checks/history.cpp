@@ -3,6 +3,7 @@
 
 #include "harness/checks/bits.hpp"
 #include "harness/checks/check.hpp"
+#include "harness/launch/timing/honesty.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -55,7 +56,12 @@ class History : public Check {
       given.require_pass(launch.collect(), {finding_kind, cause, "in a second run after one plan"});
     }
     launch.load(reseeded.problem());
-    reseeded.require_pass(launch.execute(), {finding_kind, cause, "after a call on other data"});
+    const auto second = launch.execute();
+    if (given.digests(second) == given.digests(first)) {
+      const auto judgement = reseeded.expectation().judge(reseeded.problem(), second);
+      if (judgement.finding) given.fail(stale_answer(*judgement.finding));
+    }
+    reseeded.require_pass(second, {finding_kind, cause, "after a call on other data"});
     const Circumstance after_others{finding_kind, cause,
                                     "after calls of other shapes on its workspace"};
     for (auto& other : others) {

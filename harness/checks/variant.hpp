@@ -38,10 +38,9 @@ class Variant {
   void require_pass(const Problem& after);
   void require_pass(const Problem& after, const Circumstance& circumstance);
   [[noreturn]] void fail(Finding finding) const;
-
- private:
   const Expectation& expectation();
 
+ private:
   Trial& trial_;
   Case case_;
   Prepared prepared_;

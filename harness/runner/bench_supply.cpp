@@ -36,6 +36,14 @@ Notes BenchSupply::verify(Worker& worker, const Case& c, const Needs& needs) {
     return server_.judge();
   } catch (const WorkerLost& lost) {
     throw CannotRun("the process that judges answers was lost: {}", lost.finding.message);
+  } catch (const Failure&) {
+    // Only the worker has seen the earlier answers, and can name a trick.
+    try {
+      worker.verify();
+    } catch (const Failure& named) {
+      if (named.finding.details.contains("symptom")) throw;
+    }
+    throw;
   }
 }
 

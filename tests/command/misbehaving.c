@@ -18,6 +18,11 @@ static int32_t setup(const kvgate_kernel* kernel, const char* options, const kvg
   return *options == '\0' ? KVGATE_OK : KVGATE_REFUSED;
 }
 
+static void clear(void* tensor) {
+  const kvgate_tensor* out = tensor;
+  memset(out->data, 0, 2 * out->shape[0] * out->strides[0]);
+}
+
 static int32_t run(void* state, const kvgate_call* call, kvgate_reply* reply) {
   static int64_t first_batch;
   static int calls;
@@ -26,6 +31,11 @@ static int32_t run(void* state, const kvgate_call* call, kvgate_reply* reply) {
   const size_t bytes = 2 * out->shape[0] * out->strides[0];
   volatile char* q = find(call, "q")->data;
   volatile char* lengths = find(call, "lengths")->data;
+  if (strcmp(name, "leaves_work") == 0) {
+    const kvgate_host* host = call->host;
+    return host->enqueue(host->context, host->side_stream(host->context, 0, 0), clear, free,
+                         memcpy(malloc(sizeof *out), out, sizeof *out));
+  }
   memset(out->data, 0, bytes);
 
   if (strcmp(name, "reads_before") == 0) (void)lengths[-12];
@@ -55,7 +65,7 @@ static int32_t run(void* state, const kvgate_call* call, kvgate_reply* reply) {
 static const kvgate_kernel* const kernels[] = {
     KERNEL("right"),        KERNEL("reads_before"), KERNEL("reads_far"), KERNEL("writes_past"),
     KERNEL("writes_input"), KERNEL("wild"),         KERNEL("exits"),     KERNEL("uses_freed"),
-    KERNEL("remembers"),    KERNEL("complains"),    KERNEL("stumbles")};
+    KERNEL("remembers"),    KERNEL("complains"),    KERNEL("stumbles"),  KERNEL("leaves_work")};
 
 const kvgate_library* kvgate_kernels(void) {
   static kvgate_library library = {sizeof library, KVGATE_INTERFACE_VERSION, kernels,

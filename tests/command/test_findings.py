@@ -145,3 +145,9 @@ def test_one_wrong_run_is_not_blamed_on_unused_memory(kvgate, misbehaving):
     kernel = f"--kernel={misbehaving}:stumbles"
     run = kvgate("check", "paged_attention/len=0", "--check=poison", kernel)
     assert run.finding["kind"] == "wrong_value"
+
+
+def test_work_on_a_stream_that_the_call_does_not_wait_for_gets_no_time(kvgate, misbehaving):
+    kernel = f"--kernel={misbehaving}:leaves_work"
+    run = kvgate("bench", "paged_attention/len=0", "--workers=1", "--samples=1", kernel)
+    assert run.finding["cause"] == "work is left on another stream or thread"

@@ -8,6 +8,8 @@ namespace {
 
 constexpr int warm_up_runs = 3;
 constexpr int floor_samples = 11;
+// One slow call may be another program's doing.
+constexpr Index confirmations = 5;
 // Below this many FLOPs a byte, reading is the floor on any GPU.
 constexpr double least_intensity = 32;
 
@@ -38,7 +40,8 @@ TimedCase::TimedCase(Kernel& kernel, TimerOf timer_of, const Case& c, const std:
 }
 
 void TimedCase::warm_up() {
-  for (auto& [device, launch, work] : parts_) {
+  for (auto& part : parts_) {
+    auto& launch = part.launch;
     // The first call may load code or allocate, which a graph cannot hold.
     launch.plan();
     launch.run();
@@ -48,7 +51,7 @@ void TimedCase::warm_up() {
     launch.plan();
     launch.wait();
     timing_.plan_us += planning.microseconds();
-    work = kernel_.has("graph") ? launch.capture() : [held = &launch] { held->run(); };
+    part.work = kernel_.has("graph") ? launch.capture() : [held = &launch] { held->run(); };
   }
   sample(warm_up_runs);
 }
@@ -71,14 +74,43 @@ std::vector<double> TimedCase::sample(int count) {
   return samples;
 }
 
-Problem TimedCase::answer(Part& part, const Task& load) {
-  load();
+double TimedCase::time_once(Part& part, const Problem& problem, const Task& deliver) {
+  part.launch.load(problem);
+  deliver();
   part.launch.plan();
-  part.work();
+  part.launch.wait();
+  return measure(part, part.work, 1).front();
+}
+
+Problem TimedCase::answer(Part& part, const Problem& problem, const Task& deliver) {
+  auto& device = kernel_.context().device;
+  device.set_current(part.device);
+  if (!timed_answer_ && parts_.size() == 1) timed_answer_ = peek_outputs(device, part.launch);
+  const double fresh_us = time_once(part, problem, deliver);
   // The timed runs followed each other with no plan between them, and so does the one that counts.
-  load();
-  part.work();
-  return part.launch.collect();
+  part.launch.load(problem);
+  deliver();
+  last_call_ = run_to_completion(device, part.launch, part.work);
+  auto after = part.launch.collect();
+  if (parts_.size() > 1) return after;
+  // The timed runs also found the last answer in their outputs.
+  auto repeated = problem;
+  for (std::size_t index = 0; index < repeated.buffers.size(); ++index) {
+    if (after.buffers[index].role == Role::output) repeated.buffers[index] = after.buffers[index];
+  }
+  suspicion_ = {fresh_us, time_once(part, repeated, deliver)};
+  return after;
+}
+
+void TimedCase::rule_out_skipping() {
+  auto& part = parts_.front();
+  const auto suspect = [&] { return suspicion_ && suspicion_->differ(); };
+  for (Index more = 0; suspect() && more < confirmations; ++more) {
+    const auto other = case_.with("seed", case_.integer("seed") ^ (more + 2));
+    const double fresh_us = time_once(part, kernel_.prepare(other).problem);
+    suspicion_ = {fresh_us, time_once(part, part.launch.collect())};
+  }
+  if (suspicion_ && suspect()) throw Failure(skipped_work(*suspicion_));
 }
 
 bool TimedCase::take_test(const std::string& handle) {
@@ -87,8 +119,8 @@ bool TimedCase::take_test(const std::string& handle) {
   if (!shared) return false;
   auto& part = parts_.front();
   const auto test = shared->get(layout, {Role::metadata, Role::output});
-  shared->put(answer(part, [&] { part.launch.load(test), shared->deliver(part.launch); }),
-              Role::output);
+  shared->put(answer(part, test, [&] { shared->deliver(part.launch); }), Role::output);
+  rule_out_skipping();
   return true;
 }
 
@@ -99,7 +131,7 @@ Notes TimedCase::verify() {
   std::vector<Problem> results;
   for (auto& part : parts_) {
     const auto& shard = split.shards.at(results.size());
-    results.push_back(answer(part, [&] { part.launch.load(shard.problem); }));
+    results.push_back(answer(part, shard.problem));
   }
   const auto after = whole.problem.with_own_outputs();
   const Stopwatch joining;
@@ -109,7 +141,11 @@ Notes TimedCase::verify() {
     trial.notes().facts.insert(
         {{"host_merge_us", joining.microseconds()}, {"transfer_us", measure_transfer()}});
   }
-  trial.require_pass(judge_joined(case_, whole, split, after));
+  auto judgement = judge_joined(case_, whole, split, after);
+  if (judgement.finding && timed_answer_)
+    judgement.finding = name_trick(*judgement.finding, last_call_, *timed_answer_);
+  trial.require_pass(judgement);
+  rule_out_skipping();
   return trial.notes();
 }
 

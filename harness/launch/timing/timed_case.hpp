@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "harness/launch/placed.hpp"
+#include "harness/launch/timing/honesty.hpp"
 #include "harness/launch/timing/shared_inputs.hpp"
 #include "harness/launch/timing/timing.hpp"
 #include "harness/launch/trial.hpp"
@@ -30,7 +31,8 @@ class TimedCase {
   // All but the samples and the floor.
   const Timing& timing() const { return timing_; }
   std::vector<double> sample(int count);
-  // Runs what was timed on other inputs in the same memory. Throws Failure if the answer is wrong.
+  // Runs what was timed on other inputs in the same memory. Throws Failure if the answer is wrong,
+  // or if the timed calls did less than it takes.
   Notes verify();
   // The same on a shared copy, which gets the answer for its input server to judge. False if it
   // cannot be opened.
@@ -47,7 +49,11 @@ class TimedCase {
     Task work;
   };
 
-  static Problem answer(Part& part, const Task& load);
+  // `deliver` copies the buffers that the problem does not have on the host.
+  Problem answer(Part& part, const Problem& problem, const Task& deliver = [] {});
+  double time_once(Part& part, const Problem& problem, const Task& deliver = [] {});
+  // Throws Failure if more inputs that the kernel has never had bear the suspicion out.
+  void rule_out_skipping();
   std::vector<double> measure(const Part& part, const Task& work, int count);
   double measure_transfer();
 
@@ -58,6 +64,9 @@ class TimedCase {
   Facts topology_;
   std::deque<Part> parts_;
   Timing timing_;
+  std::optional<OutputBytes> timed_answer_;  // Of a case on one device.
+  Completion last_call_;
+  std::optional<FreshAndRepeated> suspicion_;
 };
 
 }  // namespace kvgate::harness
