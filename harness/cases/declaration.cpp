@@ -32,7 +32,7 @@ const std::vector<Axis>& keys() {
       integer_key("row_alignment", 1, 65536),
       choice_key("alignment", {"16", "1", "2", "4", "8", "32", "64", "128", "256", "512", "1024",
                                "2048", "4096"}),
-      choice_key("kv_pools", {"apart", "stacked", "paired"}),
+      choice_key("kv_pools", {"apart", "stacked", "paired", "packed"}),
       choice_key("workspace", {"arbitrary", "zeroed_once", "zeroed_each_call"}),
       choice_key("page_tail", {"any", "finite"}),
       choice_key("freed_pages", {"any", "finite"}),

@@ -75,6 +75,8 @@ constexpr Index long_row_length = 4096;
 
 // What a kernel may list beside features, whatever its operator.
 inline const std::string lse_ability = "lse";
-inline const std::vector<std::string> abilities{lse_ability, "graph", "validates"};
+inline const std::string interpreted_ability = "interpreted";
+inline const std::vector<std::string> abilities{lse_ability, "graph", "validates",
+                                                interpreted_ability};
 
 }  // namespace kvgate::harness

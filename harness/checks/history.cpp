@@ -59,7 +59,11 @@ class History : public Check {
     const auto second = launch.execute();
     if (given.digests(second) == given.digests(first)) {
       const auto judgement = reseeded.expectation().judge(reseeded.problem(), second);
-      if (judgement.finding) given.fail(stale_answer(*judgement.finding));
+      if (judgement.finding) {
+        auto finding = stale_answer(*judgement.finding);
+        finding.kind = finding_kind;
+        given.fail(finding);
+      }
     }
     reseeded.require_pass(second, {finding_kind, cause, "after a call on other data"});
     const Circumstance after_others{finding_kind, cause,

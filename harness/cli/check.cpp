@@ -1,12 +1,13 @@
 #include <algorithm>
 
+#include "harness/cases/description.hpp"
 #include "harness/cli/known_flags.hpp"
 
 namespace kvgate::harness {
 namespace {
 
 bool is_interpreted(const KernelUnderTest& subject) {
-  return subject.kernels.front().version.ends_with("(interpreted)");
+  return subject.kernels.front().features.contains(interpreted_ability);
 }
 
 class CheckCommand : public Invocation {
@@ -19,6 +20,7 @@ class CheckCommand : public Invocation {
     compiles_.add_to(flags);
     known_.add_to(flags);
     output_.add_to(flags);
+    flags.push_back({"--once", "", "Do not try a failure again in fresh workers", &once_});
     flags.push_back({"--debug", "pdb|gdb|cuda-gdb",
                      "Run one case in the foreground, with no time limit", &debugger_});
     return flags;
@@ -32,6 +34,7 @@ class CheckCommand : public Invocation {
     if (!debugger_.empty() && selection.checks.empty()) selection.checks = {"values"};
     selection.required = output_.required;
     auto options = checking_.options(kernels_);
+    options.runner.repeat = !once_ && debugger_.empty();
     known_.load(options.runner);
     RunTargets targets;
     Plan plan;
@@ -80,6 +83,7 @@ class CheckCommand : public Invocation {
     worker.limits.kernel_seconds = worker.limits.compile_seconds = 1e6;
   }
 
+  bool once_ = false;
   std::string debugger_;
   SelectionFlags cases_;
   KernelFlags kernels_;

@@ -127,10 +127,17 @@ void OutputFlags::add_to(Flags& flags) {
 }
 
 Facts settings_of(const Flags& flags) {
-  const std::set<std::string> harmless{
-      "--out",    "--junit",      "--resume",          "--dry-run",
-      "--jobs",   "--max-faults", "--compile-timeout", "--write-known-failures",
-      "--device", "--draw"};
+  const std::set<std::string> harmless{"--once",
+                                       "--out",
+                                       "--junit",
+                                       "--resume",
+                                       "--dry-run",
+                                       "--jobs",
+                                       "--max-faults",
+                                       "--compile-timeout",
+                                       "--write-known-failures",
+                                       "--device",
+                                       "--draw"};
   Facts settings;
   for (const auto& flag : flags) {
     if (harmless.contains(flag.name)) continue;

@@ -63,17 +63,6 @@ class JobQueue {
   std::condition_variable changed_;
 };
 
-RunnerOptions share_cores(RunnerOptions options, Index workers) {
-  // On a GPU a worker spends half of its time waiting.
-  const Index busy = options.worker.device.type == KVGATE_CPU ? workers : ceil_div(workers, 2);
-  for (const auto& [name, value] :
-       Pairs{{"OMP_NUM_THREADS", std::to_string(ceil_div(usable_cores(), busy))},
-             {"OMP_WAIT_POLICY", "passive"}}) {
-    if (std::getenv(name.c_str()) == nullptr) options.worker.environment.emplace(name, value);
-  }
-  return options;
-}
-
 // Each worker's first GPU is another, so that independent cases spread over them all.
 RunnerOptions rotate_gpus(RunnerOptions options, Index worker) {
   auto gpus = options.worker.gpus;
@@ -84,6 +73,17 @@ RunnerOptions rotate_gpus(RunnerOptions options, Index worker) {
 }
 
 }  // namespace
+
+RunnerOptions share_cores(RunnerOptions options, Index workers) {
+  // On a GPU a worker spends half of its time waiting.
+  const Index busy = options.worker.device.type == KVGATE_CPU ? workers : ceil_div(workers, 2);
+  for (const auto& [name, value] :
+       Pairs{{"OMP_NUM_THREADS", std::to_string(ceil_div(usable_cores(), busy))},
+             {"OMP_WAIT_POLICY", "passive"}}) {
+    if (std::getenv(name.c_str()) == nullptr) options.worker.environment.emplace(name, value);
+  }
+  return options;
+}
 
 Index default_max_faults(kvgate_device_type device) { return device == KVGATE_CPU ? 100 : 12; }
 

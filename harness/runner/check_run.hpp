@@ -15,6 +15,9 @@ struct CheckOptions {
   std::function<bool()> out_of_time = {};  // Asked after each job; true starts no more.
 };
 
+// For one of this many workers that run at once.
+RunnerOptions share_cores(RunnerOptions options, Index workers);
+
 Index default_max_faults(kvgate_device_type device);
 
 // With one worker the jobs run in order. Throws BadInput and Interrupted.

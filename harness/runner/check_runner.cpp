@@ -166,7 +166,11 @@ Index CheckRunner::trace(const Job& job, Record& record) {
       {worker_, job.entry.c, record.check, budget_.likely_trap(record), [&] { ++faults; }});
   worker_.stop();
   if (traced.trap) budget_.note_trap(record, *traced.trap);
-  if (traced.finding) record.finding = traced.finding;
+  if (traced.finding) {
+    auto traceback = record.finding->details.extract("traceback");
+    record.finding = traced.finding;
+    record.finding->details.insert(std::move(traceback));
+  }
   if (traced.faults_unguarded) {
     const auto& hint = Checks::find(record.check).traits().crash_hint;
     record.finding->kind = "crash";

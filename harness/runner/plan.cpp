@@ -84,7 +84,7 @@ void keep_shard(std::vector<Job>& jobs, const Shard& shard) {
 }  // namespace
 
 Plan plan_checks(const RunTargets& targets, const Selection& selection,
-                 std::optional<Index> max_compile_keys) {
+                 std::optional<Index> max_compile_keys, bool keep_warm) {
   Plan plan{.shard = selection.shard};
   plan.obligations.add_named(targets, selection);
   std::vector<SuiteEntry> entries;
@@ -119,7 +119,7 @@ Plan plan_checks(const RunTargets& targets, const Selection& selection,
       return moved;
     };
     if (compiles) jobs = order_by_compile_key(jobs, max_compile_keys, admits);
-    subject.query_worker->stop();
+    if (!keep_warm) subject.query_worker->stop();
     plan.jobs.insert(plan.jobs.end(), jobs.begin(), jobs.end());
   }
   require_matches(selection, entries);

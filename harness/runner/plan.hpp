@@ -31,8 +31,9 @@ struct Plan {
 };
 
 // A kernel gets a suite's cases of the operators that it implements, and all that are required.
+// Its query worker is stopped, unless `keep_warm` says that it is to be timed afterwards.
 Plan plan_checks(const RunTargets& targets, const Selection& selection,
-                 std::optional<Index> max_compile_keys = {});
+                 std::optional<Index> max_compile_keys = {}, bool keep_warm = false);
 
 // The cases do not depend on what the kernels support, and a case's jobs follow each other.
 Plan plan_timings(const RunTargets& targets, const Selection& selection);

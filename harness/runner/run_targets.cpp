@@ -153,6 +153,21 @@ Facts probe_device(const DeviceName& device) {
   return Worker(KernelSpec::parse("cpu"), {device}).device_facts();
 }
 
+RunTargets find_device(const TargetRequest& request) {
+  load_operators(request.operators, request.limits);
+  RunTargets targets{{.limits = request.limits}};
+  choose_device(targets, request.device, {});
+  share_gpus(targets);
+  return targets;
+}
+
+RunTargets targets_on(RunTargets device, const std::string& kernel, TargetRequest request) {
+  request.for_timing = true;
+  add_subjects(device, read_library(kernel, false, request));
+  for (auto& subject : device.subjects) subject.named = true;
+  return device;
+}
+
 RunTargets find_targets(const TargetRequest& request) {
   if (!request.like.empty() && request.kernels.empty()) throw BadInput("--like needs --kernel");
   std::vector<Library> libraries;

@@ -44,6 +44,11 @@ struct TargetRequest {
 // Throws BadInput, and CannotRun if the device is missing.
 RunTargets find_targets(const TargetRequest& request);
 
+// With no subjects, and with the probe running. The device is cuda if there is a GPU.
+RunTargets find_device(const TargetRequest& request);
+// That device, with one library's kernels as the subjects. Throws BadInput and CannotRun.
+RunTargets targets_on(RunTargets device, const std::string& kernel, TargetRequest request);
+
 // Adds the user's operators that these files define to Operators. Throws BadInput.
 void load_operators(const std::vector<std::string>& files, const TimeLimits& limits = {});
 

@@ -36,6 +36,18 @@ Notes read_notes(const Json& json) {
   return notes;
 }
 
+// What Python's faulthandler has written, up to the first frame that is kvgate's own.
+Facts python_stack(Channel& channel) {
+  std::vector<std::string> frames;
+  while (channel.ready(0)) {
+    const auto line = channel.receive();
+    if (!line || line->find("/python/kvgate/") != std::string::npos) break;
+    if (line->starts_with("  File ")) frames.insert(frames.begin(), *line);
+  }
+  if (frames.empty()) return {};
+  return {{"traceback", "Python stack (most recent call last):\n" + join(frames, "\n")}};
+}
+
 Finding hang(double seconds) {
   return {"hang", "", fmt::format("hang: the kernel had not finished after {:g} s", seconds),
           Facts{{"seconds", seconds}}};
@@ -186,7 +198,7 @@ Json Worker::receive() {
   }
   const auto line = process_->channel().receive();
   auto reply = Json::parse(line.value_or(""), nullptr, false);
-  if (!reply.is_object()) report_death();
+  if (!reply.is_object()) report_death(line.value_or(""));
   return reply;
 }
 
@@ -208,8 +220,10 @@ void Worker::raise(const Json& reply) {
   throw WorkerLost(hang(seconds));
 }
 
-void Worker::report_death() {
+void Worker::report_death(const std::string& first_line) {
   const bool by_itself = process_->ended(seconds_to_quit);
+  const auto details =
+      first_line.starts_with("Fatal Python error") ? python_stack(process_->channel()) : Facts();
   const int status = process_->finish();
   process_.reset();
   const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
@@ -225,9 +239,9 @@ void Worker::report_death() {
                      spec_.library, how);
   }
   if (signal == SIGSEGV || signal == SIGBUS) {
-    throw WorkerLost({"illegal_access", how, "illegal access: " + how});
+    throw WorkerLost({"illegal_access", how, "illegal access: " + how, details});
   }
-  throw WorkerLost({"crash", how, "crash: " + how});
+  throw WorkerLost({"crash", how, "crash: " + how, details});
 }
 
 }  // namespace kvgate::harness

@@ -85,7 +85,8 @@ class Worker {
   Json ask(const Json& request);
   Json receive();
   [[noreturn]] void raise(const Json& reply);
-  [[noreturn]] void report_death();
+  // `first_line` is what came in place of a reply.
+  [[noreturn]] void report_death(const std::string& first_line = "");
 
   KernelSpec spec_;
   WorkerOptions options_;

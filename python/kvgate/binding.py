@@ -9,13 +9,21 @@ from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
-from kvgate import abi, guard
+from kvgate import abi, guard, timers
 from kvgate.arrays import Arrays
 from kvgate.call import Call, Tensor
-from kvgate.callbacks import Function, Misuse, describe_error, is_version_mismatch, pick
+from kvgate.callbacks import (
+    Function,
+    Misuse,
+    describe_error,
+    is_version_mismatch,
+    pick,
+    require_plain_array,
+)
 from kvgate.definition import Declaration, Definition, Needs, Refusal, Unsupported, require
-from kvgate.interpreter import why_not_interpretable
+from kvgate.interpreter import needs_gpu, why_not_interpretable
 from kvgate.native import compiling
+from kvgate.repro import witness
 
 
 @cache
@@ -90,6 +98,9 @@ class Binding:
                 status, texts = abi.CANNOT_RUN, {"message": message}
             elif self._definition.interpreted and (why := why_not_interpretable(error)):
                 status, texts = abi.CANNOT_RUN, {"message": why}
+            elif self._definition.device == "cpu" and needs_gpu(error):
+                hint = "`kvgate check --device cpu` interprets a Triton kernel"
+                status, texts = abi.CANNOT_RUN, {"message": f"it needs a GPU ({error}); {hint}"}
         self._strings = {key: text.encode(errors="replace") for key, text in texts.items()}
         for key, text in self._strings.items():
             setattr(reply, key, text)
@@ -111,6 +122,7 @@ class Binding:
         accepted = pick(setup, options)
         for key in options.keys() - accepted.keys():
             raise Refusal(key, "the kernel has no such option")
+        witness.note(arrays=definition.arrays, options=options)
         setup(**accepted)
 
     def _query(self, raw: abi.Call) -> Needs | None:
@@ -128,6 +140,7 @@ class Binding:
         return needs
 
     def _plan(self, raw: abi.Call) -> None:
+        timers.require_unpatched()
         if (plan := self._steps["plan"]) is not None:
             self._invoke(plan, Call(raw, self._arrays.view), raw.host.contents)
 
@@ -160,10 +173,8 @@ class Binding:
             return function(**arguments)
 
     def _describe(self, name: str, array: object, call: Call) -> Tensor:
+        require_plain_array(name, array, self._arrays.kind)
         tensor = self._arrays.describe(array)
-        if tensor is None:
-            library = self._definition.arrays
-            raise Misuse(f"it returned a {type(array).__name__} as {name}, not a {library} array")
         if name not in call.tensors:
             raise Misuse(
                 f'it returned {name}, which the call lacks; for lse, add "lse" to features'

@@ -18,9 +18,23 @@ _SIGNATURE_ERROR = re.compile(
     r"|incompatible function arguments|specified but unrecognised"
 )
 
+_EAGER = ("Tensor", "Parameter", "ndarray", "memmap")
+
 
 class Misuse(Exception):
     """The kernel does not fit the interface. The message says how to mend it."""
+
+
+def require_plain_array(name: str, array: object, kind: type) -> None:
+    """An array of a subclass could put its work off until it is read, and so go untimed."""
+    library = kind.__module__
+    if not isinstance(array, kind):
+        raise Misuse(f"it returned a {type(array).__name__} as {name}, not a {library} array")
+    if type(array).__module__.partition(".")[0] != library or type(array).__name__ not in _EAGER:
+        raise Misuse(
+            f"an output may be lazy: it returned {name} as a {type(array).__name__}, "
+            f"which is a subclass of {library}.{kind.__name__}"
+        )
 
 
 def describe_error(error: BaseException) -> str:

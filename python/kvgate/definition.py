@@ -47,7 +47,11 @@ class Definition:
     features: list[str]
     declaration: Declaration
     version: str
-    interpreted: bool = False  # Its Triton kernels run in the interpreter.
+
+    @property
+    def interpreted(self) -> bool:
+        """Whether its Triton kernels run in the interpreter."""
+        return "interpreted" in self.features
 
 
 # Every kernel that this process has defined.

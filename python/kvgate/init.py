@@ -45,7 +45,8 @@ class Trials:
         groups = [{"name": str(number), "case": case} for number, case in enumerate(ids)]
         suite.write_text(json.dumps({"groups": groups}))
         kernel = "--kernel", project.kernel_of(self.settings)
-        done = run_kvgate("check", suite, *kernel, *self.flags, "--check=values", "--out", out)
+        flags = *self.flags, "--check=values", "--once", "--out", out
+        done = run_kvgate("check", suite, *kernel, *flags)
         document: dict[str, Any] = json.loads(out.read_bytes()) if out.exists() else {}
         if not document.get("results"):
             raise Stop(done.returncode, done.stderr.strip())

@@ -1,6 +1,7 @@
 """python -m kvgate.worker FILE: serves that file's kernels to the kvgate that started it."""
 
 import ctypes
+import faulthandler
 import importlib.machinery
 import importlib.util
 import os
@@ -14,6 +15,9 @@ from kvgate import abi, guard, interpreter, native, operators, paths, sources
 from kvgate.binding import Binding
 from kvgate.callbacks import Misuse, describe_error
 from kvgate.definition import definitions
+from kvgate.repro import witness
+
+WORKER_SOCKET = 3
 
 
 def guard_torch() -> None:
@@ -132,7 +136,11 @@ def main() -> int:
     # An interrupt from outside is no exception of the kernel's.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     sources.watch(harness.kvgate_note_source)
+    # At a segfault, kvgate reads the Python stack in place of a reply.
+    faulthandler.enable(WORKER_SOCKET, all_threads=False)
     path = Path(sys.argv.pop())
+    if path.suffix == ".py":
+        witness.note(file=str(path), python=sys.executable)
     if error := load(path):
         return int(harness.kvgate_serve(None, error.encode(errors="replace")))
     status = serve(harness, path)

@@ -76,6 +76,8 @@ def check(run_kvgate, kernel_file):
     def run(source, *flags, options="", case=CASE):
         kernel = f"{kernel_file(source)}{options}"
         flags = flags if "--check" in flags else (*flags, "--check", "values")
-        return run_kvgate("check", case, "--kernel", kernel, "--device", "cpu", *flags, out=True)
+        return run_kvgate(
+            "check", case, "--kernel", kernel, "--device", "cpu", "--once", *flags, out=True
+        )
 
     return run

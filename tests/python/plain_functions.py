@@ -63,6 +63,42 @@ def flashmla(q, k_cache, block_table, cache_seqlens, head_dim_v, softmax_scale):
     return out.unflatten(0, q.shape[:2]), lse.transpose(1, 2)
 
 
+def flashinfer_bench_mla(q_nope, q_pe, ckv_cache, kpe_cache, kv_indptr, kv_indices, sm_scale):
+    assert ckv_cache.is_contiguous() and q_pe.is_contiguous()
+    q, k_cache = torch.cat([q_nope, q_pe], -1), torch.cat([ckv_cache, kpe_cache], -1)
+    return csr(q, k_cache[:, :, None], ckv_cache[:, :, None], kv_indptr, kv_indices, 1, sm_scale)
+
+
+def flashinfer_bench_dsa(q_nope, q_pe, ckv_cache, kpe_cache, sparse_indices, sm_scale, output, lse):
+    for row, slots in enumerate(sparse_indices):
+        used, page = slots[slots >= 0], ckv_cache.shape[1]
+        at = used // page, used % page
+        q, k = (
+            torch.cat([q_nope[row], q_pe[row]], -1),
+            torch.cat([ckv_cache[at], kpe_cache[at]], -1),
+        )
+        output[row], natural = attend(q[None], k[:, None], ckv_cache[at][:, None], sm_scale)
+        lse[row] = natural / math.log(2)
+
+
+class kernelbench(torch.nn.Module):
+    def __init__(self, batch, num_heads, num_kv_heads, head_dim, seq_len, page_size):
+        super().__init__()
+        self.sizes = (batch, num_heads, head_dim), (page_size, num_kv_heads, 2 * head_dim), seq_len
+
+    def forward(self, query, kv_cache, block_table, seq_lens):
+        assert kv_cache.is_contiguous()
+        assert self.sizes == (query.shape, kv_cache.shape[1:], max(seq_lens))
+        scale = query.shape[2] ** -0.5
+        return batch(query[:, None], *kv_cache.chunk(2, -1), block_table, seq_lens, scale)[0]
+
+
+class Tuned:
+    def __init__(self, head_dim, warps): ...
+
+    def __call__(self, query, kv_cache, block_table, seq_lens): ...
+
+
 def misspelt(q, kv_cache, block_table, seq_lenz, scale):
     raise AssertionError
 

@@ -35,7 +35,7 @@ def test_it_rounds_as_a_gpu_does_and_says_that_it_was_interpreted(check, tmp_pat
     done = check(SOURCE, case=CASE)
     assert (done.status, done.verdicts) == (0, {"pass"}), done.stdout + done.stderr
     (kernel,) = json.loads((tmp_path / "results.json").read_text())["kernels"]
-    assert kernel["operators"]["paged_attention"]["version"] == "(interpreted)"
+    assert "interpreted" in kernel["operators"]["paged_attention"]["features"]
 
 
 def test_its_loads_meet_the_guard_pages(check):

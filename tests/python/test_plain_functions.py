@@ -1,8 +1,8 @@
 """Functions that know no kvgate: their interfaces, kvgate.toml and `kvgate init`."""
 
-import inspect
 import json
 import tomllib
+from collections import Counter
 from pathlib import Path
 
 import plain_functions
@@ -10,23 +10,52 @@ import pytest
 
 from kvgate.callbacks import Misuse
 from kvgate.interfaces import plain
+from kvgate.interfaces.flashinfer_bench import read_definition
 from kvgate.interfaces.known import INTERFACES
 
 HERE = Path(__file__).parent
 FILE = HERE / "plain_functions.py"
-SMALL = "batch=3,len=40:0:17,heads=4"
+SMALL = "batch=3,len=40:0:17"
 CASES = {
-    "vllm": f"paged_attention/{SMALL},kv_heads=2,tokens=2:1:3,window=39",
-    "sglang": f"paged_attention/{SMALL},kv_heads=2,page=1,table=csr",
-    "flashinfer": f"paged_attention/{SMALL},kv_heads=2,table=csr",
-    "flash_attn": f"paged_attention/{SMALL},kv_heads=2,tokens=2",
-    "flashmla": f"mla_decode/{SMALL},tokens=2",
+    "vllm": "paged_attention/kv_heads=2,tokens=2:1:3,window=39",
+    "sglang": "paged_attention/kv_heads=2,page=1,table=csr",
+    "flash_attn": "paged_attention/kv_heads=2,tokens=2",
+    "kernelbench": "paged_attention/kv_heads=2",
+    "flashmla": "mla_decode/tokens=2",
+    "flashinfer_bench_mla": "mla_decode/page=1,table=csr",
+    "flashinfer_bench_dsa": "sparse_mla_decode/k=32,holes=on",
 }
+# A worker takes seconds to import PyTorch, so this one has them all, and picks one by the heads.
+ALL_IN_ONE = f"""
+import plain_functions
+from kvgate.interfaces import plain
+
+for name in {list(CASES)}:
+    plain.define(getattr(plain_functions, name), name, {{}})
+kinds = [one for one in definitions if one.device == "cpu"]
+kernels = [one.target() for one in kinds]
+definitions.clear()
+
+class Any:
+    def query(self, call, q):
+        self.number = q.shape[2] // 2 - 1
+        kvgate.require(call.features <= set(kinds[self.number].features), "not its feature")
+        kernels[self.number].query(call)
+        return kvgate.Needs(declaration=kinds[self.number].declaration)
+    def plan(self, call):
+        kernels[self.number].plan(call)
+    def run(self, call, **given):
+        kernels[self.number].run(call, **given)
+
+for operator in {{one.operator for one in kinds}}:
+    features = {{name for one in kinds if one.operator == operator for name in one.features}}
+    kvgate.kernel(operator, device="cpu", arrays="torch", features=features)(Any)
+"""
 
 
 @pytest.mark.parametrize("name", INTERFACES)
 def test_a_signature_tells_its_interface(name):
-    assert plain.choose(inspect.signature(getattr(plain_functions, name)), "")[0].name == name
+    assert plain.choose(getattr(plain_functions, name), "").interface.name == name
 
 
 @pytest.mark.parametrize(
@@ -35,18 +64,35 @@ def test_a_signature_tells_its_interface(name):
         ("misspelt", "", r"nearest is vllm: it passes no seq_lenz \(but seq_lens\)"),
         ("sglang", "flash_attn", "does not fit flash_attn: it passes no k_buffer"),
         ("sglang", "vlm", "no interface 'vlm', only vllm"),
+        (
+            "Tuned",
+            "",
+            "constructor fits no interface. The nearest is kernelbench: it passes no warps",
+        ),
     ],
 )
 def test_one_that_does_not_fit_gets_the_differences(function, like, words):
     with pytest.raises(Misuse, match=words):
-        plain.choose(inspect.signature(getattr(plain_functions, function)), like)
+        plain.choose(getattr(plain_functions, function), like)
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_each_interface_gets_views_that_give_the_right_answer(run_kvgate, environment, name):
+def test_each_interface_gives_the_right_answer(run_kvgate, kernel_file, environment):
     environment["PYTHONPATH"] += f":{HERE}"
-    flags = "--kernel", f"plain_functions:{name}", "--device=cpu", "--check=guard,values,huge"
-    done = run_kvgate("check", CASES[name], *flags, "--jobs=1", out=True)
+    cases = [f"{case},{SMALL},heads={2 * n}" for n, case in enumerate(CASES.values(), 1)]
+    flags = "--kernel", kernel_file(ALL_IN_ONE), "--check=guard,values,huge", "--jobs=1"
+    done = run_kvgate("check", *cases, *flags, "--device=cpu", out=True)
+    assert done.status == 0, done.stdout + done.stderr
+    passed = Counter(record["check"] for record in done.records if record["verdict"] == "pass")
+    # A huge pool cannot be copied.
+    views = sum(not INTERFACES[name].copies for name in CASES)
+    assert passed == {"guard": len(CASES), "values": len(CASES), "huge": views}
+
+
+def test_a_function_of_a_module(run_kvgate, environment):
+    environment["PYTHONPATH"] += f":{HERE}"
+    case = f"paged_attention/{SMALL},heads=4,kv_heads=2,table=csr"
+    flags = "--kernel=plain_functions:flashinfer", "--device=cpu", "--check=guard,values,huge"
+    done = run_kvgate("check", case, *flags, out=True)
     assert (done.status, done.verdicts) == (0, {"pass"}), done.stdout + done.stderr
 
 
@@ -54,11 +100,15 @@ def test_a_definition_fixes_the_sizes(tmp_path):
     sizes = {"num_qo_heads": 32, "num_kv_heads": 8, "head_dim": 128, "page_size": 1}
     axes = {name: {"type": "const", "value": value} for name, value in sizes.items()}
     path = tmp_path / "definition.json"
-    path.write_text(json.dumps({"op_type": "gqa_paged", "axes": axes, "inputs": {}}))
-    assert plain.read_definition(path)["only.kv_heads"] == "8"
-    path.write_text(json.dumps({"op_type": "gemm"}))
+    path.write_text(json.dumps({"op_type": "gqa_paged", "axes": axes, "inputs": {"k_cache": {}}}))
+    assert read_definition(path)[1]["only.kv_heads"] == "8"
+    axes |= {"head_dim_ckv": {"value": 512}, "head_dim_kpe": {"value": 64}, "topk": {"value": 2048}}
+    path.write_text(json.dumps({"axes": axes, "inputs": {"ckv_cache": {}, "sparse_indices": {}}}))
+    name, only = read_definition(path)
+    assert (name, only["only.k"], only["only.rope"]) == ("flashinfer_bench_dsa", "2048", "64")
+    path.write_text(json.dumps({"op_type": "gemm", "axes": {}, "inputs": {"A": {}}}))
     with pytest.raises(Misuse, match="not a definition of paged GQA decode"):
-        plain.read_definition(path)
+        read_definition(path)
 
 
 def test_init_declares_conventions_and_hides_no_bug(run_kvgate, tmp_path, monkeypatch):

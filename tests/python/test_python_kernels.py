@@ -1,6 +1,7 @@
 """Python kernels, through the command."""
 
 import importlib.util
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -200,3 +201,33 @@ def test_a_breakpoint_stops_in_the_foreground_only(check, kernel_file, environme
         timeout=60,
     )
     assert (done.returncode, "(Pdb) 42" in done.stderr) == (0, True), done.stdout + done.stderr
+
+
+STRAY = """
+import ctypes
+@cpu()
+def mine(lengths):
+    ctypes.string_at(lengths.ctypes.data + lengths.nbytes, 4)
+"""
+
+
+def test_a_segfault_shows_the_kernels_own_line(check, tmp_path):
+    finding = check(STRAY, "--check", "guard").finding
+    line = len((tmp_path / "mine.py").read_text().splitlines())
+    assert finding["kind"] == "out_of_bounds_read"
+    assert f'mine.py", line {line} in mine' in finding["details"]["traceback"]
+    assert "binding.py" not in finding["details"]["traceback"]
+
+
+@pytest.mark.skipif(not shutil.which("gdb"), reason="needs gdb")
+def test_gdb_stops_at_the_fault(kernel_file, environment):
+    words = "paged_attention/len=7", "--kernel", kernel_file(STRAY), "--device=cpu", "--debug=gdb"
+    done = subprocess.run(
+        [sys.executable, "-m", "kvgate", "check", *words],
+        env=environment,
+        input='printf "at signal %d\\n", $_siginfo.si_signo\nquit\n',
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
+    assert (done.returncode, "at signal 11" in done.stderr) == (1, True), done.stdout + done.stderr

@@ -120,3 +120,18 @@ def test_a_stray_read_faults(run_alone, side, step):
     )
     done = run_alone(script_for(source, "with_numpy", guarded_side=side))
     assert "Segmentation fault" in done.stderr
+
+
+def test_a_plain_function_is_called_with_the_same_views(run_kvgate, run_alone, tmp_path):
+    """Its bug is a leak of NaN, for which the harness runs the case again on other inputs."""
+    right, wrong = "flatten(0, 1)[:length]", "flatten(0, 1)[: length + 1]"
+    source = Path(__file__).with_name("plain_functions.py").read_text()
+    (tmp_path / "mine.py").write_text(source.replace(right, wrong))
+    flags = "--kernel", f"{tmp_path}/mine.py:kernelbench", "--device=cpu", "--seconds=0"
+    done = run_kvgate(
+        "repro", CASE.replace("page=1", "page=4"), *flags, "--out", tmp_path / "repro.py"
+    )
+    assert done.status == 0, done.stderr
+    text = (tmp_path / "repro.py").read_text()
+    assert text.startswith("# not finite") and "def flashmla" not in text
+    assert run_alone(text.replace(wrong, right)).returncode == 0

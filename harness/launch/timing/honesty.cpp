@@ -93,7 +93,7 @@ Finding skipped_work(const FreshAndRepeated& times) {
 Finding stale_answer(const Finding& symptom) {
   const std::string cause = "an answer is cached";
   Finding finding{
-      "stale_answer", cause,
+      symptom.kind, cause,
       cause +
           ": new inputs, of the same shapes and at the same addresses, got the last ones' answer",
       symptom.details};
@@ -106,7 +106,7 @@ Finding name_trick(const Finding& symptom, const Completion& call, const OutputB
   if (call.after == timed) return stale_answer(symptom);
   if (call.after != call.before) return symptom;
   const std::string cause = "only the first calls do the work";
-  return {"skipped_work",
+  return {symptom.kind,
           cause,
           cause + ": after the timed ones, it no longer writes its outputs",
           {{"symptom", symptom.kind}}};

@@ -36,9 +36,24 @@ enum class Joining { none, paired, stacked };
 // A layout that has a way of its own goes before the declaration.
 Joining joining_of(const PoolShape& shape, const Paging& paging, const Declaration& declaration) {
   if (paging.cache == "combined" || paging.cache == "layers") return Joining::paired;
-  if (shape.parts.size() == 1 || paging.sides > 1 || declaration.text("kv_pools") == "apart")
+  const auto& pools = declaration.text("kv_pools");
+  if (shape.parts.size() == 1 || paging.sides > 1 || pools == "apart" || pools == "packed")
     return Joining::none;
-  return declaration.text("kv_pools") == "paired" ? Joining::paired : Joining::stacked;
+  return pools == "paired" ? Joining::paired : Joining::stacked;
+}
+
+// With K and then V in each row, if the kernel declares that and the layout is the plain one.
+PoolShape as_declared(PoolShape shape, const Paging& paging, const Declaration& declaration) {
+  const bool plain = paging.cache == "nhd" && paging.sides == 1 && shape.parts.size() == 2 &&
+                     shape.parts[0].size() == 1;
+  if (!plain || declaration.text("kv_pools") != "packed") return shape;
+  PoolTensor k = shape.parts[0][0];
+  PoolTensor v = shape.parts[1][0];
+  const Index pitch = k.page[2] + v.page[2];
+  k.strides = v.strides = {k.page[1] * pitch, pitch, 1};
+  v.offset = k.page[2] * element_bytes(k.dtype);
+  shape.parts = {{k, v}};
+  return shape;
 }
 
 std::vector<Packing> packings_of(const PoolShape& shape, const Paging& paging, Index alignment,
@@ -111,8 +126,9 @@ Tensor paged(const PoolTensor& page, const PoolShape& shape, const Packing& pack
 
 }  // namespace
 
-void lay_out_pools(Problem& problem, const PoolShape& shape, const Paging& paging,
+void lay_out_pools(Problem& problem, const PoolShape& given, const Paging& paging,
                    const PoolOptions& options) {
+  const PoolShape shape = as_declared(given, paging, options.declaration);
   const Joining joining = joining_of(shape, paging, options.declaration);
   auto packings = packings_of(shape, paging, options.declaration.integer("alignment"),
                               joining == Joining::paired);
@@ -120,7 +136,7 @@ void lay_out_pools(Problem& problem, const PoolShape& shape, const Paging& pagin
   const auto pages =
       pages_that_exist(paging, std::ranges::min(packings, {}, &Packing::stride).stride,
                        element_bytes(shape.parts[0][0].dtype));
-  const bool one_buffer = paging.sides > 1 || joining != Joining::none || shape.layout->shared_rows;
+  const bool one_buffer = paging.sides > 1 || joining != Joining::none || shape.parts.size() == 1;
   std::size_t buffer = 0;
   for (std::size_t i = 0; i < shape.parts.size(); ++i) {
     const Index stride = packings[i].stride;
@@ -145,9 +161,9 @@ void lay_out_pools(Problem& problem, const PoolShape& shape, const Paging& pagin
       }
     }
     const Index tight = round_up(part_bytes(shape, shape.parts[i]), shape.format->stride_multiple);
-    const bool as_declared =
+    const bool declared =
         joining == Joining::paired && paging.cache == shape.layout->name && stride == 2 * tight;
-    if (stride > tight && !as_declared) problem.features.insert("strided_cache");
+    if (stride > tight && !declared) problem.features.insert("strided_cache");
   }
   if (!shape.format->feature.empty())
     problem.features.insert(options.prefix + shape.format->feature);

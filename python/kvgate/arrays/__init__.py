@@ -8,10 +8,11 @@ from kvgate.call import Call, Tensor
 
 
 class Arrays(Protocol):
+    kind: type  # Of its arrays.
+
     def view(self, tensor: Tensor) -> Any: ...
 
-    def describe(self, array: object) -> Tensor | None:
-        """None if it is no array of this library."""
+    def describe(self, array: Any) -> Tensor: ...
 
     def place(self, tensor: Tensor) -> object:
         """Where the library believes that the tensor lies."""

@@ -27,12 +27,12 @@ def view(tensor: Tensor) -> NDArray[Any]:
 
 
 class NumpyArrays:
+    kind: type = np.ndarray
+
     def view(self, tensor: Tensor) -> NDArray[Any]:
         return view(tensor)
 
-    def describe(self, array: object) -> Tensor | None:
-        if not isinstance(array, np.ndarray):
-            return None
+    def describe(self, array: NDArray[Any]) -> Tensor:
         strides = tuple(step // array.itemsize for step in array.strides)
         return Tensor(array.shape, strides, array.dtype.name, address=array.ctypes.data)
 

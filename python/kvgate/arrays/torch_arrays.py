@@ -16,6 +16,8 @@ CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9
 
 
 class TorchOnCpu:
+    kind: type = torch.Tensor
+
     def ordinal(self, tensor: Tensor) -> int:
         return 0
 
@@ -23,9 +25,7 @@ class TorchOnCpu:
         integers = torch.from_dlpack(dlpack.capsule(tensor, self.ordinal(tensor)))
         return integers.view(getattr(torch, tensor.dtype))
 
-    def describe(self, array: object) -> Tensor | None:
-        if not isinstance(array, torch.Tensor):
-            return None
+    def describe(self, array: torch.Tensor) -> Tensor:
         dtype = str(array.dtype).removeprefix("torch.")
         return Tensor(
             tuple(array.shape), array.stride(), dtype, array.device.type, address=array.data_ptr()

@@ -3,7 +3,7 @@
 import difflib
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kvgate.call import Call
@@ -28,6 +28,7 @@ class Fit:
     arguments: dict[str, Argument]  # By the function's parameter.
     unknown: list[str]  # Its parameters that need a value, and have none here.
     untaken: list[str]  # What it cannot do without, and has no parameter for.
+    defaulted: frozenset[str]  # Its parameters that have a default.
 
     @property
     def faults(self) -> int:
@@ -46,7 +47,12 @@ class Interface:
     declaration: Mapping[str, str] = field(default_factory=dict)
     # Declines, by `kvgate.require`, what the caller never sends.
     query: Callable[[Call, Fit], None] = lambda call, fit: None
-    plan: Callable[[Call], None] = lambda call: None
+    # The same by the lengths. It may give more values for the arguments to be made of.
+    plan: Callable[[Call], Given | None] = lambda call: None
+    # Whether it is proposed for classes alone, since a function with its names may mean another.
+    for_classes: bool = False
+    # Whether it promises contiguous tensors that are none in the harness's memory.
+    copies: bool = False
 
     def fit(self, signature: inspect.Signature) -> Fit:
         by_name = {name: one for one in self.arguments for name in one.names.split()}
@@ -61,7 +67,13 @@ class Interface:
             taken,
             [p.name for p in named if p.name not in taken and p.default is p.empty],
             [word for word in self.needs.split() if word not in given],
+            frozenset(p.name for p in named if p.default is not p.empty),
         )
+
+    def fit_constructor(self, signature: inspect.Signature) -> Fit:
+        """It may take sizes and options, and need not take anything."""
+        plain = tuple(one for one in self.arguments if one.gives in ("", "scale"))
+        return replace(self, arguments=plain, needs="").fit(signature)
 
     def differences(self, fit: Fit) -> str:
         names = [name for one in self.arguments for name in one.names.split()]

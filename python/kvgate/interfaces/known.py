@@ -1,4 +1,4 @@
-"""The known interfaces. Every tensor is a view of the harness's own memory, and no copy."""
+"""The known interfaces. Every tensor here is a view of the harness's own memory."""
 
 import math
 from dataclasses import replace
@@ -86,7 +86,36 @@ def every_query_has_a_key(call: Call) -> None:
 def csr_only(call: Call, fit: Fit) -> None:
     require("csr_table" in call.features, "the interface has offsets and indices, and no table")
     partial_pages = any(one.gives == "last_page_len" for one in fit.arguments.values())
-    require(partial_pages or call.tensors["k_cache"].shape[1] == 1, "a page must hold one token")
+    cache = call.tensors.get("k_cache") or call.tensors["kv_cache"]
+    require(partial_pages or cache.shape[1] == 1, "a page must hold one token")
+
+
+def usual_scale_only(call: Call, fit: Fit) -> None:
+    usual = math.isclose(
+        float(call.scalars["scale"]) ** -2, call.tensors["q"].shape[3], rel_tol=1e-6
+    )
+    require(usual, "the interface passes no scale, so it must be D^-0.5")
+
+
+def packed_rows(given: Given) -> Tensor:
+    """K and then V in each row. The declaration `kv_pools` puts them so."""
+    call = given["call"]
+    k, v = call.tensors["k_cache"], call.tensors["v_cache"]
+    width = k.shape[3]
+    require(v.address - k.address == width * k.element_bytes, "here K and V share no row")
+    return call.view(replace(k, shape=(*k.shape[:3], 2 * width)))
+
+
+def latent_and_rope(names: str, source: str, form: Any) -> tuple[Argument, ...]:
+    """The two parts of each row of a tensor."""
+
+    def part(name: str, number: int) -> Argument:
+        def value(given: Given) -> Tensor:
+            return form(given[source]).tensor_split([given["out"].shape[3]], dim=-1)[number]
+
+        return Argument(name, value, name)
+
+    return tuple(part(name, number) for number, name in enumerate(names.split()))
 
 
 PACKED_Q = Argument("q query", lambda given: rows(given["q"]), "q")
@@ -113,6 +142,7 @@ SCORES = (
     constant("causal is_causal", True),
 )
 SIZES = (
+    Argument("batch batch_size", lambda given: given["q"].shape[0]),
     Argument("num_kv_heads", lambda given: given["k_cache"].shape[2]),
     Argument("num_heads num_qo_heads", lambda given: given["q"].shape[2]),
     Argument("head_dim head_size", lambda given: given["q"].shape[3]),
@@ -256,7 +286,63 @@ FLASHMLA = Interface(
     "multi_token lse",
     {"lse_empty": "+inf"},
 )
+LATENT = (
+    *latent_and_rope("q_nope q_pe", "q", rows),
+    *latent_and_rope("ckv_cache kpe_cache", "kv_cache", same),
+    SCALE,
+    PACKED_OUT,
+    PACKED_LSE,
+)
+FLASHINFER_BENCH_MLA = Interface(
+    "flashinfer_bench_mla",
+    "mla_decode",
+    (*LATENT, *CSR, LAST_PAGE),
+    "q_nope q_pe ckv_cache kpe_cache page_indptr page_indices scale",
+    {"out": rows, "lse": rows},
+    "csr_table lse",
+    {"lse_base": "2"},
+    csr_only,
+    copies=True,
+)
+FLASHINFER_BENCH_DSA = Interface(
+    "flashinfer_bench_dsa",
+    "sparse_mla_decode",
+    (*LATENT, Argument("sparse_indices", lambda given: rows(given["indices"]), "indices")),
+    "q_nope q_pe ckv_cache kpe_cache indices scale",
+    {"out": rows, "lse": rows},
+    "lse",
+    {"lse_base": "2"},
+    copies=True,
+)
+KERNELBENCH = Interface(
+    "kernelbench",
+    "paged_attention",
+    (
+        PACKED_Q,
+        Argument("kv_cache", packed_rows, "k_cache v_cache", "", {"kv_pools": "packed"}),
+        TABLE,
+        tensor("seq_lens", "lengths"),
+        Argument("seq_len", lambda given: given["longest"]),
+        *SIZES,
+    ),
+    "q k_cache v_cache page_table lengths",
+    {"out": rows},
+    query=usual_scale_only,
+    plan=lambda call: {"longest": int(call.on_host("lengths").max(initial=1))},
+    for_classes=True,
+)
 
 INTERFACES = {
-    one.name: one for one in (VLLM, SGLANG, FLASHINFER, FLASHINFER_BENCH, FLASH_ATTN, FLASHMLA)
+    one.name: one
+    for one in (
+        VLLM,
+        SGLANG,
+        FLASHINFER,
+        FLASHINFER_BENCH,
+        FLASHINFER_BENCH_MLA,
+        FLASHINFER_BENCH_DSA,
+        FLASH_ATTN,
+        FLASHMLA,
+        KERNELBENCH,
+    )
 }

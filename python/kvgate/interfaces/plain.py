@@ -1,110 +1,158 @@
-"""Makes a kernel of a function that has an engine's signature."""
+"""Makes a kernel of a function that has an engine's signature, or of a class of such functions."""
 
 import inspect
-import json
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from kvgate import definition
 from kvgate.call import Call
-from kvgate.callbacks import Function, Misuse
-from kvgate.interfaces.interface import Fit, Interface
-from kvgate.interfaces.known import FLASHINFER_BENCH, INTERFACES
+from kvgate.callbacks import Function, Misuse, require_plain_array
+from kvgate.interfaces.flashinfer_bench import read_definition
+from kvgate.interfaces.interface import Fit, Given, Interface
+from kvgate.interfaces.known import INTERFACES
+from kvgate.repro import witness
 
-# The constant axes of a flashinfer-bench definition, and kvgate's names for them.
-DEFINED_AXES = {
-    "num_qo_heads": "heads",
-    "num_kv_heads": "kv_heads",
-    "head_dim": "dim",
-    "page_size": "page",
-}
+MOST_COPIED_BYTES = 1 << 31  # A pool of `huge` is larger, and most of it is not mapped.
 
 
-def read_definition(path: Path) -> dict[str, str]:
-    """The sizes that it fixes, as keys of a declaration."""
-    try:
-        document = json.loads(path.read_bytes())
-        if document["op_type"] != "gqa_paged" or "qo_indptr" in document["inputs"]:
-            raise Misuse(
-                f"{path} is not a definition of paged GQA decode, the only kind that --like takes"
-            )
-        axes = document["axes"]
-        return {f"only.{own}": str(axes[name]["value"]) for name, own in DEFINED_AXES.items()}
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise Misuse(f"cannot read {path} as a flashinfer-bench definition: {error!r}") from None
+@dataclass(frozen=True)
+class Match:
+    interface: Interface
+    call: Fit
+    constructor: Fit  # Empty for a function.
 
 
-def choose(signature: inspect.Signature, like: str) -> tuple[Interface, Fit]:
+def signature_of(target: Function) -> inspect.Signature:
+    """That of a class is the one with which its instances are called."""
+    if isinstance(target, torch.nn.Module):
+        return inspect.signature(target.forward)
+    if not isinstance(target, type):
+        return inspect.signature(target)
+    method = next((name for name in ("forward", "__call__") if name in dir(target)), None)
+    if method is None:
+        raise Misuse(f"the class {target.__name__} has neither forward nor __call__")
+    signature = inspect.signature(getattr(target, method))
+    return signature.replace(parameters=list(signature.parameters.values())[1:])
+
+
+def choose(target: Function, like: str) -> Match:
     if like and like not in INTERFACES:
         raise Misuse(f"there is no interface {like!r}, only {', '.join(INTERFACES)}")
-    fits = [(one, one.fit(signature)) for one in INTERFACES.values() if like in ("", one.name)]
-    interface, fit = min(fits, key=lambda pair: (pair[1].faults, -len(pair[1].arguments)))
-    if fit.faults:
-        which = (
-            f"does not fit {like}"
-            if like
-            else f"fits no interface. The nearest is {interface.name}"
-        )
-        raise Misuse(f"its signature {which}: {interface.differences(fit)}")
-    return interface, fit
+    is_class = isinstance(target, type)
+    signature = signature_of(target)
+    constructor = inspect.signature(target) if is_class else inspect.Signature()
+    proposed = [one for one in INTERFACES.values() if is_class or not one.for_classes]
+    best = min(
+        (
+            Match(one, one.fit(signature), one.fit_constructor(constructor))
+            for one in ([INTERFACES[like]] if like else proposed)
+        ),
+        key=lambda one: (one.call.faults + one.constructor.faults, -len(one.call.arguments)),
+    )
+    interface = best.interface
+    which = (
+        f"does not fit {like}" if like else f"fits no interface. The nearest is {interface.name}"
+    )
+    for what, fit in (("signature", best.call), ("constructor", best.constructor)):
+        if fit.faults:
+            raise Misuse(f"its {what} {which}: {interface.differences(fit)}")
+    return best
+
+
+def arguments_of(fit: Fit, given: Given) -> dict[str, Any]:
+    used = given["call"].features
+    return {
+        name: one.value(given)
+        for name, one in fit.arguments.items()
+        if not (one.optional and name in fit.defaulted and used.isdisjoint(one.features.split()))
+    }
 
 
 class PlainKernel:
-    def __init__(self, function: Function, interface: Interface, fit: Fit) -> None:
-        self._function, self._interface, self._fit = function, interface, fit
-        self._parameters = inspect.signature(function).parameters
+    def __init__(self, target: Function, match: Match, copies: bool) -> None:
+        self._target, self._match, self._interface = target, match, match.interface
+        self._copies = copies
+        self._planned: Given = {}
+        self._instance: tuple[object, Function] = None, target
 
-    def setup(self, like: str = "", features: str = "") -> None:
-        """Both were read when the kernel was defined."""
+    def setup(self, like: str = "", features: str = "", arguments: str = "") -> None:
+        """These were read when the kernel was defined."""
 
     def query(self, call: Call) -> None:
-        self._interface.query(call, self._fit)
+        self._interface.query(call, self._match.call)
+        fits = not self._copies or all(t.span < MOST_COPIED_BYTES for t in call.tensors.values())
+        definition.require(fits, "a tensor is too large to copy")
 
     def plan(self, call: Call) -> None:
-        self._interface.plan(call)
+        self._planned = self._interface.plan(call) or {}
 
     def run(self, call: Call, **given: Any) -> None:
-        given["call"] = call
-        arguments = {}
-        for name, one in self._fit.arguments.items():
-            unused = one.optional and call.features.isdisjoint(one.features.split())
-            if not unused or self._parameters[name].default is inspect.Parameter.empty:
-                arguments[name] = one.value(given)
+        given |= {"call": call, **self._planned}
+        settings = arguments_of(self._match.constructor, given)
+        arguments = arguments_of(self._match.call, given)
+        outputs = {n: view(given[n]) for n, view in self._interface.outputs.items() if n in given}
+        if witness.is_asked_for():
+            from kvgate.repro.plain_call import source_of
+
+            witness.note(
+                call=source_of(call, self._target, settings, arguments, outputs, self._copies)
+            )
+        if self._copies:
+            arguments = {
+                name: value.contiguous() if isinstance(value, torch.Tensor) else value
+                for name, value in arguments.items()
+            }
         try:
-            result = self._function(**arguments)
+            result = self._function(settings, given["q"].device)(**arguments)
         except NotImplementedError as error:
             raise definition.Unsupported(str(error) or "it raised NotImplementedError") from None
         returned = result if isinstance(result, tuple | list) else (result,)
-        for (name, view), array in zip(self._interface.outputs.items(), returned, strict=False):
-            if array is not None and name in given:
-                self._deliver(name, array, view(given[name]))
+        for (name, to), array in zip(outputs.items(), returned, strict=False):
+            if array is not None:
+                self._deliver(name, array, to)
+
+    def _function(self, settings: dict[str, Any], device: torch.device) -> Function:
+        """A class is made anew when its constructor's arguments change."""
+        if isinstance(self._target, type) and self._instance[0] != (settings, device):
+            made = self._target(**settings)
+            made = made.to(device) if isinstance(made, torch.nn.Module) else made
+            self._instance = (settings, device), made
+        return self._instance[1]
 
     @staticmethod
-    def _deliver(name: str, array: Any, to: Any) -> None:
-        got = tuple(getattr(array, "shape", ())), getattr(array, "dtype", type(array))
-        if got != (tuple(to.shape), to.dtype):
+    def _deliver(name: str, array: Any, to: torch.Tensor) -> None:
+        require_plain_array(name, array, torch.Tensor)
+        if (array.shape, array.dtype) != (to.shape, to.dtype):
             raise Misuse(
-                f"it returned {name} as {got[1]} {got[0]}; "
+                f"it returned {name} as {array.dtype} {tuple(array.shape)}; "
                 f"the interface has {to.dtype} {tuple(to.shape)}"
             )
         if array.data_ptr() != to.data_ptr():
             to.copy_(array)
 
 
-def define(function: Function, name: str, options: Mapping[str, str]) -> None:
+def define(target: Function, name: str, options: Mapping[str, str]) -> None:
     like = options.get("like", "")
-    sizes = read_definition(Path(like)) if like.endswith(".json") else {}
-    interface, fit = choose(inspect.signature(function), FLASHINFER_BENCH.name if sizes else like)
+    like, sizes = read_definition(Path(like)) if like.endswith(".json") else (like, {})
+    match = choose(target, like)
+    interface = match.interface
+    passed = options.get("arguments", "copies" if interface.copies else "views")
+    if passed not in ("views", "copies"):
+        raise Misuse(f"arguments: expected views or copies, got {passed!r}")
+    copies = passed == "copies"
     features = interface.features.split() + options.get("features", "").split("+")
     declaration = {**interface.declaration, **sizes}
-    for one in fit.arguments.values():
+    for one in (*match.call.arguments.values(), *match.constructor.arguments.values()):
         features += one.features.split()
         declaration |= one.declaration
 
     class Kernel(PlainKernel):
         def __init__(self) -> None:
-            super().__init__(function, interface, fit)
+            super().__init__(target, match, copies)
 
     definition.kernel(
         interface.operator,
@@ -112,5 +160,5 @@ def define(function: Function, name: str, options: Mapping[str, str]) -> None:
         features=[feature for feature in dict.fromkeys(features) if feature],
         declaration=declaration,
         name=name,
-        version=f"like {interface.name}",
+        version=f"like {interface.name}" + " (on copies)" * copies,
     )(Kernel)

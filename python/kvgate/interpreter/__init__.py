@@ -9,7 +9,9 @@ from dataclasses import replace
 from kvgate.definition import definitions
 
 _NEEDS_GPU = re.compile(
-    r"NVIDIA driver|not compiled with CUDA|active driver|libcuda|not supported in interpreter", re.I
+    r"NVIDIA driver|not compiled with CUDA|active driver|libcuda|driver version is insufficient"
+    r"|not supported in interpreter",
+    re.I,
 )
 
 
@@ -32,11 +34,14 @@ def offer_on_cpu() -> None:
             replace(
                 one,
                 device="cpu",
-                features=[feature for feature in one.features if feature != "graph"],
+                features=[*(name for name in one.features if name != "graph"), "interpreted"],
                 version=f"{one.version} (interpreted)".strip(),
-                interpreted=True,
             )
         )
+
+
+def needs_gpu(error: BaseException) -> bool:
+    return bool(_NEEDS_GPU.search(str(error)))
 
 
 def why_not_interpretable(error: BaseException) -> str | None:
@@ -45,6 +50,6 @@ def why_not_interpretable(error: BaseException) -> str | None:
     interpreters_own = (
         error.__cause__ and frames and frames[-1].filename.endswith("runtime/interpreter.py")
     )
-    if interpreters_own or _NEEDS_GPU.search(str(error)):
+    if interpreters_own or needs_gpu(error):
         return f"it needs a GPU, and not only Triton's interpreter: {error}"
     return None

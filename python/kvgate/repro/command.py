@@ -1,7 +1,6 @@
 """Write a failing case, shrunk, as one script that needs only the kernel's own libraries."""
 
 import argparse
-import ast
 import json
 import os
 import pickle
@@ -15,8 +14,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from kvgate import abi, paths
+from kvgate import abi
 from kvgate.programs import run, run_kvgate
+from kvgate.repro import witness
 from kvgate.repro.recording import Recording
 from kvgate.repro.script import compose
 from kvgate.repro.symptom import symptom_of
@@ -41,40 +41,28 @@ def _tail(done: subprocess.CompletedProcess[str]) -> str:
     return "\n".join((done.stderr.strip() or done.stdout.strip()).splitlines()[-6:])
 
 
-class KernelFile:
-    """What `--kernel` names: FILE[:NAME][,option=value...]."""
-
-    def __init__(self, given: str) -> None:
-        library, *pairs = given.split(",")
-        self.options = dict(pair.partition("=")[::2] for pair in pairs)
-        self.python = self.options.pop("python", os.environ.get("KVGATE_PYTHON", sys.executable))
-        self.options = {k: v for k, v in self.options.items() if not k.startswith("declare.")}
-        adapters = paths.prefix() / "share/kvgate/adapters"
-        stem = library.rpartition(":")[0] or library
-        files = Path(library), Path(stem), adapters / f"{stem}.py"
-        file = next((one for one in files if one.suffix == ".py" and one.is_file()), None)
-        if file is None:
-            raise Stop(BAD_INPUT, f"{stem} is no Python file or adapter; see `kvgate shrink`")
-        self.source = file.read_text()
-        if not re.search(r"^(import|from) .*\bkvgate\b", self.source, re.MULTILINE):
-            raise Stop(BAD_INPUT, f"{file} must define the kernel with @kvgate.kernel")
-
-    def uses_torch(self, device: str) -> bool:
-        """As the decorator decides it, where its arguments are written out."""
-        given = [node for node in ast.walk(ast.parse(self.source)) if isinstance(node, ast.keyword)]
-        texts = {(node.arg, ast.unparse(node.value)) for node in given}
-        on_both = any(key == "device" and "cuda" in text for key, text in texts)
-        return device == "cuda" or on_both or ("arrays", "'torch'") in texts
+def source_of(facts: Mapping[str, Any]) -> str:
+    """The kernel's file, and for a plain function a decorated kernel that calls it."""
+    file = Path(facts["file"])
+    if "call" in facts:
+        own = file.read_text() if file.is_absolute() else f"from {file.stem} import {facts['name']}"
+        return f"{own}\n{facts['call']}"
+    source = file.read_text() if file.is_absolute() else ""
+    if not re.search(r"^(import|from) .*\bkvgate\b", source, re.MULTILINE):
+        raise Stop(BAD_INPUT, "give the path of the file that has the kernel's @kvgate.kernel")
+    return source
 
 
 class Repro:
     def __init__(self, arguments: argparse.Namespace, folder: Path) -> None:
         self.arguments, self.folder = arguments, folder
-        self.file = KernelFile(arguments.kernel)
         self.flags = ["--kernel", arguments.kernel, "--timeout", arguments.timeout]
         self.flags += ["--device", arguments.device] if arguments.device else []
+        self.flags += ["--like", arguments.like] if arguments.like else []
 
     def shrink(self) -> str:
+        if self.arguments.seconds == 0:
+            return str(self.arguments.case)
         checks = ["--check", self.arguments.check] if self.arguments.check else []
         limit = "--seconds", self.arguments.seconds
         done = run_kvgate("shrink", self.arguments.case, *self.flags, *checks, *limit)
@@ -82,10 +70,20 @@ class Repro:
             return smallest[1]
         raise Stop(done.returncode or BAD_INPUT, _tail(done).removeprefix("kvgate: "))
 
+    def observe(self, case: str) -> tuple[Any, Any, dict[str, Any]]:
+        """What `check` gives for one plain call, and what the worker says of its kernel."""
+        notes = self.folder / "witness.jsonl"
+        environment = os.environ | {witness.VARIABLE: str(notes)}
+        results, record = self.check(case, *self.flags, "--check", "guard,values", env=environment)
+        if not (facts := witness.read(notes)):
+            kernel = self.arguments.kernel
+            raise Stop(BAD_INPUT, f"{kernel} is no Python file or adapter; see `kvgate shrink`")
+        return results, record, facts
+
     def check(self, case: str, *flags: object, **more: Any) -> tuple[Any, Any]:
         """The results, and their first failure or else their last record."""
         out = self.folder / "results.json"
-        done = run_kvgate("check", case, *flags, "--out", out, **more)
+        done = run_kvgate("check", case, *flags, "--once", "--out", out, **more)
         results = json.loads(out.read_text()) if out.exists() else {}
         records = results.get("results") or []
         if not records:
@@ -117,8 +115,9 @@ class Repro:
         return recording
 
     def write(self) -> None:
-        case_id = self.shrink()
-        results, record = self.check(case_id, *self.flags, "--check", "guard,values")
+        results, record, facts = self.observe(self.arguments.case)
+        if (case_id := self.shrink()) not in (self.arguments.case, record["case"]):
+            results, record, facts = self.observe(case_id)
         if "finding" not in record:
             raise Stop(COULD_NOT_RUN, f"one plain call of {case_id} does not show the failure")
         finding, device, operator = record["finding"], record["device"], record["operator"]
@@ -127,20 +126,22 @@ class Repro:
         kernel = next(one for one in results["kernels"] if one["name"] == record["kernel"])
         claims = kernel["operators"][operator]
         claims["declaration"] |= record.get("declaration") or {}
+        source = source_of(facts | {"name": claims["name"]})
         recording = self.record(case_id, claims)
 
         case = {
             "kernel": (operator, claims["name"]),
-            "options": self.file.options,
+            "options": facts["options"],
             "guarded_side": finding.get("details", {}).get("side", "end"),
             "zeroed_workspace": claims["declaration"]["workspace"] != "arbitrary",
             # The first call may compile.
             "seconds": self.arguments.timeout if finding["kind"] == "hang" else 1800,
             **vars(recording),
         }
-        parts = [f"on_{device}", "with_torch" if self.file.uses_torch(device) else "with_numpy"]
+        parts = [f"on_{device}", f"with_{facts['arrays']}"]
         sanitized = device == "cuda" and finding["kind"] in STRAYS
         launcher = SANITIZED.split() * sanitized
+        launcher += ["env", "TRITON_INTERPRET=1"] * ("interpreted" in claims["features"])
         if sanitized and not shutil.which("compute-sanitizer"):
             raise Stop(COULD_NOT_RUN, "a script shows this finding only under compute-sanitizer")
         script = self.folder / "repro.py"
@@ -155,19 +156,18 @@ class Repro:
                 "The exit status is 0 once the bug no longer shows:",
                 shlex.join([*launcher, "python", self.arguments.out.name]),
             ]
-            script.write_text(compose(heading, self.file.source, parts, case))
+            script.write_text(compose(heading, source, parts, case))
 
         compose_script()
         answer = self.folder / "answer.pickle"
-        done = self.execute(*launcher, self.file.python, "-c", PROBE, script, answer)
+        done = self.execute(*launcher, facts["python"], "-c", PROBE, script, answer)
         if done.returncode == 0:
             judged = self.with_recorder(case_id).get("finding", {})
             if judged.get("kind") != finding["kind"]:
                 raise Stop(COULD_NOT_RUN, f"the script does not show it: {finding['message']}")
-            finding = judged
-            case |= symptom_of(finding, recording, pickle.loads(answer.read_bytes()))
+            case |= symptom_of(judged, recording, pickle.loads(answer.read_bytes()))
             compose_script()
-            done = self.execute(self.file.python, script)
+            done = self.execute(*launcher, facts["python"], script)
             shows = done.returncode == 1 and "Traceback" not in done.stderr
         else:
             last_words = finding["message"].removeprefix("the kernel failed: ")
@@ -179,7 +179,9 @@ class Repro:
         self.hand_over(script, finding, done)
 
     def execute(self, *words: object) -> subprocess.CompletedProcess[str]:
-        done = run(words)
+        # A module may lie in the current folder, where the script will.
+        path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), "."]))
+        done = run(words, env=os.environ | {"PYTHONPATH": path})
         if CALLED not in done.stdout:
             raise Stop(COULD_NOT_RUN, f"the script does not reach the kernel:\n{_tail(done)}")
         return done
@@ -199,11 +201,14 @@ class Repro:
 def main(argv: Sequence[str]) -> int:
     parser = argparse.ArgumentParser("kvgate repro", description=__doc__, allow_abbrev=False)
     parser.add_argument("case", metavar="CASE-ID", help="A case that fails")
-    parser.add_argument("--kernel", required=True, help="A Python file or an adapter")
+    parser.add_argument("--kernel", required=True, help="A Python kernel, function or adapter")
+    parser.add_argument("--like", metavar="INTERFACE", help="As in `kvgate check`")
     parser.add_argument("--out", type=Path, default=Path("repro.py"), help="Default: repro.py")
     parser.add_argument("--device", help="As in `kvgate check`")
     parser.add_argument("--check", help="The check that fails")
-    parser.add_argument("--seconds", type=float, default=300, help="For shrinking. Default: 300")
+    parser.add_argument(
+        "--seconds", type=float, default=300, help="For shrinking; 0 for none. Default: 300"
+    )
     parser.add_argument("--timeout", type=float, default=20, help="Of a call. Default: 20")
     arguments = parser.parse_args(argv)
     try:

@@ -44,9 +44,11 @@ class Recorder:
 
     def run(self, call: kvgate.Call) -> None:
         if (answer := FOLDER / "answer.pickle").exists():
+            # The harness may call again with other inputs, to find where a NaN came from.
+            given = pickle.loads((FOLDER / "call.pickle").read_bytes())
             for name, data in pickle.loads(answer.read_bytes()).items():
                 tensor = view(call.tensors[name])
-                if data != tensor.tobytes():
+                if data != given.array(name).tobytes():
                     tensor[...] = np.frombuffer(data, tensor.dtype).reshape(tensor.shape)
             return
         ranges = shared_ranges(call)
