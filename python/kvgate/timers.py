@@ -24,8 +24,9 @@ def _is_own(module: types.ModuleType, name: str) -> bool:
         return home is not None and function.__code__.co_filename.startswith(
             str(PurePath(home).parent)
         )
-    compiled = isinstance(function, types.BuiltinFunctionType | types.MethodDescriptorType)
-    return function is None or (compiled and function.__name__ == name.rpartition(".")[2])
+    if isinstance(function, types.BuiltinFunctionType | types.MethodDescriptorType):
+        return function.__name__ == name.rpartition(".")[2]
+    return function is None
 
 
 def require_unpatched() -> None:

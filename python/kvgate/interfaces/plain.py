@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,11 @@ from kvgate.callbacks import Function, Misuse, require_plain_array
 from kvgate.interfaces.flashinfer_bench import read_definition
 from kvgate.interfaces.interface import Fit, Given, Interface
 from kvgate.interfaces.known import INTERFACES
+from kvgate.native import compiling
 from kvgate.repro import witness
 
+# A Python loop over more takes so long that it would count as a hang.
+MOST_TIMED_REQUESTS = 4096
 MOST_COPIED_BYTES = 1 << 31  # A pool of `huge` is larger, and most of it is not mapped.
 
 
@@ -107,7 +111,9 @@ class PlainKernel:
                 for name, value in arguments.items()
             }
         try:
-            result = self._function(settings, given["q"].device)(**arguments)
+            looping = max(given["q"].shape[:2]) > MOST_TIMED_REQUESTS
+            with compiling() if looping else nullcontext():
+                result = self._function(settings, given["q"].device)(**arguments)
         except NotImplementedError as error:
             raise definition.Unsupported(str(error) or "it raised NotImplementedError") from None
         returned = result if isinstance(result, tuple | list) else (result,)
