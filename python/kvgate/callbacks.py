@@ -47,6 +47,9 @@ def describe_error(error: BaseException) -> str:
         frames = frames.tb_next
     # The harness takes the last line for the cause, so a message of many lines is summed up.
     lines = str(error).strip().splitlines()
+    # Triton's compiler gives a place, then the source, and only then the reason.
+    if len(lines) > 1 and lines[0].endswith(":"):
+        lines[0] += " " + lines[-1].strip(" ^")
     summary = f"{type(error).__name__}: {lines[0]}\n" if len(lines) > 1 else ""
     return "".join(traceback.format_exception(type(error), error, frames)) + summary
 

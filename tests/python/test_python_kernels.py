@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import kvgate
+from kvgate.callbacks import describe_error
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
@@ -201,6 +202,12 @@ def test_a_breakpoint_stops_in_the_foreground_only(check, kernel_file, environme
         timeout=60,
     )
     assert (done.returncode, "(Pdb) 42" in done.stderr) == (0, True), done.stdout + done.stderr
+
+
+def test_a_compilers_reason_is_in_the_findings_one_line():
+    error = ValueError("at 25:9:\n    tl.arange(0, 6)\n    ^\nthe range must be a power of 2")
+    last = describe_error(error).splitlines()[-1]
+    assert last == "ValueError: at 25:9: the range must be a power of 2"
 
 
 STRAY = """

@@ -27,6 +27,7 @@ STRAYS = ("out_of_bounds_read", "out_of_bounds_write", "illegal_access")
 FATAL = (*STRAYS, "crash", "hang", "error", "refused")
 # Each tensor is then an allocation of its own, so that the sanitizer sees its ends.
 SANITIZED = "env PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1"
+SANITIZER_REPORT = re.compile(r"^=+ Invalid __\w+__ .*(?:\n=+ .*){0,3}", re.MULTILINE)
 # Saves the bytes of each tensor after the script's call.
 PROBE = """import pickle, runpy, sys
 script = runpy.run_path(sys.argv[1])
@@ -174,6 +175,10 @@ class Repro:
             shows = finding["kind"] in FATAL and (
                 finding["kind"] != "error" or last_words in done.stderr
             )
+            if sanitized:
+                # The sanitizer fails too if the script only crashes.
+                report = SANITIZER_REPORT.search(done.stdout)
+                shows, done.stderr = bool(report), report[0] if report else done.stderr
         if not shows:
             raise Stop(COULD_NOT_RUN, f"the script does not show the same failure:\n{_tail(done)}")
         self.hand_over(script, finding, done)
