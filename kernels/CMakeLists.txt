@@ -75,7 +75,7 @@ endfunction()
 
 if(KVGATE_CUDA)
   # The host code that the tuned libraries share.
-  file(GLOB sources CONFIGURE_DEPENDS attention/*.cpp gpu/*.cpp split/*.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS attention/*.cpp gpu/*.cpp recurrent/*.cpp split/*.cpp)
   add_library(kvgate_tuned STATIC EXCLUDE_FROM_ALL ${sources})
   kvgate_compile_by_folder(kvgate_tuned)
   target_include_directories(kvgate_tuned PUBLIC ${PROJECT_SOURCE_DIR}/kernels)

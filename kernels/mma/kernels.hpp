@@ -9,6 +9,8 @@
 
 #include "common/attention.hpp"
 #include "common/logits.hpp"
+#include "common/recurrent/delta_rule.hpp"
+#include "common/recurrent/ssm.hpp"
 #include "common/topk.hpp"
 #include "mma/gpu.hpp"
 
@@ -52,5 +54,18 @@ std::size_t workspace_bytes(const TopkArgs& args, const Context& context);
 void plan(const TopkArgs& args, const Context& context);
 void run(const TopkArgs& args, const Context& context);
 }  // namespace top_k
+
+// These two have nothing to plan, and their workspace is empty.
+namespace delta_rule {
+std::size_t workspace_bytes(const recurrent::DeltaRule& args, const Context& context);
+inline void plan(const recurrent::DeltaRule& /*args*/, const Context& /*context*/) {}
+void run(const recurrent::DeltaRule& args, const Context& context);
+}  // namespace delta_rule
+
+namespace ssm {
+std::size_t workspace_bytes(const recurrent::Ssm& args, const Context& context);
+inline void plan(const recurrent::Ssm& /*args*/, const Context& /*context*/) {}
+void run(const recurrent::Ssm& args, const Context& context);
+}  // namespace ssm
 
 }  // namespace kvgate::kernels::mma

@@ -27,6 +27,9 @@ int limit_option(const Setup& setup, std::string_view name, int least) {
   return value;
 }
 
+using kernels::check_tables;
+void check_tables(const Call& call, const recurrent::Step& step) { check_slots(call, step); }
+
 // Operator has `read`, `declare`, and the three calls of kernels.hpp.
 template <class Operator>
 class Kernel {
@@ -93,6 +96,26 @@ struct Topk {
   static constexpr auto plan = top_k::plan, run = top_k::run;
 };
 
+template <class Args>
+struct Recurrent {
+  static Args read(const Call& call) { return Args(call); }
+  static std::string declare(const Args& /*args*/) { return ""; }
+  static const char* features() {
+    static const std::string all = recurrent::features_with(Args::own_features);
+    return all.c_str();
+  }
+};
+
+struct DeltaRule : Recurrent<recurrent::DeltaRule> {
+  static constexpr auto workspace_bytes = delta_rule::workspace_bytes;
+  static constexpr auto plan = delta_rule::plan, run = delta_rule::run;
+};
+
+struct Ssm : Recurrent<recurrent::Ssm> {
+  static constexpr auto workspace_bytes = ssm::workspace_bytes;
+  static constexpr auto plan = ssm::plan, run = ssm::run;
+};
+
 template <class Operator>
 bool add(const char* op, const char* features, const char* declaration) {
   return add_kernel<Kernel<Operator>>({"mma", op, KVGATE_CUDA, features, declaration});
@@ -113,7 +136,9 @@ bool add(const char* op, const char* features, const char* declaration) {
         "graph,validates,multi_token,strided_cache,strided_table,bf16_logits,strided_logits,"
         "ragged_q",
         "determinism=batch_invariant") &&
-    add<Topk>("topk", features::topk, "determinism=batch_invariant");
+    add<Topk>("topk", features::topk, "determinism=batch_invariant") &&
+    add<DeltaRule>("delta_rule_decode", DeltaRule::features(), "determinism=batch_invariant") &&
+    add<Ssm>("ssm_update", Ssm::features(), "determinism=batch_invariant");
 
 }  // namespace
 }  // namespace kvgate::kernels::mma

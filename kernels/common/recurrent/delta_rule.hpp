@@ -20,6 +20,7 @@ struct DeltaRule : MatrixStep {
   float beta_scale = 1.0f;
   float scale = 1.0f;
 
+  DeltaRule() = default;
   explicit DeltaRule(const Call& call) : channel_decay(call.uses("channel_decay")) {
     StepReader reader(call);
     query = reader.tokens("q", "key heads", "key dim");

@@ -16,6 +16,7 @@ struct Ssm : MatrixStep {
   const float* d = nullptr;
   const float* dt_bias = nullptr;
 
+  Ssm() = default;
   explicit Ssm(const Call& call) {
     StepReader reader(call);
     value = reader.tokens("x", "heads", "head dim");

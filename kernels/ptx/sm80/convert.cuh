@@ -1,4 +1,4 @@
-// Conversions to pairs of 16-bit values, where Element is __half or __nv_bfloat16.
+// Conversions to and from pairs of 16-bit values, where Element is __half or __nv_bfloat16.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -18,6 +18,16 @@ __device__ uint32_t pack_pair(float low, float high) {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   }
   return pair;
+}
+
+template <class Element>
+__device__ float2 unpack_pair(uint32_t pair) {
+  if constexpr (std::is_same_v<Element, __half>) {
+    return {__half2float(__ushort_as_half(pair & 0xffff)),
+            __half2float(__ushort_as_half(pair >> 16))};
+  } else {
+    return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)};
+  }
 }
 
 // Bytes kLow and kHigh, each extended by its sign to 16 bits.

@@ -1,4 +1,4 @@
-// Loads from global memory, and asynchronous copies from it to shared addresses.
+// Loads and stores of global memory, and asynchronous copies from it to shared addresses.
 #pragma once
 
 #include <cstdint>
@@ -49,6 +49,34 @@ __device__ inline float4 load_if(bool condition, const float* from) {
       : "l"(from), "r"(int{condition})
       : "memory");
   return v;
+}
+
+// For data that the launch reads once, and writes once. Unless `condition` holds, a load gives
+// zeros and a store does nothing.
+__device__ inline uint4 load_once(bool condition, const uint4* from) {
+  uint4 v{};
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.v4.b32 {%0, %1, %2, %3}, [%4]; }"
+               : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w)
+               : "l"(from), "r"(int{condition}));
+  return v;
+}
+__device__ inline uint2 load_once(bool condition, const uint2* from) {
+  uint2 v{};
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p ld.global.v2.b32 {%0, %1}, [%2]; }"
+               : "+r"(v.x), "+r"(v.y)
+               : "l"(from), "r"(int{condition}));
+  return v;
+}
+__device__ inline void store_once(bool condition, uint4* to, uint4 v) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %5, 0; @p st.global.v4.b32 [%4], {%0, %1, %2, %3}; }" ::"r"(
+          v.x),
+      "r"(v.y), "r"(v.z), "r"(v.w), "l"(to), "r"(int{condition}));
+}
+__device__ inline void store_once(bool condition, uint2* to, uint2 v) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %3, 0; @p st.global.v2.b32 [%2], {%0, %1}; }" ::"r"(v.x),
+      "r"(v.y), "l"(to), "r"(int{condition}));
 }
 
 __device__ inline void prefetch_to_l2(const void* line) {

@@ -16,9 +16,10 @@ endforeach()
 # Each operator is one unit, and so is the host code.
 file(GLOB_RECURSE on_device CONFIGURE_DEPENDS ${kernels}/mma/*.cu)
 file(GLOB on_host CONFIGURE_DEPENDS ${kernels}/attention/*.cpp ${kernels}/gpu/*.cpp
-  ${kernels}/split/*.cpp ${kernels}/mma/gpu.cpp ${kernels}/mma/*/*.cpp)
+  ${kernels}/recurrent/*.cpp ${kernels}/split/*.cpp ${kernels}/mma/gpu.cpp
+  ${kernels}/mma/*/*.cpp)
 set(units)
-foreach(folder attention logits mla topk host)
+foreach(folder attention logits mla recurrent topk host)
   set(sources ${on_device})
   list(FILTER sources INCLUDE REGEX "/mma/${folder}/")
   if(folder STREQUAL host)

@@ -72,6 +72,7 @@ inline float __fadd_rn(float a, float b) {
 }
 inline float __fsub_rn(float a, float b) { return __fadd_rn(a, -b); }
 inline float __fdividef(float a, float b) { return a / b; }
+inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 #define __log2f log2f
 
 inline int __popc(unsigned bits) { return std::popcount(bits); }

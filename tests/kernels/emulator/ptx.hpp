@@ -28,6 +28,10 @@ template <class Element>
 uint32_t pack_pair(float low, float high) {
   return Element::Format::encode(low) | uint32_t{Element::Format::encode(high)} << 16;
 }
+template <class Element>
+float2 unpack_pair(uint32_t pair) {
+  return {Element::Format::decode(pair & 0xffff), Element::Format::decode(pair >> 16)};
+}
 template <int kLow, int kHigh>
 uint32_t extend_bytes(uint32_t bytes) {
   const auto extended = [&](int i) -> uint16_t { return static_cast<int8_t>(bytes >> 8 * i); };
@@ -54,6 +58,14 @@ void wait_async_copies() {
 }
 inline float4 load_if(bool condition, const float* from) {
   return condition ? *reinterpret_cast<const float4*>(from) : float4{};
+}
+template <class Vector>
+Vector load_once(bool condition, const Vector* from) {
+  return condition ? *from : Vector{};
+}
+template <class Vector>
+void store_once(bool condition, Vector* to, Vector value) {
+  if (condition) *to = value;
 }
 inline void prefetch_to_l2(const void* /*line*/) {}
 
