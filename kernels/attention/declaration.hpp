@@ -5,6 +5,7 @@
 
 #include "attention/shape.hpp"
 #include "common/attention.hpp"
+#include "kvgate/kernel.hpp"
 
 namespace kvgate::kernels::attention {
 
@@ -13,6 +14,12 @@ inline constexpr const char* kFeatures =
     "softcap,sinks,alibi,tree_mask,ragged_q,hnd_cache,strided_cache,strided_q,strided_table,"
     "interleaved_table,csr_table,chunk,packed_kv,outer_heads,kv_strides";
 inline constexpr const char* kDeclaration = "determinism=rerun,arithmetic=tensor_core";
+
+inline bool shares_prefix(const Setup& setup) {
+  const std::string given = setup.option("prefix", "own");
+  if (given == "own" || given == "shared") return given == "shared";
+  throw Refusal("prefix", "expected own or shared, got \"" + given + "\"");
+}
 
 inline std::string declaration_for(const AttentionArgs& args) {
   if (args.k.dtype == KVGATE_BF16) return "";

@@ -32,7 +32,8 @@ Sharing choose_sharing(const AttentionArgs& args, const Tuning& tuning, const Ro
                   .width = args.v_dim,
                   .resident_workers = resident_workers(args, tuning.layout, rows),
                   .costs = tuning.costs,
-                  .forced_splits = args.splits};
+                  .forced_splits = args.splits,
+                  .keeps_partials = tuning.keeps_partials};
   const Forecast full = forecast(shape, Filling::full), lone = forecast(shape, Filling::lone);
   if (tuning.in_place) {
     constexpr float kLoneAllowance = 1.15f;
@@ -45,7 +46,8 @@ Sharing choose_sharing(const AttentionArgs& args, const Tuning& tuning, const Ro
   }
 
   // Spare the second launch if it would have nothing to do.
-  if (args.splits == 0 && full.whole <= full.best && lone.whole <= lone.best)
+  if (args.splits == 0 && !tuning.keeps_partials && full.whole <= full.best &&
+      lone.whole <= lone.best)
     shape.forced_splits = 1;
   return {shape};
 }

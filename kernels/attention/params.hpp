@@ -78,6 +78,7 @@ struct Tuning {
   int grain;
   Costs costs;                    // If a second kernel merges.
   std::optional<Costs> in_place;  // If the last block of a request does, where it can.
+  bool keeps_partials = false;    // As in WorkShape.
 };
 
 // Throws Unsupported for arguments that have no kernel.

@@ -27,20 +27,32 @@ __global__ void list_runs(const Rows rows, const AttentionArgs args) {
   }
 }
 
+// Which of two passes has the keys that all requests share. Whole `unit`s of those count.
+struct PrefixCut {
+  __device__ int keys() const { return shared_keys == nullptr ? 0 : *shared_keys / unit * unit; }
+
+  const int* shared_keys = nullptr;  // Null if there is one pass.
+  int unit = 1;
+  bool has_prefix = false;
+};
+
 // The keys that a row's queries see, for the planner.
 template <class Target>
 struct VisibleKeys {
   __device__ RowExtent extent(int index) const {
     const Row row = rows.at(args, index);
     if (row.tokens.count == 0) return {};
+    // The prefix's queries stand right after it, so that each sees all of it.
+    if (cut.has_prefix) return {0, cut.keys() / grain, cut.keys() + row.tokens.count};
     const int length = max(args.table.length(row.request) - (args.has_tree() ? 0 : row.later), 0);
     const int keys = length - args.first_key(first_position(args, row, length));
-    return {0, static_cast<int>(divide_up(keys, grain)), length};
+    return {min(cut.keys(), keys) / grain, static_cast<int>(divide_up(keys, grain)), length};
   }
 
   AttentionArgs args;
   Rows rows;
   int grain;
+  PrefixCut cut;
 };
 
 // Where the merge kernel sends its results.
@@ -64,7 +76,7 @@ struct MergedOutput {
 };
 
 template <class Target>
-void plan(const Params& params, cudaStream_t stream) {
+void plan(const Params& params, cudaStream_t stream, const PrefixCut& cut = {}) {
   const AttentionArgs& args = params.args;
   if (params.arrivals != nullptr) {
     check_cuda(cudaMemsetAsync(params.arrivals, 0, arrivals_bytes(args, params.rows), stream),
@@ -74,7 +86,8 @@ void plan(const Params& params, cudaStream_t stream) {
     launch(list_runs<Target>, {.grid = dim3(args.batch), .threads = kWarpSize, .stream = stream},
            params.rows, args);
   }
-  launch_planner(params.schedule, VisibleKeys<Target>{args, params.rows, params.grain}, stream);
+  launch_planner(params.schedule, VisibleKeys<Target>{args, params.rows, params.grain, cut},
+                 stream);
 }
 
 template <class Target>

@@ -144,11 +144,17 @@ struct AttentionArgs {
   SelectedPages selected;
   ExtraPool extra;
 
+  // A hint that the requests begin with the same pages. The tuned paged_attention then finds how
+  // many, and reads them once for the batch, at the cost of two more launches.
+  bool shares_prefix = false;
+
   // For a call that has these features but not yet their pointers.
   bool will_be_ragged = false;
   bool will_have_tree = false;
+  bool will_have_alibi = false;
   KVGATE_PORTABLE bool is_ragged() const { return q_indptr != nullptr || will_be_ragged; }
   KVGATE_PORTABLE bool has_tree() const { return tree_mask != nullptr || will_have_tree; }
+  bool has_alibi() const { return alibi_slopes != nullptr || will_have_alibi; }
 
   // Of MLA: a single pool, with whole lists, of rows of 512 + 64 values or of a CacheFormat.
   bool is_basic_mla() const {

@@ -96,6 +96,7 @@ inline void read_score_options(Reader& reader, AttentionArgs& args) {
   args.sinks = reader.optional<float>("sinks", "sinks", KVGATE_F32, {"heads"});
   args.alibi_slopes = reader.optional<float>("alibi", "alibi_slopes", KVGATE_F32, {"heads"});
   args.will_have_tree = call.uses("tree_mask");
+  args.will_have_alibi = call.uses("alibi");
   args.tree_mask = reader.optional<uint8_t>("tree_mask", "tree_mask", KVGATE_U8,
                                             {"batch", "query tokens", "query tokens"});
 }

@@ -36,26 +36,32 @@ class Kernel {
  public:
   explicit Kernel(const Setup& setup)
       : multiprocessors_(limit_option(setup, "sms", 1)),
-        shared_bytes_(1024 * limit_option(setup, "shared_kb", kLeastSharedBytes / 1024)) {}
+        shared_bytes_(1024 * limit_option(setup, "shared_kb", kLeastSharedBytes / 1024)),
+        shares_prefix_(attention::shares_prefix(setup)) {}
 
   Needs query(const Call& call) const {
-    const auto args = Operator::read(call);
+    const auto args = read(call);
     const DeviceGuard guard(call.host(), args.device);
     return {Operator::workspace_bytes(args, context(call)), Operator::declare(args)};
   }
   void plan(const Call& call) const {
-    const auto args = Operator::read(call);
+    const auto args = read(call);
     const DeviceGuard guard(call.host(), args.device);
     check_tables(call, args);
     Operator::plan(args, context(call));
   }
   void run(const Call& call) const {
-    const auto args = Operator::read(call);
+    const auto args = read(call);
     const DeviceGuard guard(call.host(), args.device);
     Operator::run(args, context(call));
   }
 
  private:
+  auto read(const Call& call) const {
+    auto args = Operator::read(call);
+    if constexpr (requires { args.shares_prefix; }) args.shares_prefix = shares_prefix_;
+    return args;
+  }
   Context context(const Call& call) const {
     return {call.workspace(), call.stream<cudaStream_t>(),
             Gpu::current().limited(multiprocessors_, shared_bytes_)};
@@ -63,6 +69,7 @@ class Kernel {
 
   int multiprocessors_;
   int shared_bytes_;
+  bool shares_prefix_;
 };
 
 struct PagedAttention {

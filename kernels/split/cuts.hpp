@@ -36,14 +36,15 @@ KVGATE_PORTABLE SplitRow cut_uniformly(const Schedule& schedule, int row, RowExt
   for (int part = 0; part < splits; ++part) {
     const int index = row * splits + part;
     const int next = index + schedule.workers;
-    schedule.pieces[index * span / pieces] = {.row = part < count ? row : kNone,
-                                              .first_tile = edge(part),
-                                              .end_tile = edge(part + 1),
-                                              .length = extent.length,
-                                              .slot = count > 1 ? index : kNone,
-                                              .next = next < pieces ? next : kNone,
-                                              .first_slot = row * splits,
-                                              .slots = count};
+    schedule.pieces[index * span / pieces] = {
+        .row = part < count ? row : kNone,
+        .first_tile = edge(part),
+        .end_tile = edge(part + 1),
+        .length = extent.length,
+        .slot = count > 1 || schedule.shape.keeps_partials ? index : kNone,
+        .next = next < pieces ? next : kNone,
+        .first_slot = row * splits,
+        .slots = count};
   }
   return {row, row * splits, count};
 }
@@ -75,7 +76,7 @@ KVGATE_PORTABLE SplitRow deal(const Schedule& schedule, int row, RowExtent exten
         .first_tile = edge(worker),
         .end_tile = edge(worker + 1),
         .length = extent.length,
-        .slot = first < last ? row + worker : kNone,
+        .slot = first < last || schedule.shape.keeps_partials ? row + worker : kNone,
         .next = worker == last && leads_a_row ? schedule.workers + row + 1 : kNone,
         .first_slot = row + first,
         .slots = last - first + 1};

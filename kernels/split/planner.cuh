@@ -17,6 +17,10 @@ namespace planner_detail {
 inline constexpr int kThreads = 256;
 
 __device__ inline void request_merge(const Schedule& schedule, SplitRow split) {
+  if (schedule.shape.keeps_partials) {
+    schedule.split_rows[split.row] = split;
+    return;
+  }
   if (split.slots < 2) return;
   schedule.split_rows[atomicAdd(&schedule.summary->split_rows, 1)] = split;
   atomicMax(&schedule.summary->most_slots, split.slots);

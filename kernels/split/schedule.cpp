@@ -30,7 +30,7 @@ Schedule::Schedule(const WorkShape& shape, void* workspace)
       may_deal(shape.persistent && shape.forced_splits == 0 && shape.most_tiles > splits) {
   int piece_count = shape.rows * splits;
   workers = shape.persistent ? std::min(piece_count, shape.resident_workers) : piece_count;
-  slots = splits > 1 ? piece_count : 0;
+  slots = splits > 1 || shape.keeps_partials ? piece_count : 0;
   if (may_deal) {
     // Each dealt piece starts a worker or a row.
     workers = shape.resident_workers;

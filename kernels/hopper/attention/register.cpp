@@ -12,24 +12,34 @@ struct PagedAttention {
   static constexpr Info info{"hopper", "paged_attention", KVGATE_CUDA, attention::kFeatures,
                              attention::kDeclaration};
 
+  explicit PagedAttention(const Setup& setup) : shares_prefix(attention::shares_prefix(setup)) {}
+
+  AttentionArgs read(const Call& call) const {
+    AttentionArgs args = read_attention(call);
+    args.shares_prefix = shares_prefix;
+    return args;
+  }
+
   Needs query(const Call& call) {
-    const AttentionArgs args = read_attention(call);
+    const AttentionArgs args = read(call);
     const DeviceGuard guard(call.host(), args.device);
     return {paged_attention_workspace_bytes(args), attention::declaration_for(args)};
   }
 
   void plan(const Call& call) {
-    const AttentionArgs args = read_attention(call);
+    const AttentionArgs args = read(call);
     const DeviceGuard guard(call.host(), args.device);
     check_tables(call, args);
     plan_paged_attention(args, call.workspace(), call.stream<cudaStream_t>());
   }
 
   void run(const Call& call) {
-    const AttentionArgs args = read_attention(call);
+    const AttentionArgs args = read(call);
     const DeviceGuard guard(call.host(), args.device);
     run_paged_attention(args, call.workspace(), call.stream<cudaStream_t>());
   }
+
+  bool shares_prefix;
 };
 
 KVGATE_REGISTER(PagedAttention);
