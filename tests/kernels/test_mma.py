@@ -24,6 +24,8 @@ LARGEST = [
     "paged_mqa_logits/len=700,tokens=8,heads=160",
     "topk/len=200000,k=16384",
     "topk/batch=3,len=40000:9:131072,data=close",
+    "delta_rule_decode/tokens=6,heads=1,key_heads=1,key_dim=256,value_dim=24,decay=channel",
+    "ssm_update/tokens=5,heads=1,groups=1,dim=136,state_size=16,z=on,state=fp16,drafts=on",
 ]
 
 # With few multiprocessors, blocks are large, and each runs several pieces round its ring.
@@ -44,6 +46,19 @@ CROWDED = [
     "sparse_mla_decode/batch=5,len=400,heads=64,k=150,kv=584,holes=on,sinks=on,data=peaked",
     "paged_mqa_logits/batch=5,len=ragged-900,tokens=5",
     "topk/batch=3,len=400000:70000:5",
+]
+
+# The prefix on either kernel, in one row or in several; and batches that share little or nothing.
+SHARING = [
+    f"paged_attention/{axes}"
+    for axes in (
+        "batch=3,len=700:600:0,prefix=590,heads=4,kv_heads=1,sinks=on,data=needles",
+        "batch=20,len=300:270,prefix=260,heads=16,kv_heads=2,kv=fp8,table=csr,data=census",
+        "batch=3,len=400,prefix=390,tokens=9,heads=16,kv_heads=1,mask=tree,table=interleaved",
+        "batch=3,len=400:300:330,prefix=300,tokens=1:0:40,heads=4,kv_heads=1,page=1,splits=2",
+        "batch=2,len=200,prefix=200,heads=2,kv_heads=1,alibi=on",
+        "batch=2,len=300:5,heads=2,kv_heads=1,views=gapped",
+    )
 ]
 
 
@@ -83,6 +98,12 @@ def test_blocks_that_run_several_pieces_are_right_and_safe(check):
         "l4", *CROWDED, "--check", "guard,values,graph", options=",sms=2"
     )
     assert (status, verdicts) == (0, ["pass"] * 3 * len(CROWDED)), text
+
+
+def test_a_shared_prefix_is_right_and_safe(check):
+    checks = ("--check", "guard,values,graph")
+    status, text, verdicts = check("l4", *SHARING, *checks, options=",sms=4,prefix=shared")
+    assert (status, verdicts) == (0, ["pass"] * 3 * len(SHARING)), text
 
 
 def test_an_older_gpu_is_unsupported_with_the_reason(check):
