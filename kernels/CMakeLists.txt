@@ -69,7 +69,9 @@ function(kvgate_add_tuned_library folder wanted)
     set(on_request ON_REQUEST)
   endif()
   kvgate_add_kernel_library(${folder} ${on_request})
-  set_target_properties(kvgate_kernels_${folder} PROPERTIES SOURCES "${entries}")
+  set_target_properties(kvgate_kernels_${folder} PROPERTIES SOURCES "${entries}"
+    UNITY_BUILD ${KVGATE_UNITY}
+    UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
   target_link_libraries(kvgate_kernels_${folder} PRIVATE kvgate::${folder})
 endfunction()
 
