@@ -20,7 +20,7 @@ Launch::Launch(Kernel& kernel, const Prepared& prepared, LaunchOptions options)
       stream_(context_.device.stream(options_.device, options_.stream)),
       workspace_(options_.workspace) {
   kernel.note_use(declaration_);
-  context_.arena.isolate(std::nullopt);
+  isolate_device(std::nullopt);
   std::vector<std::pair<AllocationRequest, const std::byte*>> wanted;
   std::vector<int> devices;
   for (std::size_t index = 0; index < problem_.buffers.size(); ++index) {
@@ -50,7 +50,7 @@ Launch::~Launch() {
   try {
     const OnClock running(Clock::kernel);
     context_.services.synchronize_all();
-    context_.arena.isolate(std::nullopt);
+    isolate_device(std::nullopt);
     context_.device.set_current(0);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a lost device says so again.
   }
@@ -89,7 +89,7 @@ void Launch::load(const Problem& problem) {
     throw std::logic_error("a launch was loaded with a problem of another layout");
   }
   wait();
-  context_.arena.isolate(std::nullopt);
+  isolate_device(std::nullopt);
   problem_ = problem;
   for (std::size_t index = 0; index < buffers_.size(); ++index) {
     if (const auto& host = problem_.buffers[index].host) buffers_[index]->write(host.get());
@@ -134,7 +134,13 @@ Task Launch::capture() {
 }
 
 void Launch::isolate() {
-  if (options_.isolated) context_.arena.isolate(options_.device);
+  if (options_.isolated) isolate_device(options_.device);
+}
+
+// It waits for the work that other launches have queued.
+void Launch::isolate_device(std::optional<int> device) {
+  const OnClock running(Clock::kernel);
+  context_.arena.isolate(device);
 }
 
 void Launch::call(Step step) {
@@ -169,7 +175,7 @@ void Launch::wait() {
 
 Problem Launch::collect() {
   wait();
-  context_.arena.isolate(std::nullopt);
+  isolate_device(std::nullopt);
   for (const auto& buffer : buffers_) buffer->check_canaries();
   workspace_->check_canaries();
   context_.services.check_canaries();

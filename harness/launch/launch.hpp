@@ -70,6 +70,7 @@ class Launch {
 
   AllocationRequest request_for(std::size_t index) const;
   void isolate();
+  void isolate_device(std::optional<int> device);
   void call(Step step);
   void check_inputs();
 
