@@ -64,9 +64,9 @@ class AxisSearch {
 
   // Of the highest gap that can be narrowed. Thresholds are mostly just past a round number.
   std::optional<Index> next_middle() const {
-    const auto all = gaps();
-    for (auto gap = all.rbegin(); gap != all.rend(); ++gap) {
-      const auto [low, high] = *gap;
+    auto all = gaps();
+    std::ranges::reverse(all);
+    for (const auto& [low, high] : all) {
       const bool is_octave = high == 2 * low;
       for (const Index step : {is_octave ? low + 1 : low, (low + high) / 2}) {
         if (step < high && !tried_.contains(step)) return step;

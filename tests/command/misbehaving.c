@@ -3,6 +3,7 @@
 #include <kvgate/kernel.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static const kvgate_tensor* find(const kvgate_call* call, const char* name) {
   for (size_t i = 0; i < call->tensor_count; ++i) {
@@ -22,6 +23,8 @@ static void clear(void* tensor) {
   const kvgate_tensor* out = tensor;
   memset(out->data, 0, 2 * out->shape[0] * out->strides[0]);
 }
+
+static void stall(void* unused) { sleep(3); }
 
 static int32_t run(void* state, const kvgate_call* call, kvgate_reply* reply) {
   static int64_t first_batch;
@@ -54,6 +57,8 @@ static int32_t run(void* state, const kvgate_call* call, kvgate_reply* reply) {
     if (first_batch != out->shape[0]) memset(out->data, 0x3f, 2);
   }
   if (strcmp(name, "stumbles") == 0 && ++calls == 2) memset(out->data, 0x3f, 2);
+  if (strcmp(name, "stalls") == 0 && out->shape[0] == 1 && ++calls == 1)
+    call->host->enqueue(call->host->context, call->stream, stall, NULL, NULL);
   reply->message = "<b>&\"\x1b[2J\xff";
   return strcmp(name, "complains") == 0 ? KVGATE_FAILED : KVGATE_OK;
 }
@@ -65,7 +70,8 @@ static int32_t run(void* state, const kvgate_call* call, kvgate_reply* reply) {
 static const kvgate_kernel* const kernels[] = {
     KERNEL("right"),        KERNEL("reads_before"), KERNEL("reads_far"), KERNEL("writes_past"),
     KERNEL("writes_input"), KERNEL("wild"),         KERNEL("exits"),     KERNEL("uses_freed"),
-    KERNEL("remembers"),    KERNEL("complains"),    KERNEL("stumbles"),  KERNEL("leaves_work")};
+    KERNEL("remembers"),    KERNEL("complains"),    KERNEL("stumbles"),  KERNEL("stalls"),
+    KERNEL("leaves_work")};
 
 const kvgate_library* kvgate_kernels(void) {
   static kvgate_library library = {sizeof library, KVGATE_INTERFACE_VERSION, kernels,

@@ -43,6 +43,12 @@ def test_a_crash_costs_one_case_and_the_run_goes_on(kvgate):
     assert run.document["findings"][0]["cases"] == 2
 
 
+def test_a_hang_on_one_device_is_met_while_the_next_is_prepared(kvgate, misbehaving):
+    case = "paged_attention/batch=2,len=0,placement=requests-2"
+    flags = "--kernel", f"{misbehaving}:stalls", "--check", "placement", "--timeout", "0.3"
+    assert kvgate("check", case, *flags).finding["kind"] == "hang"
+
+
 def test_a_hang_meets_the_watchdog(kvgate):
     assert (
         kvgate("check", SMALL, "--kernel", "faults:hang", "--timeout", "0.3").finding["kind"]

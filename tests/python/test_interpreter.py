@@ -10,6 +10,8 @@ pytest.importorskip("triton")
 SOURCE = """
 import triton, triton.language as tl
 
+where = tl.where
+
 @triton.autotune([triton.Config({}, num_warps=n) for n in (1, 2)], key=[])
 @triton.jit
 def rescale(v, page_table, out, PAST: tl.constexpr):
@@ -17,7 +19,7 @@ def rescale(v, page_table, out, PAST: tl.constexpr):
     row = tl.load(v + tl.load(page_table + PAST) * 16 + at)
     nearly = (row.to(tl.float32) * (1 - 2.0**-11)).to(tl.bfloat16)
     halves = (nearly * 0.5).to(tl.bfloat16)
-    diagonal = tl.where(at[:, None] == at[None, :], 1.0, 0.0).to(tl.bfloat16)
+    diagonal = where(at[:, None] == at[None, :], 1.0, 0.0).to(tl.bfloat16)
     product = tl.dot(tl.broadcast_to(halves[None, :], (16, 16)), diagonal).to(tl.bfloat16)
     tl.store(out + at, tl.sum(tl.where(at[:, None] < 2, product, 0.0).to(tl.bfloat16), axis=0))
 

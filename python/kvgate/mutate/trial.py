@@ -107,7 +107,7 @@ class Workshop:
 
     def _run(self, words: list[str]) -> tuple[int, str]:
         """To its first finding. Gives the status, and that finding or else the last line."""
-        command = [paths.command(), *words, f"--kernel=./{self.setup.kernel}", "--jobs=1"]
+        command = [str(paths.command()), *words, f"--kernel=./{self.setup.kernel}", "--jobs=1"]
         # Python would take a cached module for a changed one of the same size and second.
         environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1", "OMP_NUM_THREADS": "1"}
         with subprocess.Popen(
