@@ -57,8 +57,8 @@ struct WorkShape {
   int forced_splits = 0;   // 0 is automatic. No row gets more pieces than it has tiles.
   bool persistent = true;  // Otherwise each piece has a worker of its own.
   bool all_merge = false;  // Workers that have no piece still have a part in the merge.
-  bool keeps_partials =
-      false;  // Whole rows get a slot too, and split_rows has every row, in order.
+  // Whole rows get a slot too, and split_rows has every row, in order.
+  bool keeps_partials = false;
 
   // Up to this many workers have multiprocessors to themselves.
   constexpr int lone_workers() const {
