@@ -63,6 +63,7 @@ TEST_F(RangesOfASuite, KeepToWhatANarrowKernelSupportsUpToItsLimit) {
   };
   const auto supported = [&](const std::vector<Case>& cases) {
     std::vector<std::string> answers;
+    answers.reserve(cases.size());
     for (const Case& c : cases) answers.emplace_back(narrow(c) ? "" : "no");
     return answers;
   };
