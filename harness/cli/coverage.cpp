@@ -65,12 +65,8 @@ class CoverageCommand : public Invocation {
     std::map<std::string, Reach> reaches;
     for (const auto& subject : targets.subjects) reaches.emplace(subject.label, subject);
 
-    CheckOptions options{.max_faults = kernels_.max_faults};
-    options.runner.worker = targets.worker;
-    options.runner.guard = GuardMode::canary;
-    options.runner.repeat = false;
     Tally tally;
-    run_checks(jobs, options, [&](const std::vector<Record>& records) {
+    run_checks(jobs, kernels_.plain_run(targets), [&](const std::vector<Record>& records) {
       reaches.at(records.front().kernel).note(records);
       for (const auto& fresh : tally.add(records))
         fmt::print(stderr, "found: {}\n", printable(fresh.finding->message));

@@ -78,6 +78,14 @@ void KernelFlags::add_to(Flags& flags) {
         "Stop a kernel after this many faults. Default: 12 on cuda, 100 on cpu", &max_faults, 1}});
 }
 
+CheckOptions KernelFlags::plain_run(const RunTargets& targets) const {
+  CheckOptions options{.max_faults = max_faults};
+  options.runner.worker = targets.worker;
+  options.runner.guard = GuardMode::canary;
+  options.runner.repeat = false;
+  return options;
+}
+
 void CompileFlags::add_to(Flags& flags) {
   flags.push_back({"--max-compiles", "N",
                    "Compile keys for a kernel and operator. Default: 64 in gate, otherwise all",

@@ -25,6 +25,8 @@ struct SelectionFlags {
 // Which kernels, on which device.
 struct KernelFlags {
   void add_to(Flags& flags);
+  // For running cases rather than judging them: no guard pages, and no second try of a failure.
+  CheckOptions plain_run(const RunTargets& targets) const;
 
   TargetRequest request;
   std::optional<Index> max_faults;

@@ -33,10 +33,8 @@ class WarmCommand : public Invocation {
       throw CannotRun("nothing to compile: no kernel for these cases declares `compiles_on`");
     }
 
-    CheckOptions options{.max_faults = kernels_.max_faults, .workers = workers_};
-    options.runner.worker = targets.worker;
-    options.runner.guard = GuardMode::canary;
-    options.runner.repeat = false;
+    auto options = kernels_.plain_run(targets);
+    options.workers = workers_;
     Index ran = 0;
     Index declined = 0;
     bool found = false;
