@@ -223,6 +223,30 @@ def test_a_merge_in_the_other_base() -> None:
     expect(run(call), "wrong_value", "exponentials are taken in base 2")
 
 
+@pytest.mark.parametrize(
+    ("case", "mistake"),
+    [
+        ("batch=3,len=1555:776:777,heads=3,kv_heads=3,dim=64,page=776,data=extreme", "rounding"),
+        ("len=513,heads=4,kv_heads=1,dim=256,data=repeated", "merge"),
+    ],
+)
+def test_a_wrong_weight_is_not_taken_for_a_lost_key(case: str, mistake: str) -> None:
+    call = open_call(f"paged_attention/{case}")
+
+    def spoil(rows: Rows) -> None:
+        exact = rows.scale * rows.q @ rows.k.T
+        scores = np.float32(rows.scale) * (rows.q @ rows.k.T).astype(np.float32)
+        starts = np.arange(0, scores.shape[1], 256)
+        logs = np.logaddexp.reduceat(exact, starts, axis=1).repeat(256, axis=1)
+        logs = (logs - logs.max(axis=1, keepdims=True))[:, : scores.shape[1]]
+        rounding = through(scores, call.tensors["out"].dtype.type) - exact
+        rows.count = rows.count * np.exp(rounding if mistake == "rounding" else -0.3069 * logs)
+
+    attention(call, spoil)
+    judgement = call.judge()
+    assert (judgement.kind, judgement.cause) == ("wrong_value", "out is outside its error bound")
+
+
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize(
     ("rounded", "words"),

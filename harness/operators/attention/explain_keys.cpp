@@ -76,7 +76,8 @@ class EditSearch {
     return true;
   }
 
-  double off() const { return distance(evidence_.got, best_.out); }
+  // Its distance, with its handicap.
+  double score() const { return score_; }
   bool found() const { return score_ < ref::infinity && evidence_.matches(best_); }
 
  private:
@@ -220,7 +221,7 @@ std::optional<Explanation> explain_by_lost_keys(const Evidence& evidence) {
   const auto [from, to, extra] = best;
   const auto name = [&](Index key) { return evidence.inputs.key_name(evidence.row, key); };
   return Explanation{extra > 0 ? "keys are counted twice" : "keys are dropped",
-                     name(from) + (to > from ? " to " + name(to) : ""), "", search.off()};
+                     name(from) + (to > from ? " to " + name(to) : ""), "", search.score()};
 }
 
 std::optional<Explanation> explain_by_foreign_keys(const Evidence& evidence) {

@@ -65,7 +65,13 @@ void add_merges(std::vector<Reweighing>& all, const std::vector<double>& p, cons
   }
 }
 
-std::optional<Explanation> try_reweighings(const Evidence& evidence) {
+struct Reweighed {
+  std::optional<Explanation> match = {};
+  // Of the rounding that comes nearest to the kernel's row, whether or not it matches.
+  double rounding_distance = ref::infinity;
+};
+
+Reweighed try_reweighings(const Evidence& evidence) {
   const ref::Attention attention = evidence.attention();
   const auto [first, p] = ref::probabilities(attention, evidence.arithmetic);
   std::vector<Reweighing> all;
@@ -90,16 +96,19 @@ std::optional<Explanation> try_reweighings(const Evidence& evidence) {
   }
 
   const double sink = 1 - std::accumulate(p.begin(), p.end(), 0.0);
+  Reweighed result;
   std::vector<Explanation> found;
   for (std::size_t i = 0; i < all.size(); ++i) {
     const double mass = std::accumulate(all[i].weights.begin(), all[i].weights.end(), sink);
     ref::AttentionRow other = evidence.answer;
     std::ranges::transform(sums[i], other.out.begin(), [&](double sum) { return sum / mass; });
-    if (!evidence.matches(other)) continue;
-    found.push_back(all[i].explanation);
-    found.back().distance = distance(evidence.got, other.out);
+    Explanation& one = all[i].explanation;
+    one.distance = distance(evidence.got, other.out);
+    if (one.cause != wrong_base)
+      result.rounding_distance = std::min(result.rounding_distance, one.distance);
+    if (evidence.matches(other)) found.push_back(one);
   }
-  if (found.empty()) return std::nullopt;
+  if (found.empty()) return result;
   auto best = std::ranges::min(found, {}, &Explanation::distance);
   // Where one key carries each split, its score is that split's LSE.
   const auto fits = [&](const char* cause) {
@@ -111,7 +120,8 @@ std::optional<Explanation> try_reweighings(const Evidence& evidence) {
     best.cause = "scores, or the LSEs of splits, are rounded to 16 bits";
     best.detail.clear();
   }
-  return best;
+  result.match = best;
+  return result;
 }
 
 ref::Attention::Load in_fp8(ref::Attention::Load load) {
@@ -125,13 +135,18 @@ ref::Attention::Load in_fp8(ref::Attention::Load load) {
 
 std::optional<Explanation> explain_by_weights(const Evidence& evidence) {
   if (evidence.answer.keys > most_reweighed_keys) return std::nullopt;
-  if (auto found = try_reweighings(evidence)) {
-    // A short split whose weight is far off looks much like keys that are lost.
-    const auto lost = explain_by_lost_keys(evidence);
-    if (!lost || lost->distance > 2 * found->distance) return found;
-    // A rounding that moves a row this far leaves the two alike, and then neither is named.
-    const bool clear = found->cause == wrong_base || found->distance > 1.25 * lost->distance;
-    return clear ? lost : Explanation{"", "as if keys were lost, or scores rounded to 16 bits"};
+  const auto [found, rounding_distance] = try_reweighings(evidence);
+  // A score near a tie may be rounded the other way than here, so most of the way is enough.
+  const bool near_rounding = 2 * rounding_distance < distance(evidence.got, evidence.answer.out);
+  if (found || near_rounding) {
+    // A key or a short split whose weight is far off looks much like one that is lost. Where the
+    // two are alike, neither is named.
+    auto lost = explain_by_lost_keys(evidence);
+    if (found && (!lost || lost->distance > 2 * found->distance)) return found;
+    if (lost && near_rounding)
+      return Explanation{"", "as if keys were lost, or scores rounded to 16 bits"};
+    if (lost && lost->distance <= 1.1 * found->distance) return lost;
+    if (lost) return Explanation{"", "as if keys were lost, or splits merged in the wrong base"};
   }
   ref::Attention attention = evidence.attention();
   attention.load_key = in_fp8(attention.load_key);
