@@ -11,6 +11,8 @@ namespace {
 
 // The harness gives calls the streams below this one.
 constexpr int first_side_stream = 16;
+// They outlast the host's part of a call in Python.
+constexpr int stalls_of_own_stream = 100;
 
 [[noreturn]] void misuse(const std::string& what) {
   throw Failure({"interface_misuse", what, "the kernel " + what});
@@ -169,6 +171,23 @@ void* HostServices::side_stream(std::int32_t device, std::int32_t index) {
   side_streams_[stream] = device;
   if (delays_) device_.stall(stream);
   return stream;
+}
+
+void HostServices::delay_side_streams(bool delay) {
+  delays_ = delay;
+  held_back_.clear();
+}
+
+bool HostServices::enter_stream(const kvgate_host& host, void* stream) {
+  return serve<&HostServices::hold_back, bool>(host.context, stream);
+}
+
+bool HostServices::hold_back(void* stream) {
+  has_own_streams_ = true;
+  if (delays_ && held_back_.insert(stream).second) {
+    for (int i = 0; i < stalls_of_own_stream; ++i) device_.stall(stream);
+  }
+  return delays_;
 }
 
 void HostServices::enqueue(void* stream, void (*task)(void*), void (*release)(void*),

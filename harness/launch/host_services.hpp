@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "harness/devices/memory/arena.hpp"
@@ -44,7 +45,10 @@ class HostServices {
   // Whether it has ever asked for one.
   bool has_side_streams() const { return !side_streams_.empty(); }
   // Whether a side stream is stalled when the kernel asks for it, and before each copy on it.
-  void delay_side_streams(bool delay) { delays_ = delay; }
+  void delay_side_streams(bool delay);
+  // kvgate_enter_stream, and whether the kernel has ever called it.
+  static bool enter_stream(const kvgate_host& host, void* stream);
+  bool has_own_streams() const { return has_own_streams_; }
 
  private:
   template <auto method, class Result, class... Args>
@@ -55,6 +59,7 @@ class HostServices {
   void copy(void* stream, void* to, const void* from, std::size_t bytes);
   void set_current(std::int32_t device);
   void* side_stream(std::int32_t device, std::int32_t index);
+  bool hold_back(void* stream);
   void enqueue(void* stream, void (*task)(void*), void (*release)(void*), void* argument);
   void return_output(const kvgate_tensor* tensor);
 
@@ -69,6 +74,8 @@ class HostServices {
   std::map<const void*, std::string> host_names_;
   std::map<const void*, int> side_streams_;  // With their devices.
   bool delays_ = false;
+  bool has_own_streams_ = false;
+  std::set<const void*> held_back_;
   Index tasks_queued_ = 0;
 };
 

@@ -14,6 +14,7 @@
 #include "harness/core/fingerprint.hpp"
 #include "harness/core/stopwatch.hpp"
 #include "harness/devices/plugin/fatal_fault.hpp"
+#include "harness/launch/host_services.hpp"
 #include "harness/launch/watchdog.hpp"
 #include "harness/results/serialise.hpp"
 #include "harness/workers/channel.hpp"
@@ -208,6 +209,10 @@ void kvgate_add_operators(const kvgate_operator_library* library) {
 }
 
 void kvgate_note_source(const char* path) { kvgate::harness::note_source(path); }
+
+int kvgate_enter_stream(const kvgate_host* host, void* stream) {
+  return kvgate::harness::HostServices::enter_stream(*host, stream) ? 1 : 0;
+}
 
 void kvgate_compiling(int compiling) {
   using kvgate::harness::Clock;

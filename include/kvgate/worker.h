@@ -27,6 +27,10 @@ KVGATE_EXPORT void kvgate_note_source(const char* path);
  * a longer limit than running. Time in setup always does. */
 KVGATE_EXPORT void kvgate_compiling(int compiling);
 
+/* From inside a kernel: it is about to queue work on a stream that is not from `host`. In one call
+ * that is not timed, `bench` holds that stream back, and then this returns 1. */
+KVGATE_EXPORT int kvgate_enter_stream(const kvgate_host* host, void* stream);
+
 #ifdef __cplusplus
 }
 #endif

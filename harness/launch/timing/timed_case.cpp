@@ -1,5 +1,6 @@
 #include "harness/launch/timing/timed_case.hpp"
 
+#include "harness/core/scope_exit.hpp"
 #include "harness/core/stopwatch.hpp"
 #include "harness/launch/watchdog.hpp"
 
@@ -99,7 +100,22 @@ Problem TimedCase::answer(Part& part, const Problem& problem, const Task& delive
     if (after.buffers[index].role == Role::output) repeated.buffers[index] = after.buffers[index];
   }
   suspicion_ = {fresh_us, time_once(part, repeated, deliver)};
+  rule_out_side_streams(part);
   return after;
+}
+
+// A side stream may be done in time by luck, and its memory may hold the same answer already. So it
+// is held back, on inputs that are new.
+void TimedCase::rule_out_side_streams(Part& part) {
+  auto& services = kernel_.context().services;
+  if (!services.has_side_streams() && !services.has_own_streams()) return;
+  const auto other = case_.with("seed", case_.integer("seed") ^ (confirmations + 2));
+  part.launch.load(kernel_.prepare(other).problem);
+  part.launch.plan();
+  part.launch.wait();
+  const ScopeExit restore([&] { services.delay_side_streams(false); });
+  services.delay_side_streams(true);
+  run_to_completion(kernel_.context().device, part.launch, part.work);
 }
 
 void TimedCase::rule_out_skipping() {

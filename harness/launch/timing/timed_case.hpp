@@ -52,6 +52,7 @@ class TimedCase {
   // `deliver` copies the buffers that the problem does not have on the host.
   Problem answer(Part& part, const Problem& problem, const Task& deliver = [] {});
   double time_once(Part& part, const Problem& problem, const Task& deliver = [] {});
+  void rule_out_side_streams(Part& part);
   // Throws Failure if more inputs that the kernel has never had bear the suspicion out.
   void rule_out_skipping();
   std::vector<double> measure(const Part& part, const Task& work, int count);

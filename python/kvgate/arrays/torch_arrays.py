@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from kvgate import abi, guard, native
-from kvgate.arrays import dlpack
+from kvgate.arrays import dlpack, side_streams
 from kvgate.call import Call, Tensor
 
 CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9
@@ -48,6 +48,7 @@ class TorchOnCuda(TorchOnCpu):
         # never handed out again while a graph may still use it. The guard keeps such memory itself.
         self._graph_pool = None if guard.installed() else torch.cuda.MemPool()
         _watch_triton()
+        side_streams.install()
 
     def ordinal(self, tensor: Tensor) -> int:
         if self._driver is None or tensor.device_type == "cpu":
@@ -71,6 +72,7 @@ class TorchOnCuda(TorchOnCpu):
             capturing = torch.cuda.is_current_stream_capturing()
             if capturing and self._graph_pool is not None:
                 stack.enter_context(torch.cuda.use_mem_pool(self._graph_pool))
+            stack.enter_context(side_streams.watching(host, call.stream))
             try:
                 yield
             except Exception:
