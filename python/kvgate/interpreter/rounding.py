@@ -9,7 +9,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 from triton import language as tl
-from triton.runtime import autotuner, interpreter
+from triton.runtime import interpreter
 
 Handle = Any
 Method = Callable[..., Any]
@@ -82,8 +82,3 @@ def install() -> None:
         setattr(builder, name, in_fp32(getattr(builder, name)))
 
     np.seterr(all="ignore")  # As on a GPU.
-    # The tensors are on the host already. Copying them would touch every page, and hide the guards.
-    interpreter.GridExecutor._init_args_hst = lambda self, arguments, named: (arguments, named)
-    interpreter.GridExecutor._restore_args_dev = lambda *_: None
-    # There is nothing to time, so the first configuration wins.
-    autotuner.Autotuner._bench = lambda *_, **__: [0.0] * 3
