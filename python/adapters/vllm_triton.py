@@ -37,6 +37,21 @@ def views_by_token(
     return k_cache, v_cache, {}
 
 
+def segments(out: Tensor, kv_heads: int) -> dict[str, Any]:
+    """The arguments that let it split the keys, where the backend passes them."""
+    batch, tokens, heads, dim = out.shape
+    if batch * tokens > FULL_GRID // kv_heads:
+        return {}
+    shape, padded_dim = (batch * tokens, heads, SEGMENTS), 1 << (dim - 1).bit_length()
+    return {
+        "seq_threshold_3D": FULL_GRID // kv_heads,
+        "num_par_softmax_segments": SEGMENTS,
+        "softmax_segm_output": out.new_empty((*shape, padded_dim), dtype=torch.float32),
+        "softmax_segm_max": out.new_empty(shape, dtype=torch.float32),
+        "softmax_segm_expsum": out.new_empty(shape, dtype=torch.float32),
+    }
+
+
 @kvgate.kernel(
     "paged_attention",
     features=f"{CACHES} graph multi_token ragged_q window chunk softcap sinks alibi narrow_v "
@@ -55,6 +70,8 @@ class Unified:
         } & call.features
         kvgate.require(not shifted, "with several query tokens, it takes ALiBi or sinks, not both")
         kvgate.require(k_cache.shape[1] % 16 == 0, "a page must be a multiple of 16 tokens")
+        even = 1 in q.shape[:2] or q.strides[0] == q.shape[1] * q.strides[1]
+        kvgate.require(even, "it has one stride for the tokens of all requests")
         unlike = "narrow_v" in call.features and call.features & {"chunk", *TOKEN_SCALES}
         kvgate.require(not unlike, "with a narrower V, it takes no chunks and no scales by token")
 
@@ -63,76 +80,17 @@ class Unified:
         kvgate.require((call.on_host("lengths") >= tokens).all(), "every query must see a key")
 
     def run(
-        self,
-        call: kvgate.Call,
-        q: Tensor,
-        k_cache: Tensor,
-        v_cache: Tensor,
-        page_table: Tensor,
-        lengths: Tensor,
-        out: Tensor,
-        scale: float,
-        k_scale: Tensor | None = None,
-        v_scale: Tensor | None = None,
-        window: int = 0,
-        chunk: int = 0,
-        softcap: float = 0.0,
-        sinks: Tensor | None = None,
-        alibi_slopes: Tensor | None = None,
-        q_indptr: Tensor | None = None,
-        max_q_tokens: int | None = None,
-    ) -> Tensor:
-        batch, tokens, heads, _ = q.shape
-        _, page_size, kv_heads, _ = k_cache.shape
-        rows = batch * tokens
-        if q_indptr is None:
-            q_indptr = torch.arange(0, rows + 1, tokens, dtype=torch.int32, device=q.device)
-
-        scratch = {}
-        if rows <= FULL_GRID // kv_heads:
-            shape = rows, heads, SEGMENTS
-            padded_dim = 1 << (out.shape[3] - 1).bit_length()
-            scratch = {
-                "seq_threshold_3D": FULL_GRID // kv_heads,
-                "num_par_softmax_segments": SEGMENTS,
-                "softmax_segm_output": q.new_empty((*shape, padded_dim), dtype=torch.float32),
-                "softmax_segm_max": q.new_empty(shape, dtype=torch.float32),
-                "softmax_segm_expsum": q.new_empty(shape, dtype=torch.float32),
-            }
-        packed_out = out.flatten(0, 1)  # A copy, if requests are not evenly spaced with tokens.
-        k, v, by_token = views_by_token(call, k_cache, v_cache)
-        span = window or chunk
-        arguments = {
-            "q": q.flatten(0, 1),
-            "k": k,
-            "v": v,
-            "out": packed_out,
-            "cu_seqlens_q": q_indptr,
-            "max_seqlen_q": max_q_tokens or tokens,
-            "seqused_k": lengths,
-            "softmax_scale": scale,
-            "causal": True,
-            "window_size": (span - 1, 0) if span else (-1, -1),
-            "block_table": page_table,
-            "softcap": softcap,
-            "q_descale": None,
-            "k_descale": k_scale,
-            "v_descale": v_scale,
-            "alibi_slopes": alibi_slopes,
-            "sinks": sinks,
-            **scratch,
-        }
+        self, call: kvgate.Call, k_cache: Tensor, v_cache: Tensor, out: Tensor, chunk: int = 0
+    ) -> Any:
+        more = segments(out, k_cache.shape[2])
         if "narrow_v" in call.features:
-            unified_attention_diffkv(**arguments)
-        else:
-            mode = KVQuantMode.NONE if k_scale is None else KVQuantMode.FP8_PER_TENSOR
-            unified_attention(
-                **arguments,
-                **(by_token or {"kv_quant_mode": mode}),
-                max_seqlen_k=page_table.shape[1] * page_size,
-                chunk_lookback=0 if chunk else -1,
-            )
-        return packed_out.unflatten(0, (batch, tokens))
+            return kvgate.call_like("vllm", unified_attention_diffkv, call, **more)
+        if "kv_e4m3" in call.features:
+            more["kv_quant_mode"] = KVQuantMode.FP8_PER_TENSOR
+        if chunk:
+            more |= {"window_size": (chunk - 1, 0), "chunk_lookback": 0}
+        k, v, by_token = views_by_token(call, k_cache, v_cache)
+        return kvgate.call_like("vllm", unified_attention, call, k=k, v=v, **more, **by_token)
 
 
 @kvgate.kernel(

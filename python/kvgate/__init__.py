@@ -2,6 +2,7 @@
 
 from kvgate.call import Call, Tensor
 from kvgate.definition import Needs, Refusal, Unsupported, installed_version, kernel, require
+from kvgate.interfaces import call_like
 from kvgate.native import compiling
 from kvgate.operators import (
     Bounded,
@@ -52,6 +53,7 @@ __all__ = [
     "Tolerance",
     "Unsupported",
     "When",
+    "call_like",
     "compiling",
     "installed_version",
     "kernel",

@@ -75,7 +75,7 @@ def load(path: Path) -> str | None:
         interprets = interpreter.is_asked_for() and willing
         if interprets:
             os.environ["TRITON_INTERPRET"] = "1"
-        define_plain_function(import_file(path, "kvgate_kernel_file"))
+        define_plain_function(import_file(path, witness.KERNEL_MODULE))
         if interprets:
             interpreter.offer_on_cpu()
     except Misuse as error:

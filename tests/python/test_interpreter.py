@@ -1,6 +1,9 @@
 """Triton kernels on cpu."""
 
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 
@@ -16,7 +19,9 @@ where = tl.where
 @triton.jit
 def rescale(v, page_table, out, PAST: tl.constexpr):
     at = tl.arange(0, 16)
-    row = tl.load(v + tl.load(page_table + PAST) * 16 + at)
+    page = tl.load(page_table + PAST)
+    for _ in range(page, page + 1):
+        row = tl.load(v + page * 16 + at, (page >= 0) & (at < 16))
     nearly = (row.to(tl.float32) * (1 - 2.0**-11)).to(tl.bfloat16)
     halves = (nearly * 0.5).to(tl.bfloat16)
     diagonal = where(at[:, None] == at[None, :], 1.0, 0.0).to(tl.bfloat16)
@@ -47,5 +52,18 @@ def test_its_loads_meet_the_guard_pages(check):
 
 def test_what_the_interpreter_lacks_is_no_finding(check):
     assembly = 'tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [at], tl.int32, True, 1)'
-    done = check(SOURCE.replace("    row = ", f"    {assembly}\n    row = "), case=CASE)
+    done = check(SOURCE.replace("    page = ", f"    {assembly}\n    page = "), case=CASE)
     assert (done.status, done.verdicts) == (3, {"not_run"}), done.stdout + done.stderr
+
+
+def test_the_script_of_a_finding_rounds_as_kvgate_does(run_kvgate, tmp_path):
+    source = f"import kvgate\n{SOURCE}"
+    right, wrong = "nearly * 0.5", "nearly * 0.75"
+    (tmp_path / "mine.py").write_text(source.replace(right, wrong))
+    script = tmp_path / "repro.py"
+    flags = "--kernel", tmp_path / "mine.py", "--device=cpu", "--seconds=0", "--out", script
+    done = run_kvgate("repro", CASE, *flags)
+    assert done.status == 0, done.stderr
+    script.write_text(script.read_text().replace(wrong, right))
+    mended = subprocess.run([sys.executable, script], env=os.environ | {"TRITON_INTERPRET": "1"})
+    assert mended.returncode == 0

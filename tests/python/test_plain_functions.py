@@ -96,6 +96,31 @@ def test_a_function_of_a_module(run_kvgate, environment):
     assert (done.status, done.verdicts) == (0, {"pass"}), done.stdout + done.stderr
 
 
+def test_a_decorated_kernel_calls_like_an_interface(run_kvgate, kernel_file, environment):
+    environment["PYTHONPATH"] += f":{HERE}"
+    source = """
+    import plain_functions
+
+    features = "multi_token softcap strided_q"
+
+    @cpu(arrays="torch", features=features, declaration={"kv_pools": "stacked"})
+    def mine(call):
+        return kvgate.call_like("vllm", plain_functions.vllm, call, window=40)
+    """
+    # The last is longer than that window.
+    outcomes = {
+        "len=40": "pass",
+        "len=40,softcap=30": "unsupported",
+        "len=40,tokens=2,views=gapped": "unsupported",
+        "len=64": "fail",
+    }
+    cases = [f"paged_attention/batch=2,{axes},seed={n}" for n, axes in enumerate(outcomes, 1)]
+    flags = "--kernel", kernel_file(source), "--check=values", "--jobs=1", "--once"
+    done = run_kvgate("check", *cases, *flags, out=True)
+    records = sorted(done.records, key=lambda record: record["case"].rpartition("seed=")[2])
+    assert [record["verdict"] for record in records] == [*outcomes.values()], done.stdout
+
+
 def test_a_definition_fixes_the_sizes(tmp_path):
     sizes = {"num_qo_heads": 32, "num_kv_heads": 8, "head_dim": 128, "page_size": 1}
     axes = {name: {"type": "const", "value": value} for name, value in sizes.items()}

@@ -86,6 +86,11 @@ def test_bad_input_is_refused(repro, run_kvgate, tmp_path):
     assert (own_file.status, (tmp_path / "mine.py").read_text()) == (2, RIGHT)
 
 
+def test_a_case_that_cannot_run_says_why(repro):
+    done = repro(RIGHT, f"{CASE},kv=fp8")
+    assert (done.status, "does not list 'kv_e4m3'" in done.stderr) == (3, True), done.stderr
+
+
 def script_for(source, arrays, **more):
     """Its x is [0, 2], and its out has the same shape."""
     tensors = {"x": (0, 0, "float32", (2,), (2,)), "out": (1, 0, "float32", (2,), (1,))}

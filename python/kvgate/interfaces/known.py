@@ -17,6 +17,8 @@ SGLANG_SPLITS = 8
 
 def rows(tensor: Tensor) -> Tensor:
     """With the tokens of all requests on one axis."""
+    even = 1 in tensor.shape[:2] or tensor.stride(0) == tensor.shape[1] * tensor.stride(1)
+    require(even, "the interface has one stride for the tokens of all requests")
     return tensor.view(tensor.shape[0] * tensor.shape[1], *tensor.shape[2:])
 
 

@@ -1,6 +1,7 @@
 """Makes a kernel of a function that has an engine's signature, or of a class of such functions."""
 
 import inspect
+import os
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -11,7 +12,8 @@ import torch
 
 from kvgate import definition
 from kvgate.call import Call
-from kvgate.callbacks import Function, Misuse, require_plain_array
+from kvgate.callbacks import Function, Misuse
+from kvgate.interfaces.calling import arguments_of, deliver, interface_named, outputs_of
 from kvgate.interfaces.flashinfer_bench import read_definition
 from kvgate.interfaces.interface import Fit, Given, Interface
 from kvgate.interfaces.known import INTERFACES
@@ -44,8 +46,6 @@ def signature_of(target: Function) -> inspect.Signature:
 
 
 def choose(target: Function, like: str) -> Match:
-    if like and like not in INTERFACES:
-        raise Misuse(f"there is no interface {like!r}, only {', '.join(INTERFACES)}")
     is_class = isinstance(target, type)
     signature = signature_of(target)
     constructor = inspect.signature(target) if is_class else inspect.Signature()
@@ -53,7 +53,7 @@ def choose(target: Function, like: str) -> Match:
     best = min(
         (
             Match(one, one.fit(signature), one.fit_constructor(constructor))
-            for one in ([INTERFACES[like]] if like else proposed)
+            for one in ([interface_named(like)] if like else proposed)
         ),
         key=lambda one: (one.call.faults + one.constructor.faults, -len(one.call.arguments)),
     )
@@ -65,15 +65,6 @@ def choose(target: Function, like: str) -> Match:
         if fit.faults:
             raise Misuse(f"its {what} {which}: {interface.differences(fit)}")
     return best
-
-
-def arguments_of(fit: Fit, given: Given) -> dict[str, Any]:
-    used = given["call"].features
-    return {
-        name: one.value(given)
-        for name, one in fit.arguments.items()
-        if not (one.optional and name in fit.defaulted and used.isdisjoint(one.features.split()))
-    }
 
 
 class PlainKernel:
@@ -94,17 +85,12 @@ class PlainKernel:
     def plan(self, call: Call) -> None:
         self._planned = self._interface.plan(call) or {}
 
-    def run(self, call: Call, **given: Any) -> None:
+    def run(self, call: Call, **given: Any) -> dict[str, torch.Tensor]:
         given |= {"call": call, **self._planned}
         settings = arguments_of(self._match.constructor, given)
         arguments = arguments_of(self._match.call, given)
-        outputs = {n: view(given[n]) for n, view in self._interface.outputs.items() if n in given}
         if witness.is_asked_for():
-            from kvgate.repro.plain_call import source_of
-
-            witness.note(
-                call=source_of(call, self._target, settings, arguments, outputs, self._copies)
-            )
+            self._note_call(given, settings, arguments)
         if self._copies:
             arguments = {
                 name: value.contiguous() if isinstance(value, torch.Tensor) else value
@@ -116,10 +102,7 @@ class PlainKernel:
                 result = self._function(settings, given["q"].device)(**arguments)
         except NotImplementedError as error:
             raise definition.Unsupported(str(error) or "it raised NotImplementedError") from None
-        returned = result if isinstance(result, tuple | list) else (result,)
-        for (name, to), array in zip(outputs.items(), returned, strict=False):
-            if array is not None:
-                self._deliver(name, array, to)
+        return deliver(result, self._interface, given)
 
     def _function(self, settings: dict[str, Any], device: torch.device) -> Function:
         """A class is made anew when its constructor's arguments change."""
@@ -129,16 +112,15 @@ class PlainKernel:
             self._instance = (settings, device), made
         return self._instance[1]
 
-    @staticmethod
-    def _deliver(name: str, array: Any, to: torch.Tensor) -> None:
-        require_plain_array(name, array, torch.Tensor)
-        if (array.shape, array.dtype) != (to.shape, to.dtype):
-            raise Misuse(
-                f"it returned {name} as {array.dtype} {tuple(array.shape)}; "
-                f"the interface has {to.dtype} {tuple(to.shape)}"
-            )
-        if array.data_ptr() != to.data_ptr():
-            to.copy_(array)
+    def _note_call(self, given: Given, settings: Given, arguments: Given) -> None:
+        from kvgate.repro.plain_call import keywords, source_of
+
+        call, function = given["call"], os.environ["KVGATE_KERNEL_NAME"]
+        if isinstance(self._target, type):
+            function += f"({', '.join(keywords(settings, call))})"
+            function += ".to(device)" * issubclass(self._target, torch.nn.Module)
+        outputs = outputs_of(self._interface, given)
+        witness.note(call=source_of(call, function, arguments, outputs, self._copies))
 
 
 def define(target: Function, name: str, options: Mapping[str, str]) -> None:

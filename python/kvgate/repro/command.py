@@ -46,7 +46,11 @@ def source_of(facts: Mapping[str, Any]) -> str:
     """The kernel's file, and for a plain function a decorated kernel that calls it."""
     file = Path(facts["file"])
     if "call" in facts:
-        own = file.read_text() if file.is_absolute() else f"from {file.stem} import {facts['name']}"
+        home = witness.KERNEL_MODULE if file.is_absolute() else file.stem
+        module, name = facts.get("function", (home, facts["name"]))
+        own = (
+            file.read_text() if module == witness.KERNEL_MODULE else f"from {module} import {name}"
+        )
         return f"{own}\n{facts['call']}"
     source = file.read_text() if file.is_absolute() else ""
     if not re.search(r"^(import|from) .*\bkvgate\b", source, re.MULTILINE):
@@ -79,6 +83,8 @@ class Repro:
         if not (facts := witness.read(notes)):
             kernel = self.arguments.kernel
             raise Stop(BAD_INPUT, f"{kernel} is no Python file or adapter; see `kvgate shrink`")
+        if record["verdict"] in ("not_run", "unsupported"):
+            raise Stop(COULD_NOT_RUN, f"{case} was not run: {record['reason']}")
         return results, record, facts
 
     def check(self, case: str, *flags: object, **more: Any) -> tuple[Any, Any]:
@@ -131,7 +137,7 @@ class Repro:
         recording = self.record(case_id, claims)
 
         case = {
-            "kernel": (operator, claims["name"]),
+            "kernel": (operator, "repro_kernel" if "call" in facts else claims["name"]),
             "options": facts["options"],
             "guarded_side": finding.get("details", {}).get("side", "end"),
             "zeroed_workspace": claims["declaration"]["workspace"] != "arbitrary",
@@ -142,7 +148,8 @@ class Repro:
         parts = [f"on_{device}", f"with_{facts['arrays']}"]
         sanitized = device == "cuda" and finding["kind"] in STRAYS
         launcher = SANITIZED.split() * sanitized
-        launcher += ["env", "TRITON_INTERPRET=1"] * ("interpreted" in claims["features"])
+        interpreted = "interpreted" in claims["features"]
+        launcher += ["env", "TRITON_INTERPRET=1"] * interpreted
         if sanitized and not shutil.which("compute-sanitizer"):
             raise Stop(COULD_NOT_RUN, "a script shows this finding only under compute-sanitizer")
         script = self.folder / "repro.py"
@@ -157,7 +164,7 @@ class Repro:
                 "The exit status is 0 once the bug no longer shows:",
                 shlex.join([*launcher, "python", self.arguments.out.name]),
             ]
-            script.write_text(compose(heading, source, parts, case))
+            script.write_text(compose(heading, source, parts, case, interpreted))
 
         compose_script()
         answer = self.folder / "answer.pickle"

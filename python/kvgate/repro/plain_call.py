@@ -1,23 +1,25 @@
 """The source of a decorated kernel that calls a plain function as this one call does."""
 
-import os
 from collections.abc import Mapping
+from enum import Enum
 from typing import Any
 
 import torch
 
 from kvgate.call import Call
-from kvgate.callbacks import Function
 
 TEMPLATE = """
+import importlib
 import torch
 import kvgate
 
 
-@kvgate.kernel({operator!r}, name={name!r})
+@kvgate.kernel({operator!r})
 def repro_kernel(**given):
-    def view(name, offset, shape, strides):
-        return given[name].as_strided(shape, strides, given[name].storage_offset() + offset)
+    def view(name, offset, shape, strides, dtype=None):
+        whole = given[name].new_empty(0, dtype=dtype).set_(given[name].untyped_storage())
+        start = given[name].data_ptr() + offset - whole.data_ptr()
+        return whole.as_strided(shape, strides, start // whole.itemsize)
 
     device = given["q"].device
     function = {function}
@@ -32,6 +34,9 @@ def repro_kernel(**given):
 
 
 def _expression(value: Any, call: Call) -> str:
+    if isinstance(value, Enum):
+        kind = type(value)
+        return f"importlib.import_module({kind.__module__!r}).{kind.__qualname__}.{value.name}"
     if not isinstance(value, torch.Tensor):
         return repr(value)
     shape = tuple(value.shape)
@@ -39,35 +44,32 @@ def _expression(value: Any, call: Call) -> str:
     for name, one in sorted(call.tensors.items(), key=lambda item: -item[1].address):
         offset = value.data_ptr() - one.address
         if 0 <= offset < one.span:
-            return f"view({name!r}, {offset // one.element_bytes}, {shape}, {value.stride()})"
+            other = f", {value.dtype}" * (str(value.dtype) != f"torch.{one.dtype}")
+            return f"view({name!r}, {offset}, {shape}, {value.stride()}{other})"
     if value.is_floating_point():  # Scratch.
         return f"torch.empty({shape}, dtype={value.dtype}, device=device)"
     return f"torch.tensor({value.tolist()}, dtype={value.dtype}, device=device)"
 
 
+def keywords(values: Mapping[str, Any], call: Call, copies: bool = False) -> list[str]:
+    return [
+        f"{key}={_expression(value, call)}"
+        + ".contiguous()" * (copies and isinstance(value, torch.Tensor))
+        for key, value in values.items()
+    ]
+
+
 def source_of(
     call: Call,
-    target: Function,
-    settings: Mapping[str, Any],
+    function: str,
     arguments: Mapping[str, Any],
     outputs: Mapping[str, Any],
-    copies: bool,
+    copies: bool = False,
 ) -> str:
-    def keywords(values: Mapping[str, Any]) -> list[str]:
-        return [
-            f"{key}={_expression(value, call)}"
-            + ".contiguous()" * (copies and isinstance(value, torch.Tensor))
-            for key, value in values.items()
-        ]
-
-    function = name = os.environ["KVGATE_KERNEL_NAME"]
-    if isinstance(target, type):
-        function += f"({', '.join(keywords(settings))})"
-        function += ".to(device)" * issubclass(target, torch.nn.Module)
+    """`function` is an expression."""
     return TEMPLATE.format(
         operator=call.operator,
-        name=name,
         function=function,
-        arguments=",\n        ".join(keywords(arguments)),
+        arguments=",\n        ".join(keywords(arguments, call, copies)),
         outputs=", ".join(_expression(output, call) for output in outputs.values()),
     )

@@ -38,6 +38,14 @@ def _part(name: str, imports: set[str]) -> str:
     return _without(source, [docstring, *own, *(s for s in body if _is_test_of(s, "TYPE_CHECK"))])
 
 
+def _interpreter_module(name: str) -> str:
+    """Its code in a function, where its names cannot meet the kernel's."""
+    source = (_PARTS.parents[1] / "interpreter" / f"{name}.py").read_text()
+    return (
+        f"def repro_{name}():\n{textwrap.indent(source, '    ')}\n    install()\n\n\nrepro_{name}()"
+    )
+
+
 def _defines(statement: ast.stmt, kernel: str) -> bool:
     if not isinstance(statement, _DEFINITIONS) or not statement.decorator_list:
         return False
@@ -75,7 +83,13 @@ def _case_text(case: Mapping[str, Any]) -> str:
     return "\n".join([*lines, "    ],", "}"])
 
 
-def compose(heading: list[str], source: str, parts: list[str], case: Mapping[str, Any]) -> str:
+def compose(
+    heading: list[str],
+    source: str,
+    parts: list[str],
+    case: Mapping[str, Any],
+    interpreted: bool = False,
+) -> str:
     body = ast.parse(source).body
     futures = [one for one in body if _is_future(one)]
     body = [one for one in body if one not in futures]
@@ -94,6 +108,7 @@ def compose(heading: list[str], source: str, parts: list[str], case: Mapping[str
         "\n".join(f"# {line}".rstrip() for lines in wrapped for line in lines) + "\n" + early,
         *before,
         "# The kernel\n" + _without(source, [*futures, *mains, *unused]),
+        *map(_interpreter_module, ["rounding", "repairs"] * interpreted),
         "# Its call\n" + "\n".join(sorted(imports, reverse=True)),
         *after,
         _case_text(case),

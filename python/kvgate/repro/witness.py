@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 VARIABLE = "KVGATE_WITNESS"
+KERNEL_MODULE = "kvgate_kernel_file"  # What a worker imports a kernel's file as.
 
 
 def is_asked_for() -> bool:
