@@ -10,6 +10,7 @@ namespace kvgate::harness {
 namespace {
 
 constexpr std::string_view only_prefix = "only.";
+constexpr std::string_view cut_prefix = "cut.";
 
 Axis choice_key(const char* name, std::vector<std::string> choices) {
   return choice_axis(AxisRole::option, name, std::move(choices), "");
@@ -64,17 +65,20 @@ const std::map<std::string, std::string_view> presets{
 
 const Axis& find_key(const std::string& name) {
   static const Axis padding = integer_key("padding.TENSOR", 0, 1 << 20);
+  static const Axis cut = integer_key("cut.TENSOR", 1, 1 << 20);
   static const Axis compiles_on{AxisRole::option, "compiles_on", "", "",
                                 [](const std::string& axes) { return axes; }};
   static const Axis only{AxisRole::option, "only.AXIS", "", "", compiles_on.canonical};
   static const Axis oldest_gpu = choice_key("oldest_gpu", {"sm_70", "sm_75", "sm_80", "sm_90"});
   if (name == oldest_gpu.name) return oldest_gpu;
   if (name.starts_with("padding.")) return padding;
+  if (name.starts_with(cut_prefix)) return cut;
   if (name.starts_with(only_prefix)) return only;
   if (name == compiles_on.name) return compiles_on;
   const auto found = std::ranges::find(keys(), name, &Axis::name);
   if (found != keys().end()) return *found;
-  std::vector<std::string> names{padding.name, compiles_on.name, only.name, oldest_gpu.name};
+  std::vector<std::string> names{padding.name, cut.name, compiles_on.name, only.name,
+                                 oldest_gpu.name};
   for (const auto& key : keys()) names.push_back(key.name);
   throw BadInput("{}", unknown("key", name, names));
 }
@@ -119,6 +123,14 @@ std::map<std::string, std::vector<std::string>> Declaration::only() const {
     if (key.starts_with(only_prefix)) limits[key.substr(only_prefix.size())] = split(value, '+');
   }
   return limits;
+}
+
+std::map<std::string, Index> Declaration::cuts() const {
+  std::map<std::string, Index> widths;
+  for (const auto& [key, value] : values_) {
+    if (key.starts_with(cut_prefix)) widths[key.substr(cut_prefix.size())] = std::stoll(value);
+  }
+  return widths;
 }
 
 Index Declaration::padding(const std::string& tensor) const {

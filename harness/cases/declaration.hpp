@@ -23,6 +23,8 @@ class Declaration {
   Index integer(const std::string& key) const;
   // Bytes past this tensor's end that the kernel may read.
   Index padding(const std::string& tensor) const;
+  // The inputs that it wants in two parts as well, and the width of the first.
+  std::map<std::string, Index> cuts() const;
   // The axes of a case that the kernel is compiled for.
   std::vector<std::string> compiles_on() const;
   // The compute capability, as 80, from which on every NVIDIA GPU gets the same launches.

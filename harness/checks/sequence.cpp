@@ -12,7 +12,8 @@ constexpr Index small_state_bytes = Index{1} << 20;
 // The rows that the indices name move from step to step, so a row is used again by another request.
 void carry_states(const Description& description, const Problem& from, Problem& to) {
   for (const Tensor& tensor : to.tensors) {
-    if (description.tensor(tensor.name)->role != TensorRole::state) continue;
+    const auto* described = description.tensor(tensor.name);
+    if (described == nullptr || described->role != TensorRole::state) continue;
     to.buffers[tensor.buffer] = from.buffers[tensor.buffer];
   }
 }

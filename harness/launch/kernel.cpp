@@ -2,6 +2,7 @@
 
 #include "harness/core/machine.hpp"
 #include "harness/launch/call.hpp"
+#include "harness/launch/cuts.hpp"
 #include "harness/launch/watchdog.hpp"
 
 namespace kvgate::harness {
@@ -65,9 +66,9 @@ Prepared Kernel::lay_out(const Case& c) {
   }
   key_ = compile_key(info_.declaration, c);
   const Conventions usual{info_.declaration.with(assumed_), has(lse_ability)};
-  auto prepared = accept(c.op().lay_out(c, usual), usual);
+  auto prepared = accept(lay_out_with_cuts(c, usual), usual);
   if (prepared.conventions.declaration == usual.declaration) return prepared;
-  return accept(c.op().lay_out(c, prepared.conventions), prepared.conventions);
+  return accept(lay_out_with_cuts(c, prepared.conventions), prepared.conventions);
 }
 
 Prepared Kernel::prepare(const Case& c) {
@@ -79,6 +80,7 @@ Prepared Kernel::prepare(const Case& c) {
   }
   problem.allocate();
   c.op().fill(c, problem);
+  fill_cuts(problem, prepared.conventions.declaration);
   return prepared;
 }
 

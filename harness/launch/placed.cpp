@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include "harness/core/error.hpp"
+#include "harness/launch/cuts.hpp"
 #include "harness/launch/trial.hpp"
 
 namespace kvgate::harness {
@@ -9,7 +10,14 @@ namespace kvgate::harness {
 Split split_problem(const Case& c, const Prepared& whole) {
   const Placement placement(c);
   if (placement.splits()) {
-    return c.op().split(c, whole.problem, placement, whole.conventions.declaration);
+    const Declaration& declaration = whole.conventions.declaration;
+    auto split = c.op().split(c, whole.problem, placement, declaration);
+    for (auto& shard : split.shards) {
+      lay_out_cuts(shard.problem, declaration);
+      shard.problem.allocate();
+      fill_cuts(shard.problem, declaration);
+    }
+    return split;
   }
   const bool remote = placement.kind == Placement::Kind::remote;
   return whole_on(whole.problem, remote ? placement.devices - 1 : 0, placement.devices);

@@ -65,8 +65,10 @@ def flashmla(q, k_cache, block_table, cache_seqlens, head_dim_v, softmax_scale):
 
 def flashinfer_bench_mla(q_nope, q_pe, ckv_cache, kpe_cache, kv_indptr, kv_indices, sm_scale):
     assert ckv_cache.is_contiguous() and q_pe.is_contiguous()
-    q, k_cache = torch.cat([q_nope, q_pe], -1), torch.cat([ckv_cache, kpe_cache], -1)
-    return csr(q, k_cache[:, :, None], ckv_cache[:, :, None], kv_indptr, kv_indices, 1, sm_scale)
+    used = kv_indices[: kv_indptr[-1]]
+    q, v = torch.cat([q_nope, q_pe], -1), ckv_cache[used, :, None]
+    k = torch.cat([v, kpe_cache[used, :, None]], -1)
+    return csr(q, k, v, kv_indptr, torch.arange(len(used)), 1, sm_scale)
 
 
 def flashinfer_bench_dsa(q_nope, q_pe, ckv_cache, kpe_cache, sparse_indices, sm_scale, output, lse):

@@ -40,8 +40,8 @@ class Any:
     def query(self, call, q):
         self.number = q.shape[2] // 2 - 1
         kvgate.require(call.features <= set(kinds[self.number].features), "not its feature")
-        kernels[self.number].query(call)
-        return kvgate.Needs(declaration=kinds[self.number].declaration)
+        own = kernels[self.number].query(call).declaration
+        return kvgate.Needs(declaration=kinds[self.number].declaration | own)
     def plan(self, call):
         kernels[self.number].plan(call)
     def run(self, call, **given):
@@ -83,9 +83,7 @@ def test_each_interface_gives_the_right_answer(run_kvgate, kernel_file, environm
     done = run_kvgate("check", *cases, *flags, "--device=cpu", out=True)
     assert done.status == 0, done.stdout + done.stderr
     passed = Counter(record["check"] for record in done.records if record["verdict"] == "pass")
-    # A huge pool cannot be copied.
-    views = sum(not INTERFACES[name].copies for name in CASES)
-    assert passed == {"guard": len(CASES), "values": len(CASES), "huge": views}
+    assert passed == dict.fromkeys(("guard", "values", "huge"), len(CASES))
 
 
 def test_a_function_of_a_module(run_kvgate, environment):

@@ -238,3 +238,33 @@ def test_gdb_stops_at_the_fault(kernel_file, environment):
         timeout=60,
     )
     assert (done.returncode, "at signal 11" in done.stderr) == (1, True), done.stdout + done.stderr
+
+
+CUT = """
+@cpu(features="lse", declaration={{"cut.q": 16, "cut.k_cache": 48}})
+def mine(q_front, q_back, k_cache_front, k_cache_back, v_cache, page_table, lengths, scale):
+    parts = q_front, q_back, k_cache_front, k_cache_back
+    assert all(part.flags.c_contiguous for part in parts)
+    {stray}
+    q, k_cache = np.concatenate(parts[:2], -1), np.concatenate(parts[2:], -1)
+    return solve(q, k_cache, v_cache, page_table, lengths, scale)
+"""
+
+
+def test_the_parts_of_a_cut_are_guarded_tensors_of_their_own(check):
+    stray = "np.lib.stride_tricks.as_strided(q_front, [q_front.size + 1], [2]).copy()"
+    finding = check(CUT.format(stray=stray), "--check", "guard").finding
+    assert (finding["kind"], finding["details"]["buffer"]) == ("out_of_bounds_read", "q_front")
+
+
+@pytest.mark.parametrize("placement", ["", ",placement=heads-2", ",placement=context-2"])
+def test_a_cut_reaches_shards_and_timings(run_kvgate, kernel_file, placement):
+    case = f"paged_attention/batch=2,len=5:40,heads=4,kv_heads=2,dim=64{placement}"
+    flags = "--kernel", kernel_file(CUT.format(stray="")), "--workers=1", "--samples=1"
+    done = run_kvgate("bench", case, *flags, out=True)
+    assert (done.status, done.verdicts) == (0, {"pass"}), done.stdout + done.stderr
+
+
+def test_a_cut_of_no_input_is_refused(check):
+    done = check(CUT.format(stray=""), options=",declare.cut.out=8")
+    assert (done.status, "cut.out: paged_attention has no" in done.stderr) == (2, True), done.stderr

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "harness/core/machine.hpp"
+#include "harness/launch/cuts.hpp"
 #include "harness/launch/timing/timed_case.hpp"
 
 namespace kvgate::harness {
@@ -23,12 +24,12 @@ bool same_layout(const Problem& a, const Problem& b) {
 }  // namespace
 
 Supply InputServer::supply(const Case& c, const Conventions& conventions) {
-  auto problem = c.op().lay_out(c, conventions);
+  auto problem = lay_out_with_cuts(c, conventions);
   auto found = std::ranges::find_if(timed_, [&](const Stock& stock) {
     return stock.c == c && same_layout(stock.problem, problem);
   });
   if (found == timed_.end()) {
-    auto stock = generate(c, std::move(problem));
+    auto stock = generate(c, std::move(problem), conventions.declaration);
     if (!stock) return {};
     for (auto& buffer : stock->problem.buffers) buffer.host = nullptr;
     found = timed_.insert(timed_.end(), std::move(*stock));
@@ -38,11 +39,11 @@ Supply InputServer::supply(const Case& c, const Conventions& conventions) {
 
 Supply InputServer::set_test(const Case& c, const Conventions& conventions) {
   const auto other = TimedCase::test_of(c);
-  auto problem = other.op().lay_out(other, conventions);
+  auto problem = lay_out_with_cuts(other, conventions);
   if (test_ && test_->c == other && same_layout(test_->problem, problem)) {
     test_->shared.put(test_->problem, Role::output);
   } else {
-    test_ = generate(other, std::move(problem));
+    test_ = generate(other, std::move(problem), conventions.declaration);
     if (!test_) return {};
   }
   if (!expectation_ || declaration_ != conventions.declaration) {
@@ -65,7 +66,8 @@ void InputServer::clear() {
   timed_.clear();
 }
 
-std::optional<InputServer::Stock> InputServer::generate(const Case& c, Problem problem) {
+std::optional<InputServer::Stock> InputServer::generate(const Case& c, Problem problem,
+                                                        const Declaration& declaration) {
   drop_test();
   const auto offsets = SharedInputs::offsets_of(problem);
   const bool dense = std::ranges::all_of(
@@ -86,6 +88,7 @@ std::optional<InputServer::Stock> InputServer::generate(const Case& c, Problem p
     problem.buffers[index].host = {scratch_.host, scratch_.host.get() + offsets[index]};
   }
   c.op().fill(c, problem);
+  fill_cuts(problem, declaration);
   // Only now, since filling brings the pages in on all cores and pinning on one.
   if (fresh) pinned_ = device_.pin(scratch_.host.get(), scratch_.bytes);
   shared->put(problem);

@@ -34,7 +34,7 @@ class InputServer {
     SharedInputs shared;
   };
 
-  std::optional<Stock> generate(const Case& c, Problem problem);
+  std::optional<Stock> generate(const Case& c, Problem problem, const Declaration& declaration);
   bool has_room(const Problem& problem, Index bytes) const;
   void drop_test();
 

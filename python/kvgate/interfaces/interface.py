@@ -51,8 +51,8 @@ class Interface:
     plan: Callable[[Call], Given | None] = lambda call: None
     # Whether it is proposed for classes alone, since a function with its names may mean another.
     for_classes: bool = False
-    # Whether it promises contiguous tensors that are none in the harness's memory.
-    copies: bool = False
+    # What it declares for this call alone.
+    declares: Callable[[Call], Mapping[str, int]] = lambda call: {}
 
     def fit(self, signature: inspect.Signature) -> Fit:
         by_name = {name: one for one in self.arguments for name in one.names.split()}

@@ -113,11 +113,20 @@ def latent_and_rope(names: str, source: str, form: Any) -> tuple[Argument, ...]:
 
     def part(name: str, number: int) -> Argument:
         def value(given: Given) -> Tensor:
+            if (own := f"{source}_{('front', 'back')[number]}") in given:
+                return form(given[own])
             return form(given[source]).tensor_split([given["out"].shape[3]], dim=-1)[number]
 
         return Argument(name, value, name)
 
     return tuple(part(name, number) for number, name in enumerate(names.split()))
+
+
+def contiguous_parts(call: Call) -> dict[str, int]:
+    """The interface promises these, but to a function that lists the feature for strides."""
+    strided = {"q": "strided_q", "kv_cache": "strided_cache"}
+    latent = call.tensors["out"].shape[3]
+    return {f"cut.{name}": latent for name in strided if strided[name] not in call.features}
 
 
 PACKED_Q = Argument("q query", lambda given: rows(given["q"]), "q")
@@ -304,7 +313,7 @@ FLASHINFER_BENCH_MLA = Interface(
     "csr_table lse",
     {"lse_base": "2"},
     csr_only,
-    copies=True,
+    declares=contiguous_parts,
 )
 FLASHINFER_BENCH_DSA = Interface(
     "flashinfer_bench_dsa",
@@ -314,7 +323,7 @@ FLASHINFER_BENCH_DSA = Interface(
     {"out": rows, "lse": rows},
     "lse",
     {"lse_base": "2"},
-    copies=True,
+    declares=contiguous_parts,
 )
 KERNELBENCH = Interface(
     "kernelbench",

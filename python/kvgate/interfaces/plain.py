@@ -77,10 +77,11 @@ class PlainKernel:
     def setup(self, like: str = "", features: str = "", arguments: str = "") -> None:
         """These were read when the kernel was defined."""
 
-    def query(self, call: Call) -> None:
+    def query(self, call: Call) -> definition.Needs:
         self._interface.query(call, self._match.call)
         fits = not self._copies or all(t.span < MOST_COPIED_BYTES for t in call.tensors.values())
         definition.require(fits, "a tensor is too large to copy")
+        return definition.Needs(declaration=self._interface.declares(call))
 
     def plan(self, call: Call) -> None:
         self._planned = self._interface.plan(call) or {}
@@ -128,7 +129,7 @@ def define(target: Function, name: str, options: Mapping[str, str]) -> None:
     like, sizes = read_definition(Path(like)) if like.endswith(".json") else (like, {})
     match = choose(target, like)
     interface = match.interface
-    passed = options.get("arguments", "copies" if interface.copies else "views")
+    passed = options.get("arguments", "views")
     if passed not in ("views", "copies"):
         raise Misuse(f"arguments: expected views or copies, got {passed!r}")
     copies = passed == "copies"
