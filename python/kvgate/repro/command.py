@@ -39,7 +39,11 @@ PASTEABLE_BYTES = 65000
 
 
 def _tail(done: subprocess.CompletedProcess[str]) -> str:
-    return "\n".join((done.stderr.strip() or done.stdout.strip()).splitlines()[-6:])
+    text = done.stderr.strip() or done.stdout.strip()
+    # The stack of a crash has its latest call first.
+    if (crash := text.find("Fatal Python error")) >= 0:
+        return "\n".join([line for line in text[crash:].splitlines() if line][:6])
+    return "\n".join(text.splitlines()[-6:])
 
 
 def source_of(facts: Mapping[str, Any]) -> str:
