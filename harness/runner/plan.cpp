@@ -93,6 +93,8 @@ Plan plan_checks(const RunTargets& targets, const Selection& selection,
     Support support(subject);
     auto context = context_for(targets, {&subject});
     context.why_unsupported = [&](const auto& cases) { return support.why_unsupported(cases); };
+    context.only_listed =
+        selection.filters.empty() && selection.required.empty() && selection.workload.empty();
     const auto selected = select(selection, context);
     plan.suites = selected.suites;
     plan.obligations.add_selected(subject, selection, selected);

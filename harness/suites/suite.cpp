@@ -22,6 +22,12 @@ void merge_checks(std::vector<std::string>& checks, const std::vector<std::strin
 }
 
 Suite expand(SuiteFile file, const SuiteContext& context) {
+  const auto is_foreign = [&](const Group& group) {
+    return !context.features.contains(group.base.op().name());
+  };
+  // A suite that has nothing for the kernel stays whole, so that the run can say so.
+  if (context.only_listed && !std::ranges::all_of(file.groups, is_foreign))
+    std::erase_if(file.groups, is_foreign);
   auto& entries = file.suite.entries;
   std::unordered_map<std::string, std::size_t> places;
   const auto add = [&](SuiteEntry entry) {

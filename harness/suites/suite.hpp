@@ -42,7 +42,8 @@ struct SuiteContext {
   std::function<std::vector<std::string>(const std::vector<Case>&)> why_unsupported = {};
   std::map<std::string, std::set<std::string>> features = {};  // That it lists, by operator.
   Workload workload = {};
-  Index draw = 0;  // Seeds moving ranges.
+  Index draw = 0;            // Seeds moving ranges.
+  bool only_listed = false;  // Whether groups of operators that `features` lacks may be left out.
 
   std::vector<bool> supported(const std::vector<Case>& cases) const;
 };
