@@ -1,34 +1,18 @@
 #include "harness/operators/common/logits_rows.hpp"
 
-#include <algorithm>
+#include "harness/operators/common/far_rows.hpp"
 
 namespace kvgate::harness {
-namespace {
-
-constexpr Index gap = 37;
-// Each row of a huge tensor takes a granule of device memory.
-constexpr Index most_huge_rows = 64;
-
-}  // namespace
 
 void lay_out_logits(Problem& problem, const LogitsRows& rows) {
+  constexpr Index gap = 37;
   const Index width = round_up(rows.columns + rows.overhang, rows.alignment);
   Index stride = rows.gapped ? round_up(width + gap, rows.alignment) : width;
-  const bool huge = rows.gapped && rows.huge && rows.rows > 1 && rows.rows <= most_huge_rows;
-  if (huge) {
-    const Index spread = std::min(ceil_div(Index{1} << 32, rows.rows - 1), Index{1} << 30);
-    stride += round_up(spread, 64 * rows.alignment);
-  }
-  const Tensor& logits = problem.add("logits", rows.role, rows.dtype, {rows.rows, rows.columns},
-                                     {stride, 1}, width - rows.columns);
-  if (!huge) return;
-  Buffer& buffer = problem.buffers.back();
-  buffer.live.clear();
-  for (Index row = 0; row < rows.rows; ++row) {
-    const Index begin = logits.offset_of({row});
-    const Index end = begin + (width + gap) * element_bytes(rows.dtype);
-    buffer.live.push_back({begin, std::min(end, buffer.bytes)});
-  }
+  const bool huge = rows.gapped && rows.huge && can_lie_far(rows.rows);
+  if (huge) stride += far_distance(rows.rows, rows.alignment);
+  problem.add("logits", rows.role, rows.dtype, {rows.rows, rows.columns}, {stride, 1},
+              width - rows.columns);
+  if (huge) keep_rows(problem, width + gap);
 }
 
 }  // namespace kvgate::harness

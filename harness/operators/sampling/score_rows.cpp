@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "harness/operators/common/far_rows.hpp"
+
 namespace kvgate::harness {
 
 Axis vocabulary_axis() {
@@ -10,8 +12,8 @@ Axis vocabulary_axis() {
 }
 
 Axis row_views_axis() {
-  return choice_axis(AxisRole::layout, "views", {"contiguous", "gapped"},
-                     "whether rows are parts of wider ones, as of a padded vocabulary");
+  return choice_axis(AxisRole::layout, "views", {"contiguous", "gapped", "huge"},
+                     "whether rows are parts of wider ones; huge puts requests past offset 2^32");
 }
 
 void add_score_rows(Problem& problem, const Case& c, const std::string& name, Role role,
@@ -21,7 +23,12 @@ void add_score_rows(Problem& problem, const Case& c, const std::string& name, Ro
   padded.push_back(c.is_default("views")
                        ? outer.back()
                        : round_up(outer.back(), 64) + 64 * (1 + std::ssize(problem.tensors)));
-  problem.add(name, role, KVGATE_F32, outer, contiguous_strides(padded));
+  Shape strides = contiguous_strides(padded);
+  const Index request_elements = strides.front();
+  const bool huge = c.text("views") == "huge" && can_lie_far(outer.front());
+  if (huge) strides.front() += far_distance(outer.front(), 1);
+  problem.add(name, role, KVGATE_F32, outer, strides);
+  if (huge) keep_rows(problem, request_elements);
   if (!c.is_default("views")) problem.features.insert("strided_rows");
 }
 

@@ -61,8 +61,8 @@ Description describe_topk() {
                integer_axis(AxisRole::tile, "k", "2048", {1, 65536}, "positions to pick"),
                switch_axis("lookup", "positions become cache slots, through a page table"),
                page_axis("64"),
-               choice_axis(AxisRole::layout, "views", {"contiguous", "gapped"},
-                           "whether rows of logits have gaps")
+               choice_axis(AxisRole::layout, "views", {"contiguous", "gapped", "huge"},
+                           "whether rows of logits have gaps; huge puts them past offset 2^32")
                    .spread_by("gapped"),
                capacity_axis(),
                choice_axis(AxisRole::data, "data", names, "pattern of the scores")},
@@ -132,7 +132,8 @@ class Topk final : public Operator {
                              .rows = rows,
                              .columns = std::max<Index>(paging.longest, 1),
                              .alignment = conventions.declaration.integer("row_alignment"),
-                             .gapped = !c.is_default("views")});
+                             .gapped = !c.is_default("views"),
+                             .huge = c.text("views") == "huge"});
     problem.add("lengths", Role::metadata, KVGATE_I32, {rows});
     problem.work.bytes = problem.add("indices", Role::output, KVGATE_I32, {rows, k}).span();
     if (!c.is_default("lookup")) {
