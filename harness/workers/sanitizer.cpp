@@ -9,6 +9,7 @@
 #include "harness/core/error.hpp"
 #include "harness/core/scope_exit.hpp"
 #include "harness/core/text.hpp"
+#include "harness/devices/cuda_facts.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -17,19 +18,8 @@ const std::string line_mark = "========= ";
 constexpr double slowdown = 20;
 constexpr std::uintmax_t max_log_bytes = 64U << 20;
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 Path find_sanitizer() {
-  auto folders = split(variable("PATH"), ':');
-  if (const auto home = variable("CUDA_HOME"); !home.empty()) folders.push_back(home + "/bin");
-  folders.emplace_back("/usr/local/cuda/bin");
-  for (const auto& folder : folders) {
-    auto program = Path(folder) / "compute-sanitizer";
-    if (!folder.empty() && access(program.c_str(), X_OK) == 0) return program;
-  }
+  if (auto program = toolkit_program("compute-sanitizer")) return *program;
   throw CannotRun("compute-sanitizer is not on the PATH or under CUDA_HOME");
 }
 

@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "harness/cases/operator.hpp"
+#include "harness/devices/cuda_facts.hpp"
 
 namespace kvgate::harness {
 namespace {
@@ -12,9 +13,12 @@ namespace {
 constexpr std::size_t most_samples = 8;
 
 std::set<std::string> entry_functions(const Path& library) {
-  const auto command = fmt::format("cuobjdump --dump-elf-symbols {} 2>/dev/null",
-                                   shell_quote(absolute(library).string()));
-  // NOLINTNEXTLINE(bugprone-command-processor): the one argument is quoted.
+  const auto program = toolkit_program("cuobjdump");
+  if (!program) return {};
+  const auto command =
+      fmt::format("{} --dump-elf-symbols {} 2>/dev/null", shell_quote(program->string()),
+                  shell_quote(absolute(library).string()));
+  // NOLINTNEXTLINE(bugprone-command-processor): both paths are quoted.
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> pipe(popen(command.c_str(), "r"), pclose);
   std::string listing;
   std::array<char, 4096> block{};
