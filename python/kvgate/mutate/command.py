@@ -49,6 +49,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     add("--jobs", type=positive, default=min(len(os.sched_getaffinity(0)), 8), metavar="N")
     add("--out", type=Path, metavar="FILE", help="Write every mutant's fate as JSON")
     add("--filter", action="append", default=[], metavar="GLOB", help="As for check")
+    add("--shard", default="1/1", metavar="I/N", help="Only this part of the suite")
     for flag in "device", "like", "timeout":
         add(f"--{flag}", help="As for check")
     return parser.parse_args(words)
@@ -71,7 +72,8 @@ def set_up(given: argparse.Namespace) -> tuple[Setup, list[Path]]:
     flags += [f"--{f}={vars(given)[f]}" for f in ("device", "like", "timeout") if vars(given)[f]]
     suite = str(Path(given.suite).resolve()) if Path(given.suite).is_file() else given.suite
     spec = f"{kernel}{given.kernel.removeprefix(name)}"
-    return Setup(root, spec, given.build, suite, given.explore, flags), list(dict.fromkeys(sources))
+    setup = Setup(root, spec, given.build, suite, given.shard, given.explore, flags)
+    return setup, list(dict.fromkeys(sources))
 
 
 def report(records: list[dict[str, Any]]) -> None:

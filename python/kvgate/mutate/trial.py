@@ -21,6 +21,7 @@ class Setup:
     kernel: str  # As for --kernel, with its file relative to the root.
     build: str | None
     suite: str
+    shard: str
     explored: int
     flags: list[str]
 
@@ -80,7 +81,7 @@ class Workshop:
         return Outcome("survived", usual=usual)
 
     def _suite(self) -> list[str]:
-        return ["check", self.setup.suite]
+        return ["check", self.setup.suite, f"--shard={self.setup.shard}"]
 
     def _exploration(self) -> list[str]:
         return ["explore", f"--cases={self.setup.explored}"]
