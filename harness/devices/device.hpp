@@ -48,6 +48,12 @@ struct DeviceLaunch {
   Index shared_bytes = 0;
 };
 
+// A stream of logical device 0 whose work runs on only so many multiprocessors.
+struct Partition {
+  Stream stream;
+  Index multiprocessors;
+};
+
 class Timer {
  public:
   virtual ~Timer() = default;
@@ -104,6 +110,8 @@ class Device {
 
   // One index always gives the same stream. No stream waits for another unless told to.
   virtual Stream stream(int device, int index) = 0;
+  // Of at least this many, where the device can be divided.
+  virtual std::optional<Partition> partition(int /*multiprocessors*/) { return std::nullopt; }
   virtual void copy(Stream stream, void* to, const void* from, Index bytes) = 0;
   // As repeat_word does.
   virtual void fill(Stream stream, std::byte* to, Index bytes, std::uint32_t word) = 0;

@@ -17,7 +17,8 @@ Launch::Launch(Kernel& kernel, const Prepared& prepared, LaunchOptions options)
       problem_(prepared.problem),
       declaration_(prepared.conventions.declaration),
       options_(std::move(options)),
-      stream_(context_.device.stream(options_.device, options_.stream)),
+      stream_(options_.partition ? options_.partition->stream
+                                 : context_.device.stream(options_.device, options_.stream)),
       workspace_(options_.workspace) {
   kernel.note_use(declaration_);
   isolate_device(std::nullopt);

@@ -19,6 +19,7 @@ struct LaunchOptions {
   int device = 0;                   // The logical device of the stream and the buffers.
   std::optional<int> current = {};  // The current device during a call, if it is another.
   int stream = 0;                   // Which of that device's streams; 0 to 15.
+  std::optional<Partition> partition = {};  // Whose stream takes the place of that one.
   // Whether the other devices' memory is revoked during a call, which waits for all queued work.
   bool isolated = true;
   std::map<std::string, int> misplaced = {};   // Buffers that lie elsewhere, and where.

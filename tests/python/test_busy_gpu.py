@@ -42,3 +42,11 @@ def test_a_barrier_that_needs_every_block_at_once(run_kvgate, kernel_file, patie
     assert len(done.records) == 2, done.stdout + done.stderr
     assert [finding["kind"] for finding in findings] == kinds, done.stdout
     assert all("busy GPU" in finding["message"] for finding in findings)
+
+
+@pytest.mark.parametrize(("blocks", "verdict"), [(8, "pass"), (100, "fail")])
+def test_that_barrier_on_a_part_of_the_gpu(run_kvgate, kernel_file, blocks, verdict):
+    flags = ["--kernel", kernel_file(KERNEL.format(patience=10_000)), "--check", "values,partition"]
+    done = run_kvgate("check", f"merge_states/batch={blocks},heads=8,dim=128", *flags, out=True)
+    assert [record["verdict"] for record in done.records] == ["pass", verdict], done.stdout
+    assert ("; on 16 multiprocessors" in done.stdout) == (verdict == "fail")

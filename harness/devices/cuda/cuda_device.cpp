@@ -13,6 +13,7 @@
 #include "harness/devices/cuda/cuda_soaker.hpp"
 #include "harness/devices/cuda/matrix_rate.hpp"
 #include "harness/devices/cuda/nvml.hpp"
+#include "harness/devices/cuda/partition.hpp"
 #include "harness/devices/cuda/probes.hpp"
 #include "harness/devices/cuda/runtime.hpp"
 #include "harness/devices/cuda/shared_memory.hpp"
@@ -150,6 +151,11 @@ class CudaDevice : public Device {
     }
     return stream;
   }
+  std::optional<Partition> partition(int multiprocessors) override {
+    const auto [known, fresh] = partitions_.try_emplace(multiprocessors);
+    if (fresh) known->second = cuda::make_partition(ordinals_.front(), multiprocessors);
+    return known->second;
+  }
   void copy(Stream stream, void* to, const void* from, Index bytes) override {
     // Each GPU is given access to its own mappings alone, and only a peer copy needs no more.
     const auto target = ordinals_.size() > 1 ? gpu_holding(to) : std::nullopt;
@@ -277,6 +283,7 @@ class CudaDevice : public Device {
   int current_ = 0;
   std::set<int> in_use_;
   std::map<std::pair<int, int>, cudaStream_t> streams_;
+  std::map<int, std::optional<Partition>> partitions_;
   std::vector<cudaEvent_t> events_;
   std::deque<Task> tasks_;  // Kept to the end of the case, since a graph may run them again.
 };

@@ -1,49 +1,25 @@
 #include "harness/devices/cuda/virtual_memory.hpp"
 
-#include <cuda.h>
-
-#include "harness/core/error.hpp"
-#include "harness/devices/cuda/runtime.hpp"
+#include "harness/devices/cuda/driver.hpp"
 
 namespace kvgate::harness::cuda {
 namespace {
 
-template <class Function>
-Function* entry_point(const char* name) {
-  void* function = nullptr;
-  // The first of these came with CUDA 12.5, and the second went with 13.0.
-#if CUDART_VERSION >= 12050
-  check(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, nullptr), name);
-#else
-  check(cudaGetDriverEntryPoint(name, &function, cudaEnableDefault, nullptr), name);
-#endif
-  if (function == nullptr) throw CannotRun("the CUDA driver has no {}", name);
-  return reinterpret_cast<Function*>(function);
-}
-
-// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is the name being declared.
-#define KVGATE_DRIVER_CALL(name) decltype(&::name) name = entry_point<decltype(::name)>(#name)
-
 struct Driver {
-  KVGATE_DRIVER_CALL(cuMemGetAllocationGranularity);
-  KVGATE_DRIVER_CALL(cuMemAddressReserve);
-  KVGATE_DRIVER_CALL(cuMemAddressFree);
-  KVGATE_DRIVER_CALL(cuMemCreate);
-  KVGATE_DRIVER_CALL(cuMemRelease);
-  KVGATE_DRIVER_CALL(cuMemRetainAllocationHandle);
-  KVGATE_DRIVER_CALL(cuMemMap);
-  KVGATE_DRIVER_CALL(cuMemUnmap);
-  KVGATE_DRIVER_CALL(cuMemSetAccess);
+  KVGATE_DRIVER_CALL(cuMemGetAllocationGranularity, 12000);
+  KVGATE_DRIVER_CALL(cuMemAddressReserve, 12000);
+  KVGATE_DRIVER_CALL(cuMemAddressFree, 12000);
+  KVGATE_DRIVER_CALL(cuMemCreate, 12000);
+  KVGATE_DRIVER_CALL(cuMemRelease, 12000);
+  KVGATE_DRIVER_CALL(cuMemRetainAllocationHandle, 12000);
+  KVGATE_DRIVER_CALL(cuMemMap, 12000);
+  KVGATE_DRIVER_CALL(cuMemUnmap, 12000);
+  KVGATE_DRIVER_CALL(cuMemSetAccess, 12000);
 };
 
 const Driver& driver() {
   static const Driver calls;
   return calls;
-}
-
-// The runtime's errors have the driver's numbers.
-void check_driver(CUresult status, const char* call) {
-  check(static_cast<cudaError_t>(status), call);
 }
 
 CUdeviceptr address(const std::byte* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
