@@ -74,3 +74,21 @@ def test_a_kernel_that_is_wrong_already_gets_no_score(mutate, tmp_path, capsys):
     (tmp_path / "sizes.h").write_text("enum { BYTES = 1 };\n")
     assert mutate() == 3
     assert "the kernel as it is does not pass" in capsys.readouterr().err
+
+
+def test_a_resumed_run_keeps_its_fates_unless_the_source_changed(mutate, tmp_path, capsys):
+    def records():
+        return json.loads((tmp_path / "out.json").read_text())["mutants"]
+
+    assert mutate("--out=out.json", "--resume", "--mutants=1") == 0
+    [first] = records()
+    capsys.readouterr()
+    assert mutate("--out=out.json", "--resume") == 0
+    assert [line[:3] for line in capsys.readouterr().err.splitlines()] == ["2/3", "3/3"]
+    assert records()[0] == first
+    assert len({(each["start"], each["new"]) for each in records()}) == 3
+
+    (tmp_path / "sizes.h").write_text("enum { BYTES = 2 };\n")
+    assert mutate("--out=out.json", "--resume") == 2
+    assert "other sources" in capsys.readouterr().err
+    assert len(records()) == 3

@@ -1,6 +1,7 @@
 """The flags, the draw of mutants and the report."""
 
 import argparse
+import hashlib
 import json
 import os
 import random
@@ -8,7 +9,7 @@ import sys
 import tempfile
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -48,6 +49,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     add("--explore", type=positive, default=500, metavar="N", help="Cases for a survivor: 500")
     add("--jobs", type=positive, default=min(len(os.sched_getaffinity(0)), 8), metavar="N")
     add("--out", type=Path, metavar="FILE", help="Write every mutant's fate as JSON")
+    add("--resume", action="store_true", help="Keep the fates that --out has already")
     add("--filter", action="append", default=[], metavar="GLOB", help="As for check")
     add("--shard", default="1/1", metavar="I/N", help="Only this part of the suite")
     for flag in "device", "like", "timeout":
@@ -90,14 +92,41 @@ def report(records: list[dict[str, Any]]) -> None:
         print(f"Of {len(wrong)} that are known to be wrong, the usual practice catches {usual}.")
 
 
+def digest_of(setup: Setup, sources: list[Path], seed: int) -> str:
+    """Of what decides the mutants and their fates, as far as the flags tell."""
+    texts = [read_source(setup.root / file) for file in sources]
+    return hashlib.sha256(ascii((replace(setup, root=Path()), texts, seed)).encode()).hexdigest()
+
+
+def earlier_records(out: Path | None, digest: str) -> list[dict[str, Any]]:
+    if out is None:
+        raise Stop(BAD_INPUT, "--resume needs --out")
+    if not out.exists():
+        return []
+    try:
+        document = json.loads(out.read_bytes())
+        earlier_digest, records = document["digest"], list(document["mutants"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise Stop(BAD_INPUT, f"--resume: {out} is no output of `kvgate mutate`") from error
+    if earlier_digest != digest:
+        raise Stop(BAD_INPUT, f"--resume: {out} is of other sources, flags or seed")
+    return records
+
+
 def run(given: argparse.Namespace, scratch: Path, records: list[dict[str, Any]]) -> None:
     setup, sources = set_up(given)
     every = [one for file in sources for one in mutants_of(file, read_source(setup.root / file))]
     if not every:
         raise Stop(BAD_INPUT, "the sources have nothing to change")
-    drawn = random.Random(given.seed).sample(every, min(given.mutants, len(every)))
+    # A larger draw begins with the smaller one.
+    drawn = random.Random(given.seed).sample(every, len(every))[: given.mutants]
+    digest = digest_of(setup, sources, given.seed)
+    records += earlier_records(given.out, digest) if given.resume else []
+    left = drawn[len(records) :]
     print(f"{len(drawn)} of {len(every)} possible mutants, with seed {given.seed}", flush=True)
-    shops = [Workshop(setup, scratch / str(job)) for job in range(min(given.jobs, len(drawn)))]
+    if not left:
+        return
+    shops = [Workshop(setup, scratch / str(job)) for job in range(min(given.jobs, len(left)))]
     with_usual = shops[0].require_right()
     free: SimpleQueue[Workshop] = SimpleQueue()
     for shop in shops:
@@ -111,12 +140,14 @@ def run(given: argparse.Namespace, scratch: Path, records: list[dict[str, Any]])
             free.put(shop)
 
     with ThreadPoolExecutor(len(shops)) as pool:
-        for mutant, outcome in zip(drawn, pool.map(judge, drawn), strict=True):
+        for mutant, outcome in zip(left, pool.map(judge, left), strict=True):
             records.append(asdict(mutant) | asdict(outcome) | {"file": str(mutant.file)})
             print(f"{len(records)}/{len(drawn)} {outcome.fate}", file=sys.stderr)
             if given.out:
-                document = {"seed": given.seed, "drawn": len(drawn), "mutants": records}
-                given.out.write_text(json.dumps(document, indent=1), "utf-8")
+                header = {"seed": given.seed, "drawn": len(drawn), "digest": digest}
+                partial = given.out.with_name(given.out.name + ".partial")
+                partial.write_text(json.dumps(header | {"mutants": records}, indent=1), "utf-8")
+                partial.replace(given.out)
 
 
 def main(words: list[str]) -> int:
