@@ -156,11 +156,20 @@ struct AttentionArgs {
   KVGATE_PORTABLE bool has_tree() const { return tree_mask != nullptr || will_have_tree; }
   bool has_alibi() const { return alibi_slopes != nullptr || will_have_alibi; }
 
-  // Of MLA: a single pool, with whole lists, of rows of 512 + 64 values or of a CacheFormat.
-  bool is_basic_mla() const {
-    const bool usual_rows = v_dim == mla_latent_dim && qk_dim == mla_latent_dim + mla_rope_dim;
-    return (usual_rows || format != CacheFormat::plain) && extra.slots.count == 0 &&
-           slots.counts == nullptr;
+  // Of MLA: whether rows have 512 + 64 values or a CacheFormat, and whether a second pool's do too.
+  bool has_usual_latents() const {
+    return format != CacheFormat::plain ||
+           (v_dim == mla_latent_dim && qk_dim == mla_latent_dim + mla_rope_dim);
+  }
+  bool pools_are_alike() const {
+    const Packing &first = k.packing, &second = extra.cache.packing;
+    return extra.slots.count == 0 || (extra.cache.dtype == k.dtype && second.group == first.group &&
+                                      second.coding == first.coding && second.rope == first.rope);
+  }
+
+  // A sparse query's keys are those of its first list, and then those of its second.
+  KVGATE_PORTABLE int listed_keys(int request) const {
+    return slots.length(request) + extra.slots.length(request);
   }
 
   KVGATE_PORTABLE int group() const { return heads / kv_heads; }

@@ -41,6 +41,18 @@ struct RowTile {
     }
   }
 
+  // The same for a whole tile of rows that follow one another.
+  __device__ static void copy_run(uint32_t tile, const char* first_row) {
+    static_assert(kRowBytes == kPanelBytes);
+    const uint32_t lane = lane_index();
+#pragma unroll
+    for (int first = 0; first < kRows; first += kRowsPerCopy) {
+      const uint32_t to = offset(first % 8 + lane / kPanelChunks, lane % kPanelChunks);
+      stream_async(tile + to + first / 8 * 8 * kRowBytes,
+                   first_row + lane * kChunkBytes + first * kRowBytes, true);
+    }
+  }
+
   // The same for rows that are aligned to only 4 bytes.
   __device__ static void gather_words(uint32_t tile, const char* lane_row, int valid_rows) {
     static_assert(kRowBytes <= 4 * kWarpSize);
@@ -64,8 +76,8 @@ struct RowTile {
     return moved(offset(lane % 8 + lane / 16 * 8, lane / 8 % 2), row, chunk);
   }
 
- private:
-  // offset() some multiple of 16 rows and 2 chunks further on, in a form that folds to constants.
+  // offset() some multiple of 16 rows further on, in a form that folds to constants; and some
+  // chunks, whose number has no bit in common with that of the origin's.
   __device__ static uint32_t moved(uint32_t origin, int row, int chunk) {
     return (origin ^ (chunk % kPanelChunks * kChunkBytes)) +
            (chunk / kPanelChunks * kPanelRows + row) * kPanelBytes;

@@ -26,13 +26,10 @@ __device__ inline int not_hoisted(int value) {
   return value;
 }
 
-// Keeps the compiler from putting off the work that leads to `pointer` until its use.
-__device__ inline const char* not_sunk(const char* pointer) {
-  auto bits = reinterpret_cast<uintptr_t>(pointer);
-#ifdef __CUDA_ARCH__
-  asm volatile("" : "+l"(bits));
-#endif
-  return reinterpret_cast<const char*>(bits);
+// The same value, which the compiler can no longer keep in a register of the whole warp, or work
+// out anew. ptxas 13.0 wrongly encodes a copy with an L2 policy whose destination has such a part.
+__device__ inline uint32_t in_each_lane(uint32_t value) {
+  return __shfl_sync(kAllLanes, value + lane_index(), lane_index()) - lane_index();
 }
 
 // The pointer that another lane holds.

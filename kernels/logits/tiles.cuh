@@ -3,6 +3,7 @@
 
 #include <cuda_bf16.h>
 
+#include <cstddef>
 #include <utility>
 
 #include "common/logits.hpp"
@@ -29,28 +30,31 @@ class Loader {
 
   // Starts to read the table entries of the first tile.
   __device__ Loader(const LogitsArgs& args, const Divisor& page_size, int request, int first,
-                    int end)
+                    int end, Stage<kDim>& stage)
       : args_(args),
         page_size_(page_size),
         entries_(args.pages(request)),
+        tile_(in_each_lane(shared_address(stage.keys))),
         next_(first),
         end_(end),
         page_(look_up(first)) {}
 
   // Queues the next tile. The entries of the one after go first, so as not to wait behind it.
-  __device__ void refill(Stage<kDim>& stage) {
+  __device__ void refill() {
     const LogitsArgs& args = args_;
     const int page_id = std::exchange(page_, look_up(next_ + kStride));
     if (const int keys = end_ - next_; keys > 0) {
       const auto* page = reinterpret_cast<const char*>(args.page(page_id));
       const int token = page_size_.remainder(next_ + lane_index());
       const char* row = page + token * kDim;
-      if (args.page_stride % kChunkBytes == 0) {
-        Stage<kDim>::Tile::gather(shared_address(stage.keys), row, keys);
+      if (args.page_stride % kChunkBytes != 0) {
+        Stage<kDim>::Tile::gather_words(tile_, row, keys);
+      } else if (args.page_size % kTileKeys == 0 && keys >= kTileKeys) {
+        Stage<kDim>::Tile::copy_run(tile_, row - lane_index() * kDim);
       } else {
-        Stage<kDim>::Tile::gather_words(shared_address(stage.keys), row, keys);
+        Stage<kDim>::Tile::gather(tile_, row, keys);
       }
-      copy_word_async(shared_address(&stage.scales[lane_index()]),
+      copy_word_async(tile_ + offsetof(Stage<kDim>, scales) + lane_index() * sizeof(float),
                       page + args.page_size * kDim + token * sizeof(float), lane_index() < keys);
     }
     commit_async_copies();
@@ -66,6 +70,7 @@ class Loader {
   const LogitsArgs& args_;
   const Divisor& page_size_;
   const int32_t* entries_;
+  uint32_t tile_;
   int next_;
   int end_;
   int page_;  // Of this lane's key in the next tile.

@@ -136,7 +136,7 @@ bool add(const char* op, const char* features, const char* declaration) {
              attention::kDeclaration) &&
     add<Mla>("sparse_mla_decode",
              "lse,splits,graph,validates,fp16,multi_token,kv_e4m3,kv_e5m2,q_fp8,kv_656,kv_584,"
-             "strided_cache,strided_q,sinks",
+             "strided_cache,strided_q,sinks,index_counts,extra_pool,extra_kv_656,extra_kv_584",
              attention::kDeclaration) &&
     add<Logits>(
         "paged_mqa_logits",

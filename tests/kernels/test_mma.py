@@ -44,6 +44,10 @@ CROWDED = [
         for kv in ("bf16", "fp16", "fp8,q=fp8", "e5m2,q=fp16", "656", "584")
     ),
     "sparse_mla_decode/batch=5,len=400,heads=64,k=150,kv=584,holes=on,sinks=on,data=peaked",
+    # Two pools, with lists that end inside a piece; and more tiles than are looked up at once.
+    "sparse_mla_decode/batch=3,len=400,k=150,kv=584,counts=on,extra_k=170,extra_page=2,splits=3",
+    "sparse_mla_decode/batch=2,len=400,tokens=2,heads=16,k=70,kv=656,extra_k=90",
+    "mla_decode/batch=2,len=600:530,heads=64,page=3,data=peaked",
     "paged_mqa_logits/batch=5,len=ragged-900,tokens=5",
     "topk/batch=3,len=400000:70000:5",
 ]

@@ -117,10 +117,10 @@ __device__ void run_piece(const Params& params, const Piece& piece) {
   const int end = min(piece.end_tile * kTileKeys, piece.length);
 
   // Start every load, then wait for the queries, which wgmma reads from shared memory.
-  Loader<C::kDim, kWarps> loader(args, params.page_size, piece.row, first, end);
-  load_request<C>(args, piece.row, shared);
   auto& stage = shared.stages[warp];
-  loader.refill(stage);
+  Loader<C::kDim, kWarps> loader(args, params.page_size, piece.row, first, end, stage);
+  load_request<C>(args, piece.row, shared);
+  loader.refill();
   wait_async_copies<1>();
   fence_async_proxy();
   __syncthreads();
@@ -141,7 +141,7 @@ __device__ void run_piece(const Params& params, const Piece& piece) {
     }
     const float scale = stage.scales[own_key];
     __syncwarp();
-    loader.refill(stage);
+    loader.refill();
 
     // Score it for each query token. Each lane ends with one key.
 #pragma unroll 1

@@ -33,7 +33,8 @@ void require_supported(const AttentionArgs& args) {
   require(!packed || args.q.dtype == KVGATE_BF16, "656-byte tokens need a BF16 q");
   require(args.q_indptr == nullptr && args.tree_mask == nullptr,
           "packed queries and tree masks are not implemented");
-  require(args.is_basic_mla(), "other rows, a second pool and counts are not implemented");
+  require(args.has_usual_latents() && args.extra.slots.count == 0 && args.slots.counts == nullptr,
+          "other rows, a second pool and counts are not implemented");
   require(args.table.page_size > 0, "a page must hold at least one token");
   require(args.scale > 0.0f, "the softmax scale must be positive");
   require(row_queries(args) > 0 && row_queries(args) <= most_block_queries(args) * sm_count(),

@@ -41,17 +41,6 @@ __device__ inline bool elect_lane() {
   return elected != 0;
 }
 
-// A named barrier that also tells whether the condition holds in any of its threads.
-__device__ inline bool named_barrier_any(int id, int threads, bool condition) {
-  uint32_t any;
-  asm volatile(
-      "{ .reg .pred p; setp.ne.b32 p, %3, 0; bar.red.or.pred p, %1, %2, p; selp.u32 %0, 1, 0, p; }"
-      : "=r"(any)
-      : "r"(id), "r"(threads), "r"(int{condition})
-      : "memory");
-  return any != 0;
-}
-
 // Without a branch, which would break up a batch of wgmma.
 __device__ inline void arrive_if(bool condition, Mbarrier& barrier) {
   asm volatile(

@@ -56,9 +56,10 @@ struct alignas(16) Shared {
   int lengths[kMostTokens];
 };
 
-// Widens a run's queries into shared memory. The weights make up for both operands' shortfall.
+// Widens a run's queries into shared memory. The weights make up for both operands' shortfall, and
+// for a ReLU that doubles.
 template <int kDim>
-__device__ void load_run(const Params& params, const Run& run, Shared<kDim>& shared) {
+__device__ void load_run(const Params& params, const Run& run, int end, Shared<kDim>& shared) {
   constexpr int kSteps = kDim / 16;
   constexpr int kBatch = 3;
   const LogitsArgs& args = params.args;
@@ -66,7 +67,7 @@ __device__ void load_run(const Params& params, const Run& run, Shared<kDim>& sha
   const int thread = static_cast<int>(threadIdx.x);
   const int length = thread < run.tokens ? args.lengths[run.first_row + thread] : 0;
 #pragma unroll 1
-  for (int first = thread; first < items; first += kBatch * kThreads) {
+  for (int first = thread; first < items + thread; first += kBatch * kThreads) {
     uint4 codes[kBatch] = {};
     float weights[kBatch] = {};
 #pragma unroll
@@ -79,6 +80,7 @@ __device__ void load_run(const Params& params, const Run& run, Shared<kDim>& sha
       codes[i] = __ldg(reinterpret_cast<const uint4*>(args.q + query * kDim) + item % kSteps);
       weights[i] = __ldg(args.weights + query);
     }
+    __syncthreads();  // Other warps may still be at the last piece's queries.
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
       const unsigned item = first + i * kThreads;
@@ -94,10 +96,27 @@ __device__ void load_run(const Params& params, const Run& run, Shared<kDim>& sha
       if (step != 0) continue;
       float4& four = group.weights[head / 16][head % 8 / 2];
       reinterpret_cast<float*>(&four)[head / 8 % 2 * 2 + head % 2] =
-          weights[i] * (Sm80::kE4m3Shortfall * Sm80::kE4m3Shortfall);
+          weights[i] * (Sm80::kE4m3Shortfall * Sm80::kE4m3Shortfall / 2);
     }
   }
-  if (thread < run.tokens) shared.lengths[thread] = length;
+  if (thread < run.tokens) shared.lengths[thread] = min(length, end);
+}
+
+// One warp pulls a row's queries and weights into L2.
+__device__ inline void prefetch_run(const Params& params, int row) {
+  constexpr int kLineBytes = 128;
+  if (row == kNone) return;
+  const LogitsArgs& args = params.args;
+  const Run run(params, row);
+  const auto prefetch = [&](const void* tensor, int head_bytes) {
+    const char* first = static_cast<const char*>(tensor) + run.first_row * args.heads * head_bytes;
+#pragma unroll 1
+    for (int byte = lane_index() * kLineBytes; byte < run.tokens * args.heads * head_bytes;
+         byte += kWarpSize * kLineBytes)
+      prefetch_to_l2(first + byte);
+  };
+  prefetch(args.q, args.dim);
+  prefetch(args.weights, sizeof(float));
 }
 
 // A tile as the matrix instruction's first operands, in two halves of 16 keys.
@@ -110,9 +129,9 @@ __device__ void weigh_group(float2 (&sums)[2], const KeyOperands<kDim>& keys,
                             const HeadGroup<kDim>& group) {
   float products[kGroupHeads / 16][2][8] = {};
 #pragma unroll
-  for (int step = 0; step < kDim / 16; ++step) {
+  for (int n = 0; n < kGroupHeads / 16; ++n) {
 #pragma unroll
-    for (int n = 0; n < kGroupHeads / 16; ++n) {
+    for (int step = 0; step < kDim / 16; ++step) {
       const uint4 queries = group.queries[step][n][lane_index()];
 #pragma unroll
       for (int half = 0; half < 2; ++half)
@@ -126,7 +145,8 @@ __device__ void weigh_group(float2 (&sums)[2], const KeyOperands<kDim>& keys,
 #pragma unroll
     for (int i = 0; i < 16; ++i) {
       float& sum = i / 2 % 2 == 0 ? sums[i / 8].x : sums[i / 8].y;
-      sum = fmaf(weights[i / 4 % 2 * 2 + i % 2], fmaxf(products[n][i / 8][i % 8], 0.0f), sum);
+      const float product = products[n][i / 8][i % 8];
+      sum = fmaf(weights[i / 4 % 2 * 2 + i % 2], product + fabsf(product), sum);
     }
   }
 }
@@ -139,13 +159,16 @@ __device__ void run_piece(const Params& params, const Piece& piece) {
   const int first = (piece.first_tile + warp_index()) * kTileKeys;
   const int end = min(piece.end_tile * kTileKeys, piece.length);
 
-  Loader<kDim, kWarps> loader(args, params.page_size, run.request, first, end);
   Stage<kDim>& stage = shared.stages[warp_index()];
-  loader.refill(stage);
-  load_run(params, run, shared);
+  Loader<kDim, kWarps> loader(args, params.page_size, run.request, first, end, stage);
+  loader.refill();
+  load_run(params, run, end, shared);
   __syncthreads();
+  if (piece.next != kNone && warp_index() == kWarps - 1)
+    prefetch_run(params, params.pieces[piece.next].row);
 
   const int own_key = lane_index() % 4 * 8 + fragment_row();
+  const int64_t first_logit = run.first_row * args.logits_stride + own_key;
 #pragma unroll 1
   for (int key = first; key < end; key += loader.kStride) {
     // Move the tile to registers, which frees its stage at once.
@@ -159,7 +182,7 @@ __device__ void run_piece(const Params& params, const Piece& piece) {
     }
     const float scale = stage.scales[own_key];
     __syncwarp();
-    loader.refill(stage);
+    loader.refill();
 
     KeyOperands<kDim> keys;
 #pragma unroll
@@ -170,20 +193,24 @@ __device__ void run_piece(const Params& params, const Piece& piece) {
       keys[i / 2][i % 2] = {upper.x, lower.x, upper.y, lower.y};
     }
 
-    // Score it for each query token. Each lane ends with one key.
+    // Score it for each query token. The first group stands apart, so that the widening goes
+    // between its products. Each lane ends with one key.
     const HeadGroup<kDim>* group = shared.groups();
+    float2 sums[2] = {};
+    weigh_group(sums, keys, *group++);
+    int left = params.groups.value() - 1;
+    int64_t offset = first_logit + key;
 #pragma unroll 1
-    for (int token = 0; token < run.tokens; ++token) {
-      float2 sums[2] = {};
+    for (int token = 0;; offset += args.logits_stride) {
 #pragma unroll 1
-      for (int left = params.groups.value(); left > 0; --left) weigh_group(sums, keys, *group++);
+      for (; left > 0; --left) weigh_group(sums, keys, *group++);
       const float sum = add_across({add_across(sums[0], 1), add_across(sums[1], 1)}, 2);
-      if (key + own_key < min(end, shared.lengths[token]))
-        store_logit(args, (run.first_row + token) * args.logits_stride + key + own_key,
-                    sum * scale);
+      if (key + own_key < shared.lengths[token]) store_logit(args, offset, sum * scale);
+      if (++token == run.tokens) break;
+      sums[0] = sums[1] = {};
+      left = params.groups.value();
     }
   }
-  __syncthreads();
 }
 
 template <int kDim>

@@ -8,6 +8,7 @@
 #include <type_traits>
 
 #include "gpu/products.cuh"
+#include "gpu/row_tile.cuh"
 #include "gpu/warp.cuh"
 #include "mma/mla/params.hpp"
 #include "ptx/sm80/convert.cuh"
@@ -20,17 +21,16 @@ inline constexpr int kValueSteps = mla_latent_dim / 16 / kCrewWarps;
 template <Keys kKeysType, class ElementType>
 struct Format {
   using Element = ElementType;
+  using Rows = RowTile<kTileKeys, row_bytes(kKeysType)>;
   static constexpr Keys kKeys = kKeysType;
   static constexpr bool kHalf = std::is_same_v<Element, __half>;
-  static constexpr int kPitch = key_pitch(kKeys);
   static constexpr int kKeySteps = kKeys == Keys::packed_584 ? kValueSteps : kValueSteps + 1;
   static constexpr int kFp8Steps = kKeys == Keys::plain_16bit ? 0
                                    : kKeys == Keys::plain_fp8 ? kKeySteps
                                                               : kKeySteps - 1;
 
   // A 656-byte token has a scale for each warp's steps, and a 584-byte one for each step of all the
-  // warps. Those follow the key's bytes here, and raise its FP8 steps to 2^-24 of their values.
-  static constexpr int kScalesAt = kKeys == Keys::packed_656 ? mla_latent_dim : key_bytes(kKeys);
+  // warps. Those raise its FP8 steps to 2^-24 of their values.
   static constexpr float kQueryBoost = kHalf ? 1 : kKeys == Keys::packed_584 ? 0x1p24f : 0x1p80f;
   static constexpr float kWeightBoost = kHalf ? kHalfPrescale
                                         : kFp8Steps == 0 || kKeys == Keys::packed_584 ? 1
@@ -40,10 +40,11 @@ struct Format {
     if (kKeys == Keys::packed_584) return 64 * step + 16 * share;
     return step < kValueSteps ? 128 * share + 16 * step : mla_latent_dim + 16 * share;
   }
-  static constexpr __device__ int byte(int step, int share) {
-    if (kFp8Steps == 0) return 2 * column(step, share);
-    if (step < kFp8Steps) return column(step, share);
-    return key_bytes(kKeys) - 2 * mla_rope_dim + 32 * share;
+  // Where a step begins in a key's row of shared memory.
+  static constexpr __device__ int chunk(int step, int share) {
+    if (kFp8Steps == 0) return 2 * column(step, share) / kChunkBytes;
+    if (step < kFp8Steps) return column(step, share) / kChunkBytes;
+    return (value_bytes(kKeys) - 2 * mla_rope_dim) / kChunkBytes + 2 * share;
   }
 
   // By how much an FP8 step's operand is too small.
@@ -52,90 +53,137 @@ struct Format {
   }
 };
 
-// One warp's view of a tile.
+// What a stage holds beside its keys' values. A lane's own keys are side by side here.
+template <class F, Keys = F::kKeys>
+struct alignas(16) Notes {
+  uint8_t exists[kTileKeys];
+};
+template <class F>
+struct alignas(16) Notes<F, Keys::packed_656> {
+  uint8_t exists[kTileKeys];
+  float4 scales[kTileKeys];
+};
+template <class F>
+struct alignas(16) Notes<F, Keys::packed_584> {
+  uint8_t exists[kTileKeys];
+  uint32_t powers[kTileKeys][2];
+};
+
+template <class F>
+struct Stage {
+  uint32_t offset;  // Of its values, from the first stage's.
+  Notes<F>& notes;
+};
+
+// A lane has scores and weights for these four keys, whose notes are in these places.
+__device__ inline int own_key(int i, unsigned lane) {
+  return static_cast<int>(lane % 4 * 2) + i / 2 * 8 + i % 2;
+}
+__device__ inline int own_place(int i) { return 2 * fragment_column() + i; }
+
+// Where a lane's ldmatrix rows are in the ring's first stage. An FP8 load takes two steps.
+template <class F>
+struct Origins {
+  __device__ Origins(const char* first_stage, int share) {
+    const uint32_t lane = lane_index();
+    const auto at = [&](int step, uint32_t key, uint32_t chunks) {
+      return shared_address(first_stage) + F::Rows::offset(key, F::chunk(step, share) + chunks);
+    };
+    const auto of_keys = [&](int step) {
+      if (step < F::kFp8Steps)
+        return at(step, lane % 16, lane / 16 * (F::chunk(1, 0) - F::chunk(0, 0)));
+      return at(step, lane % 8 + lane / 16 * 8, lane / 8 % 2);
+    };
+    keys = in_each_lane(of_keys(0));
+    last_keys = in_each_lane(of_keys(F::kKeySteps - 1));
+    values = F::kFp8Steps == 0 ? in_each_lane(at(0, lane % 16, lane / 16)) : keys;
+    if (F::kKeys == Keys::packed_584) last_values = at(kValueSteps - 1, lane % 16, lane / 16);
+  }
+
+  uint32_t keys, last_keys, values, last_values = 0;
+};
+
+// One warp's view of a tile, as a row of loads. A load has one 16-bit step, or two FP8 steps; after
+// an odd last one it takes bytes that are still within the key's row.
 template <class F>
 class Tile {
  public:
-  __device__ Tile(const Params& params, const char* keys, int share)
-      : widening_(params.widening), keys_(keys), share_(share) {}
+  static constexpr int kFp8Loads = (F::kFp8Steps + 1) / 2;
+  static constexpr int kKeyLoads = kFp8Loads + F::kKeySteps - F::kFp8Steps;
+  static constexpr int kValueLoads =
+      F::kFp8Steps >= kValueSteps ? kValueSteps / 2 : kFp8Loads + kValueSteps - F::kFp8Steps;
 
-  // Calls use(step, operands) in order. x and y are the second operand for the first 8 keys, and z
-  // and w for the rest. Of an FP8 step a lane has four columns in a row, not two pairs 8 apart.
+  __device__ Tile(const Params& params, const Origins<F>& origins, Stage<F> stage, int share)
+      : widening_(params.widening), origins_(origins), stage_(stage), share_(share) {}
+
+  __device__ uint4 load_keys(int load) const {
+    return load_matrices(address(first_step(load), origins_.keys, origins_.last_keys));
+  }
+  __device__ uint4 load_values(int load) const {
+    return load_matrices_transposed(
+        address(first_step(load), origins_.values, origins_.last_values));
+  }
+
+  // Calls use(step, operands) for what a load gave. x and y are the second operand for the first 8
+  // keys, and z and w for the rest. Of an FP8 step a lane has four columns in a row, not two pairs
+  // 8 apart.
   template <class Use>
-  __device__ void for_each_key_step(Use use) const {
-    const uint2 powers[] = {powers_of(fragment_row()), powers_of(fragment_row() + 8)};
-    for_each_fp8_step<F::kFp8Steps>(load_matrices, [&](int step, uint32_t early, uint32_t late) {
-      const uint32_t first = factors(powers[0], powers[0], step);
-      const uint32_t second = factors(powers[1], powers[1], step);
+  __device__ void use_keys(int load, uint4 loaded, Use use) const {
+    if (load >= kFp8Loads) return use(first_step(load), loaded);
+    const int place = fragment_row() / 2 * 4 + fragment_row() % 2;
+    for_each_fp8_step(load, loaded, [&](int step, uint32_t early, uint32_t late) {
+      const uint32_t first = factors(place, place, step);
+      const uint32_t second = factors(place + 2, place + 2, step);
       use(step, uint4{widen<0, 1>(early, first), widen<2, 3>(early, first),
                       widen<0, 1>(late, second), widen<2, 3>(late, second)});
     });
-    const uint32_t lane = lane_index();
-    const uint32_t origin = address(lane % 8 + lane / 16 * 8, lane / 8 % 2 * 16);
-#pragma unroll
-    for (int step = F::kFp8Steps; step < F::kKeySteps; ++step)
-      use(step, load_matrices(origin + F::byte(step, share_)));
   }
 
   // The same for the values, with the first 8 columns and the rest; in an FP8 step, with the even
   // columns and the odd.
   template <class Use>
-  __device__ void for_each_value_step(Use use) const {
-    constexpr int kFp8Steps = smaller(F::kFp8Steps, kValueSteps);
-    uint2 powers[4];
-#pragma unroll
-    for (int i = 0; i < 4; ++i) powers[i] = powers_of(own_key(i));
-    for_each_fp8_step<kFp8Steps>(
-        load_matrices_transposed, [&](int step, uint32_t early, uint32_t late) {
-          const uint32_t first = factors(powers[0], powers[1], step);
-          const uint32_t second = factors(powers[2], powers[3], step);
-          use(step, uint4{widen<0, 2>(early, first), widen<0, 2>(late, second),
-                          widen<1, 3>(early, first), widen<1, 3>(late, second)});
-        });
-    const uint32_t origin = address(lane_index() % 16, lane_index() / 16 * 16);
-#pragma unroll
-    for (int step = kFp8Steps; step < kValueSteps; ++step)
-      use(step, load_matrices_transposed(origin + F::byte(step, share_)));
+  __device__ void use_values(int load, uint4 loaded, Use use) const {
+    if (load >= kFp8Loads) return use(first_step(load), loaded);
+    for_each_fp8_step(load, loaded, [&](int step, uint32_t early, uint32_t late) {
+      const uint32_t first = factors(own_place(0), own_place(1), step);
+      const uint32_t second = factors(own_place(2), own_place(3), step);
+      use(step, uint4{widen<0, 2>(early, first), widen<0, 2>(late, second),
+                      widen<1, 3>(early, first), widen<1, 3>(late, second)});
+    });
   }
 
-  // A lane has scores and weights for these four keys.
-  static __device__ int own_key(int i) { return fragment_column() + i / 2 * 8 + i % 2; }
-
   // The scale of this warp's FP8 steps, if tokens have 656 bytes.
-  __device__ float scale_of(int key) const {
-    return reinterpret_cast<const float*>(keys_ + key * F::kPitch + F::kScalesAt)[share_];
+  __device__ float scale_of(int place) const {
+    return reinterpret_cast<const float*>(&stage_.notes.scales[place])[share_];
   }
 
  private:
-  __device__ uint32_t address(uint32_t key, uint32_t byte) const {
-    return shared_address(keys_) + key * F::kPitch + byte;
+  static __device__ int first_step(int load) {
+    return load < kFp8Loads ? 2 * load : F::kFp8Steps + load - kFp8Loads;
   }
 
-  // Calls use(step, codes of the first 8 keys, codes of the rest). One load takes two steps; after
-  // an odd last step it takes bytes that are still within the key's pitch.
-  template <int kSteps, class Load, class Use>
-  __device__ void for_each_fp8_step(Load load, Use use) const {
-    const uint32_t origin =
-        address(lane_index() % 16, lane_index() / 16 * (F::byte(1, 0) - F::byte(0, 0)));
-#pragma unroll
-    for (int step = 0; step < kSteps; step += 2) {
-      const uint4 codes = load(origin + F::byte(step, share_));
-      use(step, codes.x, codes.y);
-      if (step + 1 < kSteps) use(step + 1, codes.z, codes.w);
+  // All steps but a key's last differ from the first by constants.
+  __device__ uint32_t address(int step, uint32_t first, uint32_t last) const {
+    if (step == F::kKeySteps - 1) return last + stage_.offset;
+    return F::Rows::moved(first + stage_.offset, 0, F::chunk(step, 0) - F::chunk(0, 0));
+  }
+
+  // Calls use(step, codes of the first 8 keys, codes of the rest).
+  template <class Use>
+  static __device__ void for_each_fp8_step(int load, uint4 codes, Use use) {
+    use(2 * load, codes.x, codes.y);
+    if (2 * load + 1 < F::kFp8Steps) use(2 * load + 1, codes.z, codes.w);
+  }
+
+  // The scales of two 584-byte tokens for a step, times 2^96, in BF16.
+  __device__ uint32_t factors(int low, int high, int step) const {
+    if constexpr (F::kKeys == Keys::packed_584) {
+      const auto word = [&](int place) { return stage_.notes.powers[place][step / 4]; };
+      const uint32_t pair = __byte_perm(word(low), word(high), 0x0400 + 0x0101 * (step % 4));
+      return ((pair & 0x00ff00ff) + 0x00600060) << 7;
+    } else {
+      return 0;
     }
-  }
-
-  // The exponents of a 584-byte token's scales.
-  __device__ uint2 powers_of(int key) const {
-    if constexpr (F::kKeys != Keys::packed_584) return {};
-    return *reinterpret_cast<const uint2*>(keys_ + key * F::kPitch + F::kScalesAt);
-  }
-
-  // Two keys' scales for a step, times 2^96, in BF16.
-  static __device__ uint32_t factors(uint2 low, uint2 high, int step) {
-    const uint32_t pair = __byte_perm(step < 4 ? low.x : low.y, step < 4 ? high.x : high.y,
-                                      0x0400 + 0x0101 * (step % 4));
-    return ((pair & 0x00ff00ff) + 0x00600060) << 7;
   }
 
   template <int kLow, int kHigh>
@@ -145,7 +193,8 @@ class Tile {
   }
 
   const Widening& widening_;
-  const char* keys_;
+  const Origins<F>& origins_;
+  Stage<F> stage_;
   int share_;
 };
 

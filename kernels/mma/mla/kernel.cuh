@@ -3,6 +3,7 @@
 
 #include "gpu/launch.hpp"
 #include "mma/mla/products.cuh"
+#include "ptx/sm80/barrier.cuh"
 #include "split/pieces.cuh"
 
 namespace kvgate::kernels::mma::mla {
@@ -14,63 +15,112 @@ struct Block {
   static constexpr int kThreads = block_threads(kBlockQueries);
   static constexpr int kStages = stages(F::kKeys, kBlockQueries);
 
-  Stage<F> ring[kStages];
-  Octet octets[kCrews][kOctets];
+  Ring<F, kStages, kThreads> ring;
+  Exchange<F, kOctets> exchanges[kCrews];
 
   // If there are any, a thread's parked operands follow, a block's threads apart.
   __device__ uint4* parked() { return reinterpret_cast<uint4*>(this + 1) + threadIdx.x; }
 };
 
+// A crew meets twice in each tile: once the scores are there, and once the weights are. Two crews
+// join the second meeting of the first with the first of the second. So one of them multiplies
+// while the other weighs, and the ring needs no barrier of its own.
+template <int kCrews>
+class Meetings {
+ public:
+  __device__ explicit Meetings(int crew) : crew_(crew) {}
+
+  __device__ void alone() const {
+    if (kCrews == 1) return __syncthreads();
+    if (crew_ == 0) return named_barrier_sync<kFirst>(kCrewThreads);
+    named_barrier_sync<kSecond>(kCrewThreads);
+  }
+
+  __device__ void after_scores() const {
+    if (crew_ == 0) return alone();
+    named_barrier_any(kBoth, 2 * kCrewThreads, false);
+  }
+
+  // Tells whether the condition holds in any thread of the crew.
+  __device__ bool after_weights(bool condition) const {
+    if constexpr (kCrews == 1) {
+      return __syncthreads_or(condition) != 0;
+    } else {
+      return crew_ == 0 ? named_barrier_any(kBoth, 2 * kCrewThreads, condition)
+                        : named_barrier_any(kSecond, kCrewThreads, condition);
+    }
+  }
+
+ private:
+  enum Barrier { kBoth = 1, kFirst, kSecond };
+
+  int crew_;
+};
+
 template <class F, int kBlockQueries>
 __device__ void attend(const Params& params, const Piece& piece) {
   using Shared = Block<F, kBlockQueries>;
-  constexpr int kStages = Shared::kStages;
-  const int first_tile = piece.first_tile, end_tile = piece.end_tile;
+  constexpr int kStages = Shared::kStages, kCrews = Shared::kCrews;
   const Row row(params, piece.row);
   const int block_first = params.team.remainder(static_cast<int>(blockIdx.x)) * kBlockQueries;
   if (block_first >= row.tokens.count * params.args.heads) return;
 
   Shared& shared = dynamic_shared<Shared>();
-  const int crew = Shared::kCrews == 1 ? 0 : warp_index() / kCrewWarps;
-  const int share = warp_index() % kCrewWarps;
+  const int crew = kCrews == 2 && warp_index() >= kCrewWarps ? 1 : 0;
+  const int share = warp_index() & (kCrewWarps - 1);
   const int first = block_first + crew * 8 * Shared::kOctets;
-  auto& octets = shared.octets[crew];
-  const bool has_octet = Shared::kOctets == kCrewWarps || share < Shared::kOctets;
+  const bool weighs = Shared::kOctets == kCrewWarps || share < Shared::kOctets;
+  const Meetings<kCrews> meetings(crew);
+  auto& ring = shared.ring;
 
   // Start every load before waiting for any.
-  Loader<F, Shared::kThreads, kStages> loader(params, piece, row, shared.ring);
-  Products<F, kBlockQueries> products(params, row, first, share, shared.parked());
-  Softmax<F> softmax(params, piece, row, first + 8 * share + fragment_row());
+  const Loader<F, kStages, Shared::kThreads> loader(params, ring);
+  loader.start(piece, row);
+  Products<F, kBlockQueries> products(params, row, first, share, ring.values[0],
+                                      shared.exchanges[crew], shared.parked());
+  Softmax<F, Shared::kOctets> softmax(params, piece, row, first, share, shared.exchanges[crew]);
   wait_async_copies<kStages - 2>();
   __syncthreads();
+  products.start(ring[0]);
 
+  const int tiles = (row.end_of(piece, params.args) + kTileKeys - 1) / kTileKeys - piece.first_tile;
   int stage = 0;
 #pragma unroll 1
-  for (int tile = first_tile; tile < end_tile; ++tile) {
-    // Multiply the queries with the keys. The tensor cores are idle between the two barriers, so
-    // all that does not need the products is done here.
-    const int visible = softmax.visible(shared.ring[stage], tile * kTileKeys);
-    const auto source = loader.next();
-    products.multiply_keys(shared.ring[stage], octets);
-    __syncthreads();
+  for (int tile = 0; tile < tiles; ++tile) {
+    // A meeting of the whole block publishes the next tile, and frees the stage of the last.
+    const int next = stage + 1 == kStages ? 0 : stage + 1;
+    const Stage<F> last = ring[(stage == 0 ? kStages : stage) - 1];
+    loader.prepare(tile + kStages - 1);
+    if constexpr (kCrews == 2) wait_async_copies<kStages - 3>();
+    meetings.after_scores();
+    const bool outgrown = weighs && softmax.guess(ring[stage], tile);
+    const auto source = loader.source(tile + kStages - 1);
+    if constexpr (kCrews == 1) {
+      loader.copy(source, last);
+      wait_async_copies<kStages - 2>();
+    }
+    const bool moves = meetings.after_weights(outgrown);
 
-    // Turn the products into weights. Every warp has now finished with the last tile's stage.
-    const float4 scores = has_octet ? softmax.gather(octets[share]) : float4{};
-    loader.refill(shared.ring[(stage == 0 ? kStages : stage) - 1], source);
-    if (has_octet) softmax.weigh(scores, visible, octets[share]);
-
-    // The barrier that publishes them publishes the next tile too.
-    wait_async_copies<kStages - 2>();
-    __syncthreads();
-    products.add_values(shared.ring[stage], octets);
-    stage = stage + 1 == kStages ? 0 : stage + 1;
+    // After the last tile, the next is zeros.
+    uint4 begun = products.begin(ring[next]);
+    if constexpr (kCrews == 2) loader.copy(source, last);
+    if (__any_sync(kAllLanes, moves)) {
+      if (weighs) softmax.correct(ring[stage], tile);
+      meetings.alone();
+      products.rescale();
+      begun = products.begin(ring[next]);  // Or it would hold registers meanwhile.
+    } else {
+      softmax.keep_guess();
+    }
+    products.advance(ring[stage], ring[next], begun);
+    stage = next;
   }
 
   const Row again(params, piece.row);
-  if (has_octet) softmax.finish(again, octets[share]);
+  if (weighs) softmax.finish(again);
   wait_async_copies<0>();
   __syncthreads();
-  products.store(again, first, piece.slot, octets);
+  products.store(again, first, piece.slot);
 }
 
 template <class F, int kBlockQueries>
@@ -83,9 +133,10 @@ __global__ void __launch_bounds__(block_threads(kBlockQueries), 2 / crews(kBlock
 template <class F, int kBlockQueries>
 void launch_blocks(const Params& params, cudaStream_t stream) {
   using Shared = Block<F, kBlockQueries>;
-  constexpr std::size_t kParked = parks_queries(F::kKeys, kBlockQueries) ? 2 * sizeof(uint4) : 0;
+  constexpr std::size_t kParked = parked_operands(F::kKeys, kBlockQueries) * sizeof(uint4);
   constexpr std::size_t kBytes = sizeof(Shared) + kParked * Shared::kThreads;
-  static_assert(kBytes == shared_bytes(F::kKeys, kBlockQueries) && Shared::kStages >= 3);
+  static_assert(kBytes == shared_bytes(F::kKeys, kBlockQueries));
+  static_assert(Shared::kStages >= 2 + Shared::kCrews);
   launch(mla_kernel<F, kBlockQueries>,
          {.grid = dim3(params.schedule.workers * params.team.value()),
           .threads = Shared::kThreads,

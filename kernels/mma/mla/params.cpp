@@ -21,7 +21,8 @@ void require_supported(const AttentionArgs& args) {
   require(args.k.dtype != KVGATE_E4M3_FNUZ, "NVIDIA's GPUs have no E4M3 FNUZ");
   require(args.format == CacheFormat::plain || args.q.dtype == KVGATE_BF16,
           "packed tokens need a BF16 q");
-  require(args.is_basic_mla(), "other rows, a second pool and counts are not implemented");
+  require(args.has_usual_latents(), "rows must have 512 + 64 values, or 656 or 584 bytes");
+  require(args.pools_are_alike(), "both pools must have the same format");
   require(args.table.page_size > 0, "a page must hold at least one token");
   require(int64_t{args.batch} * args.q_tokens * args.heads <= INT32_MAX / mla_latent_dim * 4,
           "the batch, padded to its longest request, must have under 2^24 queries");
@@ -48,15 +49,16 @@ Choice with_blocks_of(int queries, const AttentionArgs& args, const Gpu& gpu) {
   const auto team = static_cast<int>(std::max<int64_t>(divide_up(row_queries(args), queries), 1));
   const int sharers =
       std::min(gpu.blocks_that_fit(shared_bytes(keys, queries)), 2 / crews(queries));
-  const float widening = keys == Keys::plain_16bit ? 0 : 200;
-  const float busy = static_cast<float>(queries) / 16 * kProductsPer16 * gpu.mma_cycles +
-                     static_cast<float>(crews(queries)) * widening;
-  const float alone = 400 + busy;
+  const float chores = keys == Keys::plain_16bit ? 280 : keys == Keys::plain_fp8 ? 440 : 520;
+  const float products = static_cast<float>(queries) / 16 * kProductsPer16 * gpu.mma_cycles;
+  const float busy = products + static_cast<float>(crews(queries)) * chores;
+  const float alone = busy + (crews(queries) == 1 ? 450 : 100);
   const float start = 5000 + 100 * static_cast<float>(queries);
 
   // Each further block of a team reads the tile again, mostly from L2.
   const float reads =
       std::max(1 + 0.03f * static_cast<float>(team - 1), static_cast<float>(team) / kL2OverMemory);
+  const int key_bytes = value_bytes(keys) + scale_bytes(keys);
   const float slot_bytes = static_cast<float>(row_queries(args)) * mla_latent_dim * sizeof(float);
   const WorkShape shape{
       .rows = args.batch * (args.sparse ? args.q_tokens : 1),
@@ -65,8 +67,8 @@ Choice with_blocks_of(int queries, const AttentionArgs& args, const Gpu& gpu) {
       .width = mla_latent_dim,
       .resident_workers = std::max(gpu.multiprocessors * sharers / team, 1),
       .costs = {.tile = gpu.microseconds(alone),
-                .crowding = sharers > 1 ? (alone + 0.7f * busy) / alone : 1,
-                .bus = static_cast<float>(kTileKeys * key_bytes(keys)) * reads / gpu.bytes_per_us,
+                .crowding = sharers > 1 ? (2 * busy + 350) / alone : 1,
+                .bus = static_cast<float>(kTileKeys * key_bytes) * reads / gpu.bytes_per_us,
                 .piece = gpu.microseconds(start),
                 .split = gpu.microseconds(5000),
                 .slot = slot_bytes / gpu.bytes_per_us,
@@ -103,6 +105,8 @@ Params make_params(const AttentionArgs& args, const Gpu& gpu, void* workspace) {
           .heads = Divisor(std::max(args.heads, 1)),
           .tokens = Divisor(std::max(args.q_tokens, 1)),
           .page_size = Divisor(args.table.page_size),
+          .extra_page_size = Divisor(std::max(args.extra.page_size, 1)),
+          .entry_keys = Divisor(args.sparse ? 1 : args.table.page_size),
           .widening = {args.k.dtype, args.out.dtype}};
 }
 

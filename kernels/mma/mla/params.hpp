@@ -17,8 +17,9 @@ struct Params {
   Schedule schedule;
   Keys keys;
   int block_queries;
-  Divisor team, heads, tokens, page_size;
-  Widening widening;  // Of an FP8 cache, to the type of the output.
+  Divisor team, heads, tokens, page_size, extra_page_size;
+  Divisor entry_keys;  // For which one entry of a table or a list stands.
+  Widening widening;   // Of an FP8 cache, to the type of the output.
 };
 
 // Throws Unsupported for arguments that have no kernel. With a null workspace, only sizes are set.

@@ -10,11 +10,16 @@ template <class F, int kBlockQueries>
 class Products {
  public:
   static constexpr int kOctets = kBlockQueries / crews(kBlockQueries) / 8;
-  using Octets = Octet[kOctets];
+  using Scores = float[kOctets / 2][8];
 
   // The crew's queries begin with number `first`. Those that do not exist are zeros.
-  __device__ Products(const Params& params, const Row& row, int first, int share, uint4* parked)
-      : params_(params), share_(share), parked_(parked) {
+  __device__ Products(const Params& params, const Row& row, int first, int share,
+                      const char* first_stage, Exchange<F, kOctets>& exchange, uint4* parked)
+      : params_(params),
+        share_(share),
+        origins_(first_stage, share),
+        exchange_(exchange),
+        parked_(parked) {
 #pragma unroll
     for (int i = 0; i < kOctets; ++i) {
       const Query query(params, row, first + 8 * i + fragment_row());
@@ -24,61 +29,69 @@ class Products {
     }
 #pragma unroll
     for (auto& steps : queries_) boost_query<F>(steps);
-    if constexpr (kParks) {
 #pragma unroll
-      for (int m = 0; m < kOctets / 2; ++m) parked_[m * kThreads] = operand(m, F::kKeySteps - 1);
+    for (int m = 0; m < kParked; ++m) parked_[m * kThreads] = operand(m, F::kKeySteps - 1);
+  }
+
+  // The first load of a tile's keys, which need not wait for the weights.
+  __device__ uint4 begin(Stage<F> stage) const { return view(stage).load_keys(0); }
+
+  // Leaves this warp's part of the first tile's scores.
+  __device__ void start(Stage<F> first) const {
+    Scores scores = {};
+#pragma unroll
+    for (int i = 0; i < kKeyLoads; ++i)
+      multiply_keys(scores, view(first), i, view(first).load_keys(i));
+    publish(scores);
+  }
+
+  // The same for the next tile, and adds this one's values. Each load is issued one ahead of its
+  // use, since the compiler moves none across a store; with more, registers spill. The stores go
+  // between the products, where they cost least.
+  __device__ void advance(Stage<F> stage, Stage<F> next, uint4 begun) {
+    const Tile<F> keys = view(next), values = view(stage);
+    Scores scores = {};
+    uint4 weights[kOctets / 2];
+    uint4 ahead = begun;
+#pragma unroll
+    for (int i = 0; i < kKeyLoads; ++i) {
+      const uint4 loaded = ahead;
+      ahead = i + 1 < kKeyLoads ? keys.load_keys(i + 1) : values.load_values(0);
+      if (i + 1 == kKeyLoads) load_weights(weights);
+      multiply_keys(scores, keys, i, loaded);
+    }
+#pragma unroll
+    for (int i = 0; i < kValueLoads; ++i) {
+      const uint4 loaded = ahead;
+      if (i + 1 < kValueLoads) ahead = values.load_values(i + 1);
+      values.use_values(i, loaded, [&](int step, uint4 operands) {
+#pragma unroll
+        for (int m = 0; m < kOctets / 2; ++m)
+          mma_16x16x16<Element>(sums_[m][step], weights[m], operands);
+        if (step == 0) publish(scores);
+      });
     }
   }
 
-  __device__ void multiply_keys(const Stage<F>& stage, Octets& octets) const {
-    const Tile<F> tile(params_, stage.keys, share_);
-    float scores[kOctets / 2][8] = {};
-    tile.for_each_key_step([&](int step, uint4 keys) {
-      if (F::kKeys == Keys::packed_656 && step == F::kFp8Steps) apply_scales(scores, tile);
-#pragma unroll
-      for (int m = 0; m < kOctets / 2; ++m) {
-        const bool parked = kParks && step == F::kKeySteps - 1;
-        mma_16x16x16<Element>(scores[m], parked ? parked_[m * kThreads] : operand(m, step), keys);
-      }
-    });
+  __device__ void rescale() {
 #pragma unroll
     for (int i = 0; i < kOctets; ++i) {
-      const float* row = scores[i / 2] + i % 2 * 2;
-      octets[i].partial_scores[share_][lane_index()] = {row[0], row[1], row[4], row[5]};
-    }
-  }
-
-  __device__ void add_values(const Stage<F>& stage, const Octets& octets) {
-    const Tile<F> tile(params_, stage.keys, share_);
-    float factors[kOctets];
-    uint2 weights[kOctets];
+      const float factor = exchange_.rescale[i][fragment_row()];
 #pragma unroll
-    for (int i = 0; i < kOctets; ++i) {
-      factors[i] = octets[i].rescale[fragment_row()];
-      float4 w = octets[i].weights[lane_index()];
-      if constexpr (F::kKeys == Keys::packed_656) {
-        const auto scale = [&](int j) { return tile.scale_of(tile.own_key(j)); };
-        w = {w.x * scale(0), w.y * scale(1), w.z * scale(2), w.w * scale(3)};
-      }
-      weights[i] = {pack_pair<Element>(w.x, w.y), pack_pair<Element>(w.z, w.w)};
-    }
-    rescale(factors);
-    tile.for_each_value_step([&](int step, uint4 values) {
+      for (auto& step : sums_[i / 2]) {
 #pragma unroll
-      for (int m = 0; m < kOctets / 2; ++m) {
-        const uint2 upper = weights[2 * m], lower = weights[2 * m + 1];
-        mma_16x16x16<Element>(sums_[m][step], {upper.x, lower.x, upper.y, lower.y}, values);
+        for (int j = 0; j < 4; ++j) step[j / 2 * 4 + i % 2 * 2 + j % 2] *= factor;
       }
-    });
+    }
   }
 
   // Writes the output, or this piece's part of it.
-  __device__ void store(const Row& row, int first, int slot, const Octets& octets) const {
+  __device__ void store(const Row& row, int first, int slot) const {
 #pragma unroll
     for (int i = 0; i < kOctets; ++i) {
       const int number = first + 8 * i + fragment_row();
       const Query query(params_, row, number);
-      const float norm = octets[i].norm[fragment_row()];
+      const float norm = exchange_.norm[i][fragment_row()];
       if (slot == kNone) {
         auto* out = static_cast<uint16_t*>(params_.args.out.data) + query.offset(params_.args.out);
         for_each_quad(i, norm, [&](int column, float4 v) {
@@ -97,7 +110,8 @@ class Products {
 
  private:
   using Element = typename F::Element;
-  static constexpr bool kParks = parks_queries(F::kKeys, kBlockQueries);
+  static constexpr int kParked = parked_operands(F::kKeys, kBlockQueries);
+  static constexpr int kKeyLoads = Tile<F>::kKeyLoads, kValueLoads = Tile<F>::kValueLoads;
   static constexpr int kThreads = block_threads(kBlockQueries);
 
   // A step of the m-th 16 queries.
@@ -106,28 +120,45 @@ class Products {
     return {upper.x, lower.x, upper.y, lower.y};
   }
 
-  // Takes the FP8 steps' products to their true size, before RoPE's are added.
-  __device__ void apply_scales(float (&scores)[kOctets / 2][8], const Tile<F>& tile) const {
+  __device__ Tile<F> view(Stage<F> stage) const { return {params_, origins_, stage, share_}; }
+
+  __device__ void multiply_keys(Scores& scores, const Tile<F>& tile, int load, uint4 loaded) const {
+    tile.use_keys(load, loaded, [&](int step, uint4 keys) {
+      if constexpr (F::kKeys == Keys::packed_656) {
+        if (step == F::kFp8Steps) apply_scales(scores, tile);
+      }
 #pragma unroll
-    for (int j = 0; j < 4; ++j) {
-      const float scale = tile.scale_of(tile.own_key(j)) * (F::shortfall(params_) / F::kQueryBoost);
+      for (int m = 0; m < kOctets / 2; ++m) {
+        const bool parked = m < kParked && step == F::kKeySteps - 1;
+        mma_16x16x16<Element>(scores[m], parked ? parked_[m * kThreads] : operand(m, step), keys);
+      }
+    });
+  }
+
+  __device__ void publish(const Scores& scores) const {
 #pragma unroll
-      for (int i = 0; i < kOctets; ++i) scores[i / 2][j / 2 * 4 + i % 2 * 2 + j % 2] *= scale;
+    for (int i = 0; i < 2 * kOctets; ++i) {
+      const float* pair = scores[i / 4] + i % 4 * 2;
+      exchange_.partial_scores[i / 4 * 2 + i % 2][share_][i / 2 % 2][lane_index()] = {pair[0],
+                                                                                      pair[1]};
     }
   }
 
-  __device__ void rescale(const float (&factors)[kOctets]) {
-    bool moved = false;
+  __device__ void load_weights(uint4 (&weights)[kOctets / 2]) const {
 #pragma unroll
-    for (const float factor : factors) moved |= factor != 1.0f;
-    if (!__any_sync(kAllLanes, moved)) return;
+    for (int m = 0; m < kOctets / 2; ++m) {
+      const auto& matrices = exchange_.weights[share_ % weight_sets(F::kKeys)][m];
+      weights[m] = load_matrices(shared_address(matrices) + lane_index() * kChunkBytes);
+    }
+  }
+
+  // Takes the FP8 steps' products to their true size, before RoPE's are added.
+  __device__ void apply_scales(Scores& scores, const Tile<F>& tile) const {
 #pragma unroll
-    for (int i = 0; i < kOctets; ++i) {
+    for (int j = 0; j < 4; ++j) {
+      const float scale = tile.scale_of(own_place(j)) * (F::shortfall(params_) / F::kQueryBoost);
 #pragma unroll
-      for (auto& step : sums_[i / 2]) {
-#pragma unroll
-        for (int j = 0; j < 4; ++j) step[j / 2 * 4 + i % 2 * 2 + j % 2] *= factors[i];
-      }
+      for (int i = 0; i < kOctets; ++i) scores[i / 2][j / 2 * 4 + i % 2 * 2 + j % 2] *= scale;
     }
   }
 
@@ -156,6 +187,8 @@ class Products {
 
   const Params& params_;
   int share_;
+  Origins<F> origins_;
+  Exchange<F, kOctets>& exchange_;
   uint4* parked_;
   uint2 queries_[kOctets][F::kKeySteps];
   float sums_[kOctets / 2][kValueSteps][8] = {};

@@ -11,13 +11,26 @@ struct Row {
         tokens(params.args.sparse ? TokenRange{params.tokens.remainder(row), 1}
                                   : params.args.queries(row)) {}
 
-  // Its list of slots if sparse, and otherwise of pages.
-  __device__ const int32_t* list(const AttentionArgs& args) const {
-    return args.sparse ? args.slots.row(request, tokens.first) : args.table.row(request);
+  // Where a piece's keys end. A plan cannot see how much of a sparse list is in use.
+  __device__ int end_of(const Piece& piece, const AttentionArgs& args) const {
+    return min(piece.end_tile * kTileKeys, args.sparse ? args.listed_keys(request) : piece.length);
   }
 
   int request;
   TokenRange tokens;
+};
+
+// Which keys a query sees: none from `end` on, and from `first_draft` on those that its mask has.
+struct Sight {
+  __device__ bool hides(const AttentionArgs& args, int key) const {
+    const uint8_t* mask = args.tree_mask + int64_t{mask_row} * args.q_tokens;
+    const bool asks = key >= first_draft && key < end;
+    return key >= end || (asks ? __ldg(mask + (key - first_draft)) : 1) == 0;
+  }
+
+  int mask_row;
+  int first_draft;
+  int end;
 };
 
 struct Query {
@@ -34,18 +47,11 @@ struct Query {
     return tensor.offset(request, token, head);
   }
 
-  // It sees no key from this one on.
-  __device__ int end_of_keys(const AttentionArgs& args, int length) const {
-    if (!exists() || later >= length) return 0;
-    return args.tree_mask != nullptr ? length : length - later;
-  }
-
-  // Whether its tree mask hides a key before that end.
-  __device__ bool masks(const AttentionArgs& args, int length, int key) const {
-    const int drafted = key - (length - 1 - later - index);
-    return drafted >= 0 &&
-           args.tree_mask[(int64_t{request} * args.q_tokens + index) * args.q_tokens + drafted] ==
-               0;
+  // With keys counted from `begin`.
+  __device__ Sight sight(const AttentionArgs& args, int length, int begin) const {
+    if (!exists() || later >= length) return {0, INT32_MAX, 0};
+    if (args.tree_mask == nullptr) return {0, INT32_MAX, length - later - begin};
+    return {request * args.q_tokens + index, length - 1 - later - index - begin, length - begin};
   }
 
   int request;

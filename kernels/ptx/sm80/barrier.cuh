@@ -13,6 +13,17 @@ __device__ inline void named_barrier_arrive(int id, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
+// A named barrier that also tells whether the condition holds in any of its threads.
+__device__ inline bool named_barrier_any(int id, int threads, bool condition) {
+  uint32_t any;
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %3, 0; bar.red.or.pred p, %1, %2, p; selp.u32 %0, 1, 0, p; }"
+      : "=r"(any)
+      : "r"(id), "r"(threads), "r"(int{condition})
+      : "memory");
+  return any != 0;
+}
+
 // With a computed id a block would reserve all 16 barriers, and a multiprocessor has enough for
 // only four such blocks.
 template <int kId>

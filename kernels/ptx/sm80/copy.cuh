@@ -18,12 +18,15 @@ __device__ inline void copy_async(uint32_t to, const void* from, bool valid = tr
                "r"(valid ? 16 : 0)
                : "memory");
 }
-// The same for data that is read once.
-__device__ inline void stream_async(uint32_t to, const void* from, bool valid) {
+// The same under a policy, and for data that is read once.
+__device__ inline void copy_async(uint32_t to, const void* from, bool valid, Eviction eviction) {
   asm volatile(
       "cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;" ::"r"(to),
-      "l"(from), "r"(valid ? 16 : 0), "l"(static_cast<uint64_t>(Eviction::first))
+      "l"(from), "r"(valid ? 16 : 0), "l"(static_cast<uint64_t>(eviction))
       : "memory");
+}
+__device__ inline void stream_async(uint32_t to, const void* from, bool valid) {
+  copy_async(to, from, valid, Eviction::first);
 }
 // copy_async for 4 bytes.
 __device__ inline void copy_word_async(uint32_t to, const void* from, bool valid = true) {

@@ -14,6 +14,9 @@ template <int kId>
 void named_barrier_sync(int threads) {
   emulator::barrier(kId, threads);
 }
+inline bool named_barrier_any(int id, int threads, bool condition) {
+  return emulator::barrier(id, threads, condition);
+}
 inline uint32_t count_arrival(uint32_t* counter, uint32_t last) {
   return std::exchange(*counter, *counter >= last ? 0 : *counter + 1);
 }
@@ -46,6 +49,10 @@ inline uint32_t multiply_bf16_pairs(uint32_t a, uint32_t b) {
 
 inline void copy_async(uint32_t to, const void* from, bool valid = true) {
   emulator::start_copy(to, from, 16, valid);
+}
+enum class Eviction { normal, first };
+inline void copy_async(uint32_t to, const void* from, bool valid, Eviction /*eviction*/) {
+  copy_async(to, from, valid);
 }
 inline void stream_async(uint32_t to, const void* from, bool valid) { copy_async(to, from, valid); }
 inline void copy_word_async(uint32_t to, const void* from, bool valid = true) {
