@@ -45,6 +45,9 @@ def main_loop(code: list[Instruction]) -> list[Instruction]:
 def complaints(listing: str, architectures: list[str]) -> Iterator[str]:
     checked: Counter[str] = Counter()
     for architecture, name, code in kernels_of(listing):
+        # ptxas 13.0 can give a copy with an L2 policy a descriptor that it never set.
+        if any(re.search(r"desc\[UR\d*[13579]\]", i.operands) for i in code):
+            yield f"sm_{architecture}: a descriptor is in an odd register in {name}"
         if not any(i.name == "HMMA" for i in code):
             continue
         checked[architecture] += 1
