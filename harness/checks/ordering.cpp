@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 
 #include "harness/checks/check.hpp"
@@ -14,6 +15,12 @@ const std::string kind = "race";
 
 // At every distance up to five, some two steps differ: a ring of staging buffers cannot hide.
 constexpr std::array<std::size_t, 6> step_inputs{0, 1, 0, 1, 1, 1};
+
+bool has_sparse_buffer(const Case& c) {
+  return std::ranges::any_of(c.op().lay_out(c, {}).buffers, [](const Buffer& buffer) {
+    return buffer.live_bytes() < buffer.bytes;
+  });
+}
 
 bool queues_its_work(Kernel& kernel, const Variant& given) {
   Launch launch(kernel, given.prepared());
@@ -80,8 +87,13 @@ class Ordering : public Check {
     Kernel& kernel = trial.kernel();
     // A kernel that mixes two steps then gives a wrong answer, where a wild page id would fault.
     auto fixed = adapted(kernel, with_fixed_shapes(kernel, trial.c()), {{{"unused", "plausible"}}});
+    // A pipeline copies whole buffers, so none may be sparse.
     for (const Axis& axis : fixed.op().axes()) {
       if (axis.role == AxisRole::schedule && !axis.spread.empty())
+        fixed = with_default(kernel, fixed, axis.name);
+    }
+    for (const Axis& axis : fixed.op().axes()) {
+      if (axis.role == AxisRole::layout && has_sparse_buffer(fixed))
         fixed = with_default(kernel, fixed, axis.name);
     }
     Variant given(trial, fixed, Variant::Answer::same);

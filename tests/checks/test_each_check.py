@@ -53,6 +53,14 @@ def test_a_kernel_that_is_wrong_in_a_plain_run_has_one_finding(run):
     assert len(done.document["findings"]) == 1, done.text
 
 
+@pytest.mark.parametrize("op", ["topk", "token_filter", "rejection_sampling"])
+def test_every_stock_check_takes_rows_that_are_far_apart(run, op):
+    size = "len=3000" if op == "topk" else "vocab=100"
+    done = run("check", f"{op}/batch=5,{size},views=huge")
+    assert done.status == 0, done.text
+    assert "ordering" in {record["check"] for record in done.having("pass")}
+
+
 def test_the_planted_kernels_pass_with_no_switch_on(run):
     done = run("check", "smoke", "--kernel", "faults:none")
     assert done.status == 0, done.text

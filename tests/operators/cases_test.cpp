@@ -27,6 +27,19 @@ std::uint64_t hash_of(const Problem& problem) {
   return hash;
 }
 
+TEST(Cases, HugeViewsPassThirtyTwoBitsInLittleMemory) {
+  for (const auto& [id, name] : {std::pair{"topk/batch=6,views=huge", "logits"},
+                                 {"token_filter/batch=6,views=huge", "scores"},
+                                 {"rejection_sampling/batch=6,views=huge", "target_probs"}}) {
+    const Case c = Case::parse(id);
+    const Problem problem = c.op().lay_out(c, {});
+    const Index stride = problem.tensor(name).strides.front();
+    EXPECT_LT(stride, Index{1} << 31) << id;
+    EXPECT_GE(5 * stride, Index{1} << 32) << id;
+    EXPECT_LT(problem.live_bytes(), Index{1} << 24) << id;
+  }
+}
+
 // A change here changes what published case ids mean.
 TEST(Cases, GiveTheSameBytesEverywhere) {
   const std::vector<std::pair<std::string, std::uint64_t>> golden{
