@@ -22,9 +22,10 @@ Function* entry_point(const char* name, [[maybe_unused]] unsigned since) {
   return reinterpret_cast<Function*>(function);
 }
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is the name being declared.
+// NOLINTBEGIN(bugprone-macro-parentheses): the first argument is the name being declared.
 #define KVGATE_DRIVER_CALL(name, since) \
   decltype(&::name) name = entry_point<decltype(::name)>(#name, since)
+// NOLINTEND(bugprone-macro-parentheses)
 
 // The runtime's errors have the driver's numbers.
 inline void check_driver(CUresult status, const char* call) {
