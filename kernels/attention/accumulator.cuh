@@ -3,14 +3,15 @@
 
 #include "attention/bias.cuh"
 #include "attention/operands.cuh"
+#include "attention/selection.cuh"
 
 namespace kvgate::kernels::attention {
 
 // What a warp leaves in its ring once it has seen all its keys.
 template <class C>
 struct WarpResult {
-  float out[C::kQueries][C::kDim + 4];  // The padding avoids bank conflicts.
-  float lse[C::kQueries];               // In base 2.
+  float out[C::kQueries][C::kValueDim + 4];  // The padding avoids bank conflicts.
+  float lse[C::kQueries];                    // In base 2.
 };
 
 // One warp's shared memory.
@@ -69,7 +70,7 @@ class Accumulator {
       const float factor =
           column.sum == 0.0f ? 0.0f : __fdividef(v_scale / C::kPrescale, column.sum);
 #pragma unroll
-      for (int step = 0; step < C::kDimSteps; ++step) {
+      for (int step = 0; step < C::kValueSteps; ++step) {
         result.out[query][16 * step + value_dim<C>(0)] = weighted_[step][n][j] * factor;
         result.out[query][16 * step + value_dim<C>(1)] = weighted_[step][n][2 + j] * factor;
       }
@@ -123,6 +124,12 @@ class Accumulator {
       for_each_score(scores, [&](float& score, Column&, int) { score = cap * tanhf(score); });
     }
     if (Bias::reaches(params_, piece_, first_key + C::kKeys)) add_bias(scores, first_key);
+    if (selects<C>(params_)) {
+      const uint32_t hidden = unselected_keys<C::kKeys>(params_, piece_, kv_head_, first_key);
+      for_each_score(scores, [&](float& score, Column&, int key) {
+        if ((hidden >> key & 1) != 0) score = -INFINITY;
+      });
+    }
     for_each_score(scores, [&](float& score, Column& column, int key) {
       if (!column.keys.has(first_key + key)) score = -INFINITY;
     });
@@ -196,7 +203,7 @@ class Accumulator {
   int first_;
   const Queries<C>& queries_;
   Column columns_[2 * C::kQuerySteps];
-  float weighted_[C::kDimSteps][C::kQuerySteps][4] = {};
+  float weighted_[C::kValueSteps][C::kQuerySteps][4] = {};
 };
 
 }  // namespace kvgate::kernels::attention

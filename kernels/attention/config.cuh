@@ -28,22 +28,35 @@ struct Formats {
 
   static constexpr int kDim = kHeadDim;
   static constexpr int kDimSteps = kDim / 16;
+  static constexpr int kValueDim = values_of(kDim);
+  static constexpr int kValueSteps = kValueDim / 16;
+  static constexpr int kRowBytes = row_bytes(kCache, kDim);
+
+  // A tile of V follows one of K, and has panels of the same width.
+  template <int kRows, int kPanelRows = kRows>
+  using KeyRows = RowTile<kRows, kDim * kElementBytes, kPanelRows>;
+  template <int kRows, int kPanelRows = kRows>
+  using ValueRows =
+      RowTile<kRows, kValueDim * kElementBytes, kPanelRows, KeyRows<kRows>::kPanelBytes>;
 };
 
-template <class Target, kvgate_dtype kCacheType, int kHeadDim, int kWarpQueries>
+template <class Target, kvgate_dtype kCacheType, int kHeadDim, int kWarpQueries,
+          bool kIsPlain = false>
 struct Config : Formats<Target, kCacheType, kHeadDim> {
+  using Base = Formats<Target, kCacheType, kHeadDim>;
   static constexpr int kQueries = kWarpQueries;
-  static constexpr int kRowBytes = kHeadDim * element_bytes(kCacheType);
-  static constexpr int kKeys = tile_keys(kRowBytes);
+  static constexpr bool kPlain = kIsPlain;  // Whether it is only for calls that PlainParams suit.
+  static constexpr int kKeys = tile_keys(Base::kRowBytes);
 
   // Counts of 16x8x16 matrix instructions along the keys and the queries.
   static constexpr int kKeySteps = kKeys / 16;
   static constexpr int kQuerySteps = kQueries / 8;
 
-  using Tile = RowTile<kKeys, kRowBytes>;
+  using Tile = Base::template KeyRows<kKeys>;
+  using ValueTile = Base::template ValueRows<kKeys>;
   static constexpr int kStages = attention::kStages;
-  static constexpr int kStageBytes = 2 * Tile::kBytes;
-  static constexpr int kRingBytes = ring_bytes(kRowBytes);
+  static constexpr int kStageBytes = Tile::kBytes + ValueTile::kBytes;
+  static constexpr int kRingBytes = ring_bytes(Base::kRowBytes);
 };
 
 // A team is the warps that share tiles, each taking other queries of the same KV head. A block has
@@ -99,13 +112,15 @@ struct Segment : Row {
       : Row(params.rows.at(params.args, piece.row)),
         position(first_position(params.args, *this, piece.length)),
         begin(params.args.first_key(position) + piece.first_tile * params.grain),
-        end(min(begin + (piece.end_tile - piece.first_tile) * params.grain, piece.length)) {}
+        end(min(begin + (piece.end_tile - piece.first_tile) * params.grain,
+                listed_keys(params, piece.length))) {}
 
   // The keys that a query token may see, as far as this piece goes.
   __device__ KeyRange visible(const AttentionArgs& args, int token) const {
     const int own = position + token;
     const int first = args.first_key(own);
-    const int after = args.tree_mask != nullptr && own >= 0 ? end : min(own + 1, end);
+    const bool causal = args.tree_mask == nullptr && args.selected.count == 0;
+    const int after = !causal && own >= 0 ? end : min(own + 1, end);
     return {first, static_cast<unsigned>(max(after - first, 0))};
   }
 

@@ -12,7 +12,8 @@ namespace kvgate::kernels::attention {
 inline constexpr const char* kFeatures =
     "lse,splits,graph,validates,fp16,multi_token,kv_e4m3,kv_e5m2,q_fp8,head_scales,window,"
     "softcap,sinks,alibi,tree_mask,ragged_q,hnd_cache,strided_cache,strided_q,strided_table,"
-    "interleaved_table,csr_table,chunk,packed_kv,outer_heads,kv_strides";
+    "interleaved_table,csr_table,chunk,packed_kv,outer_heads,kv_strides,narrow_v,"
+    "selected_pages";
 inline constexpr const char* kDeclaration = "determinism=rerun,arithmetic=tensor_core";
 
 inline bool shares_prefix(const Setup& setup) {

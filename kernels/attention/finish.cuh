@@ -20,7 +20,7 @@ struct Item {
 template <class C, int kQuads, class Visit>
 __device__ void for_each_item(const Params& params, const Role& role, const Segment& segment,
                               Visit visit) {
-  constexpr unsigned kLanes = C::kDim / 4 / kQuads;
+  constexpr unsigned kLanes = C::kValueDim / 4 / kQuads;
   const BlockLayout& layout = params.layout;
   const unsigned count = block_queries(params, segment) * kLanes << layout.log_heads;
 #pragma unroll 1
@@ -107,7 +107,7 @@ template <class C>
 __device__ void finish_piece(const Params& params, const Role& role, const Piece& piece,
                              const Segment& segment) {
   // With more outputs than threads, a thread takes more of each query rather than several queries.
-  const int outputs = block_queries(params, segment) * C::kDim / 4;
+  const int outputs = block_queries(params, segment) * C::kValueDim / 4;
   if (C::kQueries > 8 || outputs > params.layout.turns() * kWarpSize) {
     write_piece<C, 4>(params, role, piece, segment);
   } else {

@@ -35,7 +35,7 @@ __device__ void attend(const Params& params, const Role& role, const Piece& piec
   const uint32_t ring = shared_address(warp_memory<C>(role.warp).ring);
 
   // Start every load before waiting for any.
-  Loader<C> loader(params, segment, role.kv_head, first + role.member * C::kKeys, stride);
+  Loader<C> loader(params, piece, segment, role.kv_head, first + role.member * C::kKeys, stride);
   const int query = first_query(params) + role.member * C::kQueries;
   Queries<C> queries(params, segment, role.kv_head, query);
   const HeadScales scales = scales_of<C>(args, role.kv_head);
@@ -67,11 +67,12 @@ __device__ void attend(const Params& params, const Role& role, const Piece& piec
 
 template <class C>
 __global__ void __launch_bounds__(kMostWarps* kWarpSize, 1)
-    narrow_kernel(const __grid_constant__ Params params) {
+    narrow_kernel(const __grid_constant__ Params given) {
+  const std::conditional_t<C::kPlain, PlainParams, const Params&> params(given);
   const Piece* pieces = params.schedule.pieces;
-  Piece piece = pieces[blockIdx.y];
-  C::Target::allow_next_kernel();
   prefetch_table(params.args.table.pages, params.table_entries);
+  C::Target::allow_next_kernel();
+  Piece piece = pieces[blockIdx.y];
   const Role role(params);
   while (true) {
     Piece next{};

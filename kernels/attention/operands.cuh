@@ -33,7 +33,7 @@ __device__ uint2 widen_alternate(uint32_t bytes) {
 template <class C, class Use>
 __device__ void for_each_k_operand(uint32_t tile, int key, Use use) {
 #pragma unroll
-  for (int pair = 0; pair < C::kRowBytes / 32; ++pair) {
+  for (int pair = 0; pair < C::kDim * C::kElementBytes / 32; ++pair) {
     const uint4 m = load_matrices(tile + C::Tile::down_then_across(key, 2 * pair));
     if constexpr (C::kFp8) {
       const auto operand = [](uint32_t upper_keys, uint32_t lower_keys) {
@@ -53,7 +53,7 @@ __device__ void for_each_k_operand(uint32_t tile, int key, Use use) {
 template <class C, class Use>
 __device__ void for_each_v_operand(uint32_t tile, int key, Use use) {
 #pragma unroll
-  for (int pair = 0; pair < C::kRowBytes / 32; ++pair) {
+  for (int pair = 0; pair < C::kValueDim * C::kElementBytes / 32; ++pair) {
     if constexpr (C::kFp8) {
       const uint4 m = load_matrices_transposed(tile + C::Tile::down_then_across(key, 2 * pair));
       const auto operand = [](uint32_t early_keys, uint32_t late_keys) {

@@ -19,6 +19,22 @@ int resident_workers(const AttentionArgs& args, const BlockLayout& layout, const
   return static_cast<int>(std::max<int64_t>(layout.blocks / std::max<int64_t>(blocks, 1), 1));
 }
 
+ChunkStrides chunk_strides(const AttentionArgs& args) {
+  const int64_t elements = 16 / element_bytes(args.k.dtype);
+  const Cache &k = args.k, &v = args.v;
+  const int64_t last = k.offset(args.pool_pages - 1, args.table.page_size - 1, args.kv_heads - 1);
+  const auto fits = [&](int count, int64_t stride, int64_t of_v) {
+    return count <= 1 || (stride == of_v && stride >= 0 && stride % elements == 0);
+  };
+  const auto chunks = [&](int64_t stride) { return static_cast<uint32_t>(stride / elements); };
+  return {chunks(k.page_stride), chunks(k.token_stride), chunks(k.head_stride),
+          args.table.v_offset == 0 && args.pool_pages > 0 &&
+              (last + args.qk_dim) / elements < UINT32_MAX &&
+              fits(args.pool_pages, k.page_stride, v.page_stride) &&
+              fits(args.table.page_size, k.token_stride, v.token_stride) &&
+              fits(args.kv_heads, k.head_stride, v.head_stride)};
+}
+
 struct Sharing {
   WorkShape shape;
   bool in_place = false;
@@ -55,13 +71,15 @@ Sharing choose_sharing(const AttentionArgs& args, const Tuning& tuning, const Ro
 }  // namespace
 
 void require_supported(const AttentionArgs& args) {
-  if (!has_kernel(args.qk_dim) || args.v_dim != args.qk_dim) {
-    throw Unsupported("needs a head dim of 64, 128, 256 or 512, not " +
-                      std::to_string(args.qk_dim));
+  if (!has_kernel(args.qk_dim) || args.v_dim != values_of(args.qk_dim)) {
+    throw Unsupported("needs a head dim of 64, 128, 256 or 512, or 192 with a V of 128, not " +
+                      std::to_string(args.qk_dim) + " with a V of " + std::to_string(args.v_dim));
   }
-  if (args.k.packing.group > 0 || args.selected.count > 0) {
-    throw Unsupported("scales in the cache and selected pages are not implemented");
-  }
+  if (args.k.packing.group > 0) throw Unsupported("scales in the cache are not implemented");
+  if (args.selected.count > 0 && (args.window != 0 || args.chunk != 0 || args.has_alibi() ||
+                                  args.has_tree() || !has_wide_kernel(args.qk_dim)))
+    throw Unsupported(
+        "selected pages do not go with a window, chunks, ALiBi, a tree mask or head dim 512");
   if (args.k.dtype == KVGATE_E4M3_FNUZ) throw Unsupported("NVIDIA's GPUs have no E4M3 FNUZ");
   if (args.tokens * args.heads > INT32_MAX / args.v_dim)
     throw Unsupported("out must have under 2^31 elements");
@@ -73,16 +91,20 @@ Rows rows_of(const AttentionArgs& args, const BlockLayout& layout) {
     return static_cast<int>(divide_up(int64_t{tokens} * group, layout.queries()));
   };
 
-  // Two blocks that read the same keys at once find them in L2.
+  // Each token has pages of its own.
   const bool ragged = args.is_ragged();
+  if (args.selected.count > 0)
+    return {static_cast<int>(args.tokens), 1, blocks_for(1), ragged || args.q_tokens != 1};
+
+  // Two blocks that read the same keys at once find them in L2.
   if (args.q_tokens <= 1 || int64_t{args.q_tokens} * group <= layout.queries() * (ragged ? 1 : 2))
-    return {args.batch, args.q_tokens, std::max(blocks_for(args.q_tokens), 1), nullptr};
+    return {args.batch, args.q_tokens, std::max(blocks_for(args.q_tokens), 1), false};
 
   // A ragged request's runs are numbered from its first token, so each may leave a number unused.
   const int tokens = std::max(layout.queries() / group, 1);
   const int64_t count =
       ragged ? args.tokens / tokens + args.batch : args.batch * divide_up(args.q_tokens, tokens);
-  return {static_cast<int>(count), tokens, blocks_for(tokens), nullptr};
+  return {static_cast<int>(count), tokens, blocks_for(tokens), true};
 }
 
 BlockLayout spread_warps(const AttentionArgs& args, BlockLayout layout,
@@ -112,26 +134,25 @@ Params make_params(const AttentionArgs& args, const Tuning& tuning, void* worksp
   const Schedule schedule(sharing.shape, workspace);
 
   // The runs and the counters follow the schedule.
-  const std::size_t runs_bytes = rows.tokens < args.q_tokens ? sizeof(Row) * rows.count : 0;
+  const std::size_t runs_bytes = rows.are_runs ? sizeof(Row) * rows.count : 0;
   unsigned* arrivals = nullptr;
   if (workspace != nullptr) {
     char* rest = static_cast<char*>(workspace) + schedule.workspace_bytes;
     if (runs_bytes > 0) rows.runs = reinterpret_cast<Row*>(rest);
     if (sharing.in_place) arrivals = reinterpret_cast<unsigned*>(rest + runs_bytes);
   }
-  const PageTable& table = args.table;
   return {.schedule = schedule,
           .rows = rows,
           .layout = tuning.layout,
           .grain = tuning.grain,
           .group = Divisor(args.group()),
-          .page_size = Divisor(table.page_size),
+          .page_size = Divisor(args.table.page_size),
+          .chunks = chunk_strides(args),
           .inverse_softcap = args.softcap != 0.0f ? 1.0f / args.softcap : 0.0f,
           .biased = args.alibi_slopes != nullptr || args.tree_mask != nullptr,
           .workspace_bytes = schedule.workspace_bytes + runs_bytes + arrivals_bytes(args, rows),
           .arrivals = arrivals,
-          .table_entries =
-              table.indptr != nullptr ? 0 : (args.batch - 1) * table.row_stride + table.width,
+          .table_entries = args.known_entries(),
           .args = args};
 }
 

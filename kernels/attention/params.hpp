@@ -27,11 +27,11 @@ struct BlockLayout {
   KVGATE_PORTABLE int warps() const { return 1 << (log_heads + log_turns + log_team_warps); }
 };
 
-inline int row_bytes(const AttentionArgs& args) {
-  return args.qk_dim * element_bytes(args.k.dtype);
-}
+inline int row_bytes(const AttentionArgs& args) { return row_bytes(args.k.dtype, args.qk_dim); }
 
 inline int64_t most_visible_keys(const AttentionArgs& args) {
+  if (args.selected.count > 0)
+    return int64_t{smaller(args.selected.count, args.table.width)} * args.table.page_size;
   const int64_t span = args.chunk > 0 ? args.chunk : args.window;
   return span == 0 ? args.most_keys() : smaller(args.most_keys(), span + args.q_tokens - 1);
 }
@@ -52,7 +52,15 @@ struct Rows {
   int count;
   int tokens;        // The most that one has.
   int query_blocks;  // That share out its queries on a KV head.
-  Row* runs;         // Null if rows are requests.
+  bool are_runs;     // Or requests.
+  Row* runs = nullptr;
+};
+
+// The caches' strides in chunks of 16 bytes. They suffice if K and V have the same pages and
+// strides, and every row is within 2^32 chunks. A tile's addresses then take a third of the work.
+struct ChunkStrides {
+  uint32_t page, token, head;
+  bool suffice;
 };
 
 // The schedule's workers are rows of the grid: block x has the x-th run of KV heads, and block z
@@ -64,12 +72,33 @@ struct Params {
   int grain;  // Keys in a tile of the schedule. Tiles count from a row's first visible key.
   Divisor group;
   Divisor page_size;
+  ChunkStrides chunks;
   float inverse_softcap;
   bool biased;  // By ALiBi or a tree mask.
   std::size_t workspace_bytes;
   unsigned* arrivals;  // [rows, grid z, grid x], zero between runs. Null if a second kernel merges.
   int64_t table_entries;  // As many as are known to exist.
   AttentionArgs args;
+};
+
+// The same, for a call with none of the rarer features. Since the compiler sees that, the kernel
+// starts and ends sooner.
+struct PlainParams : Params {
+  static bool suit(const Params& params) {
+    const AttentionArgs& args = params.args;
+    return !params.rows.are_runs && !args.is_ragged() && !params.biased && args.chunk == 0 &&
+           args.selected.count == 0 && args.softcap == 0.0f && params.chunks.suffice;
+  }
+
+  KVGATE_PORTABLE explicit PlainParams(const Params& params) : Params(params) {
+    rows.runs = nullptr;
+    args.q_indptr = nullptr;
+    args.tree_mask = nullptr;
+    biased = args.will_have_tree = false;
+    args.chunk = args.selected.count = 0;
+    args.softcap = 0.0f;
+    chunks.suffice = true;
+  }
 };
 
 // What a library chooses for its GPU, from shapes alone.
@@ -105,6 +134,17 @@ Params make_params(const AttentionArgs& args, const Tuning& tuning, void* worksp
 
 inline std::size_t arrivals_bytes(const AttentionArgs& args, const Rows& rows) {
   return sizeof(unsigned) * rows.count * rows.query_blocks * args.kv_heads;
+}
+
+// How many keys a row has, if its last query sees a request of this length. Selected pages count
+// whole.
+KVGATE_PORTABLE int listed_keys(const SelectedPages& selected, const Divisor& page_size,
+                                int length) {
+  if (selected.count == 0 || length == 0) return length;
+  return smaller(selected.count, page_size.quotient(length - 1) + 1) * page_size.value();
+}
+KVGATE_PORTABLE int listed_keys(const Params& params, int length) {
+  return listed_keys(params.args.selected, params.page_size, length);
 }
 
 // The position of a row's first token, if it is to see keys up to `length`. A row sees no key after

@@ -16,7 +16,8 @@ __global__ void list_runs(const Rows rows, const AttentionArgs args) {
   const int request = static_cast<int>(blockIdx.x);
   const auto first_row = [&](int of) {
     if (args.q_indptr == nullptr) return of * (rows.count / args.batch);
-    return of == 0 ? 0 : of == args.batch ? rows.count : args.q_indptr[of] / rows.tokens + of;
+    if (of == 0 || of == args.batch) return of == 0 ? 0 : rows.count;
+    return args.q_indptr[of] / rows.tokens + (args.selected.count > 0 ? 0 : of);
   };
   const TokenRange all = args.queries(request);
   const int first = first_row(request), count = first_row(request + 1) - first;
@@ -45,13 +46,15 @@ struct VisibleKeys {
     // The prefix's queries stand right after it, so that each sees all of it.
     if (cut.has_prefix) return {0, cut.keys() / grain, cut.keys() + row.tokens.count};
     const int length = max(args.table.length(row.request) - (args.has_tree() ? 0 : row.later), 0);
-    const int keys = length - args.first_key(first_position(args, row, length));
+    const int keys = listed_keys(args.selected, page_size, length) -
+                     args.first_key(first_position(args, row, length));
     return {min(cut.keys(), keys) / grain, static_cast<int>(divide_up(keys, grain)), length};
   }
 
   AttentionArgs args;
   Rows rows;
   int grain;
+  Divisor page_size;
   PrefixCut cut;
 };
 
@@ -86,7 +89,8 @@ void plan(const Params& params, cudaStream_t stream, const PrefixCut& cut = {}) 
     launch(list_runs<Target>, {.grid = dim3(args.batch), .threads = kWarpSize, .stream = stream},
            params.rows, args);
   }
-  launch_planner(params.schedule, VisibleKeys<Target>{args, params.rows, params.grain, cut},
+  launch_planner(params.schedule,
+                 VisibleKeys<Target>{args, params.rows, params.grain, params.page_size, cut},
                  stream);
 }
 

@@ -14,14 +14,20 @@ inline constexpr int kMostWarps = 8;
 inline constexpr int kMergeBatch = 16;
 
 // Both kernels have these head dims. The narrow one also has twice the last.
-constexpr bool has_wide_kernel(int dim) { return dim == 64 || dim == 128 || dim == 256; }
+constexpr bool has_wide_kernel(int dim) {
+  return dim == 64 || dim == 128 || dim == 192 || dim == 256;
+}
 constexpr bool has_kernel(int dim) { return has_wide_kernel(dim) || dim == 512; }
+
+// The V that goes with a head dim.
+constexpr int values_of(int dim) { return dim == 192 ? 128 : dim; }
 
 // These call `body` with the value as an integral constant.
 template <class Body>
 void with_head_dim(int dim, Body body) {
   if (dim == 64) return body(std::integral_constant<int, 64>());
   if (dim == 128) return body(std::integral_constant<int, 128>());
+  if (dim == 192) return body(std::integral_constant<int, 192>());
   if (dim == 256) return body(std::integral_constant<int, 256>());
   body(std::integral_constant<int, 512>());
 }
@@ -38,6 +44,11 @@ inline constexpr int kHalfPrescale = 1 << 14;
 
 constexpr int element_bytes(kvgate_dtype type) {
   return type == KVGATE_BF16 || type == KVGATE_F16 ? 2 : 1;
+}
+
+// The mean of a row of K and one of V.
+constexpr int row_bytes(kvgate_dtype type, int dim) {
+  return (dim + values_of(dim)) / 2 * element_bytes(type);
 }
 
 // Keys in a tile. K and V together come to 8 KiB, unless 16 or 32 keys make that impossible.

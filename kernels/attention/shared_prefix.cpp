@@ -21,7 +21,8 @@ AttentionArgs as_one_request(AttentionArgs args) {
 bool takes_two_passes(const AttentionArgs& args) {
   const bool one_stride = args.is_ragged() || args.q_tokens == 1 ||
                           args.q.batch_stride == args.q_tokens * args.q.token_stride;
-  const bool by_position = args.window != 0 || args.chunk != 0 || args.has_alibi();
+  const bool by_position =
+      args.window != 0 || args.chunk != 0 || args.has_alibi() || args.selected.count > 0;
   return args.shares_prefix && args.batch > 1 && args.tokens > 0 && one_stride && !by_position;
 }
 

@@ -5,6 +5,7 @@
 #include "attention/bias.cuh"
 #include "attention/operands.cuh"
 #include "attention/output.cuh"
+#include "attention/selection.cuh"
 #include "split/merge.cuh"
 
 namespace kvgate::kernels::attention {
@@ -41,6 +42,7 @@ class WideAccumulator {
     if (cap_ != 0.0f)
       for_each(scores, [&](float& score, LaneSoftmax&, int) { score = cap_ * tanhf(score); });
     if (Bias::reaches(params_, piece_, first_key + C::kTileKeys)) add_bias(scores, first_key);
+    if (selects<C>(params_)) hide_unselected(scores, first_key);
     const int last_key = first_key + C::kTileKeys - 1;
     const auto sees_all = [&](const LaneSoftmax& row) {
       return row.keys.has(first_key) && row.keys.has(last_key);
@@ -97,7 +99,7 @@ class WideAccumulator {
         if (writes_lse) *partial_lse(params.schedule, slot, number) = lse;
         float* out = partial_out(params.schedule, slot, number) + fragment_column();
 #pragma unroll
-        for (int i = 0; i < C::kDim / 8; ++i) {
+        for (int i = 0; i < C::kValueDim / 8; ++i) {
           *reinterpret_cast<float2*>(out + 8 * i) = {sums[4 * i + 2 * r] * norm,
                                                      sums[4 * i + 2 * r + 1] * norm};
         }
@@ -105,7 +107,7 @@ class WideAccumulator {
     }
   }
 
-  float sums[C::kDim / 2] = {};
+  float sums[C::kValueDim / 2] = {};
 
  private:
   // Calls visit(value, row, column less the lane's first).
@@ -128,6 +130,20 @@ class WideAccumulator {
     }
   }
 
+  __device__ void hide_unselected(Scores& scores, int first_key) const {
+    constexpr int kKeys = C::kTileKeys < kWarpSize ? C::kTileKeys : kWarpSize;
+#pragma unroll
+    for (int first = 0; first < C::kTileKeys; first += kKeys) {
+      const uint32_t hidden = unselected_keys<kKeys>(params_, piece_, kv_head_, first_key + first);
+      if (hidden == 0) continue;
+#pragma unroll
+      for (int i = 0; i < kKeys / 2; ++i) {
+        if ((hidden >> fragment_column() >> (i / 4 * 8 + i % 2) & 1) != 0)
+          scores[first / 2 + i] = -INFINITY;
+      }
+    }
+  }
+
   // After the first few tiles a maximum seldom rises, and one vote is all that this costs.
   __device__ void raise_maxima(const Scores& scores) {
     float highs[] = {scores[0], scores[1], scores[2], scores[3]};
@@ -145,7 +161,7 @@ class WideAccumulator {
       row.maximum = maximum;
       row.sum *= factor;
 #pragma unroll
-      for (int i = 0; i < C::kDim / 4; ++i) sums[i / 2 * 4 + 2 * r + i % 2] *= factor;
+      for (int i = 0; i < C::kValueDim / 4; ++i) sums[i / 2 * 4 + 2 * r + i % 2] *= factor;
     }
   }
 
@@ -156,7 +172,7 @@ class WideAccumulator {
       return pack_pair<Element>(sums[4 * i + 2 * r] * factor, sums[4 * i + 2 * r + 1] * factor);
     };
 #pragma unroll
-    for (int i = 0; i < C::kDim / 8; i += 4) {
+    for (int i = 0; i < C::kValueDim / 8; i += 4) {
       const uint4 chunk = transpose_quad({pair(i), pair(i + 1), pair(i + 2), pair(i + 3)});
       if (exists) reinterpret_cast<uint4*>(out)[i + lane_index() % 4] = chunk;
     }

@@ -180,6 +180,13 @@ struct AttentionArgs {
     return sparse ? slots.count + extra.slots.count : int64_t{table.width} * table.page_size;
   }
 
+  // How many entries of the page table, or of the first lists, exist whatever the lengths are.
+  int64_t known_entries() const {
+    if (sparse)
+      return (batch - 1) * slots.batch_stride + (q_tokens - 1) * slots.token_stride + slots.count;
+    return table.indptr != nullptr ? 0 : (batch - 1) * table.row_stride + table.width;
+  }
+
   // The first key that a query at this position sees.
   KVGATE_PORTABLE int first_key(int position) const {
     // With no branch, which would make the largest heads spill registers.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <numeric>
 
 #include "gpu/warp.cuh"
 #include "ptx/sm80/copy.cuh"
@@ -13,10 +14,10 @@ inline constexpr int kChunkBytes = 16;
 
 // Rows are cut into panels of at most 128 bytes and swizzled, so that neither the copies nor
 // ldmatrix meet a bank conflict. With taller panels, the rows are a warp's part of a larger tile.
-template <int kRows, int kRowBytes, int kPanelRows = kRows>
+template <int kRows, int kRowBytes, int kPanelRows = kRows, int kWidestPanel = 128>
 struct RowTile {
   static constexpr int kBytes = kPanelRows * kRowBytes;
-  static constexpr int kPanelBytes = kRowBytes < 128 ? kRowBytes : 128;
+  static constexpr int kPanelBytes = std::gcd(kRowBytes, kWidestPanel);
   static constexpr int kPanelChunks = kPanelBytes / kChunkBytes;
   static constexpr int kRowsPerCopy = kWarpSize / kPanelChunks;
 
@@ -26,18 +27,31 @@ struct RowTile {
            ((chunk % kPanelChunks) ^ swizzle) * kChunkBytes;
   }
 
-  // Lane r says where row r is. Rows from `valid_rows` on are not read, and become zeros.
-  __device__ static void gather(uint32_t tile, const char* lane_row, int valid_rows) {
-    const uint32_t chunk = threadIdx.x % kPanelChunks;
+  // A lane copies one chunk of each panel, in so many rows.
+  static constexpr int kLaneRows = kRows / kRowsPerCopy;
+  __device__ static int lane_row(int i) { return i * kRowsPerCopy + lane_index() / kPanelChunks; }
+  __device__ static uint32_t lane_chunk() { return threadIdx.x % kPanelChunks; }
+
+  // `from` is this lane's first chunk of that row. Unless `valid`, it is not read, and becomes
+  // zeros.
+  __device__ static void copy_lane_row(uint32_t tile, int i, const char* from, bool valid,
+                                       Eviction eviction) {
+    const uint32_t to =
+        tile + (offset(lane_row(0), lane_chunk()) ^ offset(i * kRowsPerCopy, 0) % kPanelBytes);
 #pragma unroll
-    for (int first = 0; first < kRows; first += kRowsPerCopy) {
-      const int row = first + lane_index() / kPanelChunks;
-      const char* from = pointer_of_lane(lane_row, row) + chunk * kChunkBytes;
-      const uint32_t to = tile + offset(row, chunk);
+    for (int byte = 0; byte < kRowBytes; byte += kPanelBytes)
+      copy_async(to + i * kRowsPerCopy * kPanelBytes + byte * kPanelRows, from + byte, valid,
+                 eviction);
+  }
+
+  // Lane r says where row r is, and bit r whether it is valid.
+  __device__ static void gather(uint32_t tile, const char* own_row, uint32_t valid,
+                                Eviction eviction = Eviction::first) {
+    valid >>= lane_row(0);
 #pragma unroll
-      for (int byte = 0; byte < kRowBytes; byte += kPanelBytes) {
-        stream_async(to + byte * kPanelRows, from + byte, row < valid_rows);
-      }
+    for (int i = 0; i < kLaneRows; ++i) {
+      copy_lane_row(tile, i, pointer_of_lane(own_row, lane_row(i)) + lane_chunk() * kChunkBytes,
+                    (valid & 1U << i * kRowsPerCopy) != 0, eviction);
     }
   }
 
@@ -54,14 +68,14 @@ struct RowTile {
   }
 
   // The same for rows that are aligned to only 4 bytes.
-  __device__ static void gather_words(uint32_t tile, const char* lane_row, int valid_rows) {
+  __device__ static void gather_words(uint32_t tile, const char* own_row, uint32_t valid) {
     static_assert(kRowBytes <= 4 * kWarpSize);
     const int byte = 4 * lane_index();
 #pragma unroll 4
     for (int row = 0; row < kRows; ++row) {
-      const char* from = pointer_of_lane(lane_row, row) + byte;
+      const char* from = pointer_of_lane(own_row, row) + byte;
       const uint32_t to = tile + offset(row, byte / kChunkBytes) + byte % kChunkBytes;
-      if (byte < kRowBytes) copy_word_async(to, from, row < valid_rows);
+      if (byte < kRowBytes) copy_word_async(to, from, (valid >> row & 1) != 0);
     }
   }
 

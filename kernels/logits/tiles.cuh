@@ -47,12 +47,13 @@ class Loader {
       const auto* page = reinterpret_cast<const char*>(args.page(page_id));
       const int token = page_size_.remainder(next_ + lane_index());
       const char* row = page + token * kDim;
+      const uint32_t valid = ~0U >> max(kTileKeys - keys, 0);
       if (args.page_stride % kChunkBytes != 0) {
-        Stage<kDim>::Tile::gather_words(tile_, row, keys);
+        Stage<kDim>::Tile::gather_words(tile_, row, valid);
       } else if (args.page_size % kTileKeys == 0 && keys >= kTileKeys) {
         Stage<kDim>::Tile::copy_run(tile_, row - lane_index() * kDim);
       } else {
-        Stage<kDim>::Tile::gather(tile_, row, keys);
+        Stage<kDim>::Tile::gather(tile_, row, valid);
       }
       copy_word_async(tile_ + offsetof(Stage<kDim>, scales) + lane_index() * sizeof(float),
                       page + args.page_size * kDim + token * sizeof(float), lane_index() < keys);

@@ -8,6 +8,15 @@
 
 namespace kvgate::kernels::hopper {
 
+template <kvgate_dtype kCache, int kDim, int kQueries>
+void launch_for_queries(const Params& params, cudaStream_t stream) {
+  if constexpr (has_wide_kernel(kDim) && kCache != KVGATE_E5M2) {
+    if (PlainParams::suit(params))
+      return launch_narrow<Config<Sm90, kCache, kDim, kQueries, true>>(params, stream);
+  }
+  launch_narrow<Config<Sm90, kCache, kDim, kQueries>>(params, stream);
+}
+
 template <kvgate_dtype kCache, int kDim>
 void launch_for_dim(const Params& params, cudaStream_t stream) {
   if constexpr (has_wide_kernel(kDim)) {
@@ -15,9 +24,9 @@ void launch_for_dim(const Params& params, cudaStream_t stream) {
   }
   if constexpr (has_double_warps(kCache, kDim)) {
     if (params.layout.warp_queries == 16)
-      return launch_narrow<Config<Sm90, kCache, kDim, 16>>(params, stream);
+      return launch_for_queries<kCache, kDim, 16>(params, stream);
   }
-  launch_narrow<Config<Sm90, kCache, kDim, 8>>(params, stream);
+  launch_for_queries<kCache, kDim, 8>(params, stream);
 }
 
 template <kvgate_dtype kCache>

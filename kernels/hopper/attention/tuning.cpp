@@ -36,8 +36,8 @@ Costs wide_costs(const AttentionArgs& args, const BlockLayout& layout) {
 Costs narrow_costs(const AttentionArgs& args, const BlockLayout& layout, bool in_place) {
   const int keys = tile_keys(row_bytes(args));
   const bool crowded = layout.warps() * layout.blocks >= kMostWarps * streaming_sm_count();
-  const float products = static_cast<float>(keys * args.qk_dim) / 2048 * (crowded ? 1.5f : 1) *
-                         (layout.warp_queries == 16 ? 1.53f : 1) *
+  const float products = static_cast<float>(keys * (args.qk_dim + args.v_dim)) / 4096 *
+                         (crowded ? 1.5f : 1) * (layout.warp_queries == 16 ? 1.53f : 1) *
                          (element_bytes(args.k.dtype) == 1 ? 0.74f : 1);
   const float tiles =
       static_cast<float>(grain_keys(args, layout)) / static_cast<float>(layout.turns() * keys);

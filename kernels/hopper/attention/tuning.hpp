@@ -12,9 +12,9 @@ constexpr bool has_double_warps(kvgate_dtype cache, int dim) {
   return attention::has_wide_kernel(dim) && (attention::element_bytes(cache) == 1 || dim == 64);
 }
 
-// The wide kernel's tiles are 32 KiB in a 16-bit type.
+// The wide kernel's tiles are at most 32 KiB in a 16-bit type.
 inline constexpr int kWideBlocksPerSm = 2;
-constexpr int wide_tile_keys(int dim) { return 8192 / dim; }
+constexpr int wide_tile_keys(int dim) { return dim <= 128 ? 8192 / dim : 32; }
 
 attention::BlockLayout choose_layout(const AttentionArgs& args);
 

@@ -19,7 +19,7 @@ __device__ void attend_wide(const Params& params, const Piece& piece) {
   const int first = static_cast<int>(blockIdx.z) * kWideQueries + warp_index() * 8 * C::kQuerySteps;
 
   // Start every load before waiting for any.
-  WideTiles<C> tiles(params, segment, kv_head);
+  WideTiles<C> tiles(params, piece, segment, kv_head);
   Queries<C> queries(params, segment, kv_head, first);
   const HeadScales scales = scales_of<C>(args, kv_head);
   tiles.start();
@@ -64,9 +64,9 @@ template <class C>
 __global__ void __launch_bounds__(kWarpgroupSize, kWideBlocksPerSm)
     wide_kernel(const __grid_constant__ Params params) {
   const Piece* pieces = params.schedule.pieces;
-  Piece piece = pieces[blockIdx.y];
-  allow_dependent_launch();
   prefetch_table(params.args.table.pages, params.table_entries);
+  allow_dependent_launch();
+  Piece piece = pieces[blockIdx.y];
   while (true) {
     if (piece.next != kNone) prefetch_to_l2(pieces + piece.next);
     if (piece.row != kNone) attend_wide<C>(params, piece);

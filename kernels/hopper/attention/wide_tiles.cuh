@@ -22,12 +22,15 @@ struct WideConfig : Formats<Sm90, kCacheType, kHeadDim> {
 
   // A 16-bit cache lands where wgmma reads it. FP8 lands in a ring that each warp has to itself.
   using Operands = RowTile<kKeys, 2 * kHeadDim, kTileKeys>;
-  using Tile = std::conditional_t<Base::kFp8, RowTile<kKeys, kHeadDim>, Operands>;
+  static constexpr int kPanelRows = Base::kFp8 ? kKeys : kTileKeys;
+  using Tile = Base::template KeyRows<kKeys, kPanelRows>;
+  using ValueTile = Base::template ValueRows<kKeys, kPanelRows>;
+  static constexpr int kOperandBytes = 2 * (kHeadDim + Base::kValueDim) * kTileKeys;
   static constexpr int kStages = Base::kFp8 ? 4 : 3;
-  static constexpr int kStageBytes = 2 * Tile::kBytes;
+  static constexpr int kStageBytes = Tile::kBytes + ValueTile::kBytes;
   static constexpr int kRingBytes = kStages * kStageBytes;
   static constexpr int kSharedBytes =
-      Base::kFp8 ? 2 * Operands::kBytes + kWideWarps * kRingBytes : kRingBytes;
+      Base::kFp8 ? kOperandBytes + kWideWarps * kRingBytes : kRingBytes;
 };
 
 // The whole block takes and publishes keys, then values, and so on. It takes while a product runs,
@@ -35,12 +38,13 @@ struct WideConfig : Formats<Sm90, kCacheType, kHeadDim> {
 template <class C>
 class WideTiles {
  public:
-  __device__ WideTiles(const Params& params, const Segment& segment, int kv_head)
+  __device__ WideTiles(const Params& params, const Piece& piece, const Segment& segment,
+                       int kv_head)
       : base_(shared_address(&dynamic_shared<char>())),
         part_(base_ + warp_index() * C::kKeys * kSwizzleBytes),
-        ring_(C::kFp8 ? base_ + 2 * C::Operands::kBytes + warp_index() * C::kRingBytes : part_),
-        loader_(params, segment, kv_head, segment.begin + warp_index() * C::kKeys, C::kTileKeys,
-                warp_index() * C::kKeys) {}
+        ring_(C::kFp8 ? base_ + C::kOperandBytes + warp_index() * C::kRingBytes : part_),
+        loader_(params, piece, segment, kv_head, segment.begin + warp_index() * C::kKeys,
+                C::kTileKeys, warp_index() * C::kKeys, eviction_of(params, segment)) {}
 
   __device__ void start() { loader_.fill(ring_); }
 
@@ -50,7 +54,7 @@ class WideTiles {
     if constexpr (C::kFp8) {
       __syncwarp();
       // Q's dims are in the order in which a lane finds FP8 ones: see for_each_k_operand.
-      widen_part(ring_ + stage_, part_, [](uint2 a, uint2 b, uint2 c, uint2 d) {
+      widen_part<C::kDim>(ring_ + stage_, part_, [](uint2 a, uint2 b, uint2 c, uint2 d) {
         return Chunks{{a.x, b.x, c.x, d.x}, {a.y, b.y, c.y, d.y}};
       });
     }
@@ -60,10 +64,10 @@ class WideTiles {
   __device__ void take_values() {
     loader_.refill(ring_ + (stage_ == 0 ? C::kRingBytes : stage_) - C::kStageBytes);
     if constexpr (C::kFp8) {
-      widen_part(ring_ + stage_ + C::Tile::kBytes, part_ + C::Operands::kBytes,
-                 [](uint2 a, uint2 b, uint2 c, uint2 d) {
-                   return Chunks{{a.x, a.y, b.x, b.y}, {c.x, c.y, d.x, d.y}};
-                 });
+      widen_part<C::kValueDim>(ring_ + stage_ + C::Tile::kBytes, part_ + C::Operands::kBytes,
+                               [](uint2 a, uint2 b, uint2 c, uint2 d) {
+                                 return Chunks{{a.x, a.y, b.x, b.y}, {c.x, c.y, d.x, d.y}};
+                               });
     }
   }
   __device__ void publish_values() const {
@@ -95,9 +99,10 @@ class WideTiles {
   }
 
   // Eight neighbouring lanes take one chunk of eight rows, and so meet no bank twice.
+  template <int kDim>
   static __device__ void widen_part(uint32_t from, uint32_t to, auto arrange) {
     constexpr int kGroups = C::kKeys / 8;
-    constexpr int kTurns = kGroups * C::kDim / kChunkBytes / 4;
+    constexpr int kTurns = kGroups * kDim / kChunkBytes / 4;
     const auto row = [](int turn) { return turn % kGroups * 8 + lane_index() % 8; };
     const auto chunk = [](int turn) { return turn / kGroups * 4 + lane_index() / 8; };
     uint4 codes[kTurns];

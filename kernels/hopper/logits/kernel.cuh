@@ -159,8 +159,8 @@ __device__ void run_piece(const Params& params, const Piece& piece) {
 template <class C>
 __global__ void __launch_bounds__(kThreads, 1)
     logits_kernel(const __grid_constant__ Params params) {
-  Piece piece = params.pieces[blockIdx.x];
   prefetch_table(params.args.page_table, params.table_entries);
+  Piece piece = params.pieces[blockIdx.x];
   while (true) {
     const Piece next = params.pieces[max(piece.next, 0)];
     if (piece.row != kNone && piece.end_tile > piece.first_tile) run_piece<C>(params, piece);

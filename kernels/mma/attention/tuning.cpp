@@ -1,6 +1,7 @@
 // The choice of a kernel and of its blocks' layout, and what their steps cost.
 #include "mma/attention/tuning.hpp"
 
+#include <algorithm>
 #include <bit>
 
 namespace kvgate::kernels::mma::paged_attention {
@@ -38,7 +39,7 @@ float bus_cost(const AttentionArgs& args, const Gpu& gpu, int grain) {
 
 // For which a warp holds its scheduler's tensor core or integer unit, for this many keys.
 float busy_cycles(const AttentionArgs& args, const Gpu& gpu, int keys, int queries) {
-  const float operands = static_cast<float>(2 * keys * args.qk_dim) / 256;
+  const float operands = static_cast<float>(keys * (args.qk_dim + args.v_dim)) / 256;
   const float widening = element_bytes(args.k.dtype) == 1 ? 16 : 0;
   return operands * (static_cast<float>(queries) / 8 * gpu.mma_cycles + widening);
 }

@@ -3,8 +3,6 @@
 
 #include <cuda_runtime.h>
 
-#include <algorithm>
-
 #include "attention/params.hpp"
 #include "mma/gpu.hpp"
 
@@ -16,7 +14,7 @@ using namespace attention;
 // warp would then copy under 8 keys, or hold the scores of over 64.
 inline constexpr int kWideWarps = kWideQueries / 16;
 inline constexpr int kWideBlocksPerSm = 2;
-constexpr int wide_tile_keys(int row_bytes) { return std::clamp(8192 / row_bytes, 32, 64); }
+constexpr int wide_tile_keys(int row_bytes) { return row_bytes <= 128 ? 64 : 32; }
 constexpr int wide_shared_bytes(int row_bytes) {
   return kStages * 2 * wide_tile_keys(row_bytes) * row_bytes;
 }

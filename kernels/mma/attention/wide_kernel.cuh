@@ -15,19 +15,20 @@ namespace kvgate::kernels::mma::paged_attention {
 
 template <kvgate_dtype kCacheType, int kHeadDim>
 struct WideConfig : Formats<Sm80, kCacheType, kHeadDim> {
-  static constexpr int kRowBytes = kHeadDim * element_bytes(kCacheType);
+  using Base = Formats<Sm80, kCacheType, kHeadDim>;
   static constexpr int kQuerySteps = 2;
-  static constexpr int kStageKeys = wide_tile_keys(kRowBytes);
+  static constexpr int kStageKeys = wide_tile_keys(Base::kRowBytes);
   static constexpr int kKeys = kStageKeys / kWideWarps;  // That one warp copies.
 
   // Of one step of the softmax. The largest heads leave no registers for more.
   static constexpr int kTileKeys = kHeadDim == 256 ? 16 : kStageKeys;
 
-  using Tile = RowTile<kKeys, kRowBytes, kStageKeys>;
+  using Tile = Base::template KeyRows<kKeys, kStageKeys>;
+  using ValueTile = Base::template ValueRows<kKeys, kStageKeys>;
   static constexpr int kStages = attention::kStages;
-  static constexpr int kStageBytes = 2 * Tile::kBytes;
+  static constexpr int kStageBytes = Tile::kBytes + ValueTile::kBytes;
   static constexpr int kRingBytes = kStages * kStageBytes;
-  static_assert(kRingBytes == wide_shared_bytes(kRowBytes));
+  static_assert(kRingBytes == wide_shared_bytes(Base::kRowBytes));
 };
 
 // Calls use(step, operands) for each 16 dims of the 16 keys from `key` on. x and y are the second
@@ -50,7 +51,7 @@ __device__ void for_each_value_step(uint32_t tile, int key, Use use) {
     for_each_v_operand<C>(tile, key, [&](int step, uint4 v) { use(step, {v.x, v.z, v.y, v.w}); });
   } else {
 #pragma unroll
-    for (int step = 0; step < C::kDimSteps; ++step)
+    for (int step = 0; step < C::kValueSteps; ++step)
       use(step, load_matrices_transposed(tile + C::Tile::down_then_across(key, 2 * step)));
   }
 }
@@ -108,8 +109,8 @@ __device__ void attend_wide(const Params& params, const Piece& piece) {
   const uint32_t part = ring + warp * C::kKeys * C::Tile::kPanelBytes;
 
   // Start every load before waiting for any.
-  Loader<C> loader(params, segment, kv_head, segment.begin + warp * C::kKeys, C::kStageKeys,
-                   warp * C::kKeys);
+  Loader<C> loader(params, piece, segment, kv_head, segment.begin + warp * C::kKeys, C::kStageKeys,
+                   warp * C::kKeys, eviction_of(params, segment));
   Queries<C> queries(params, segment, kv_head, first);
   const HeadScales scales = scales_of<C>(args, kv_head);
   loader.fill(part);

@@ -71,6 +71,7 @@ inline float __fadd_rn(float a, float b) {
   return isnan(a + b) ? __int_as_float(INT32_MAX) : a + b;
 }
 inline float __fsub_rn(float a, float b) { return __fadd_rn(a, -b); }
+inline float __saturatef(float x) { return fminf(fmaxf(x, 0), 1); }
 inline float __fdividef(float a, float b) { return a / b; }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 #define __log2f log2f
@@ -97,6 +98,10 @@ T __ldg(const T* from) {
   return *from;
 }
 template <class T>
+T __ldca(const T* from) {
+  return *from;
+}
+template <class T>
 T __ldcg(const T* from) {
   return *from;
 }
@@ -106,6 +111,7 @@ template <class T>
 T atomicAdd(T* to, std::type_identity_t<T> value) {
   return std::exchange(*to, *to + value);
 }
+inline unsigned atomicOr(unsigned* to, unsigned bits) { return std::exchange(*to, *to | bits); }
 template <class T>
 T atomicMax(T* to, std::type_identity_t<T> value) {
   return std::exchange(*to, std::max(*to, value));
@@ -144,5 +150,13 @@ inline int __reduce_add_sync(unsigned /*lanes*/, int value) {
   int sum = 0;
   for (unsigned lane = 0; lane < 32; ++lane) sum += values[lane];
   return sum;
+}
+inline unsigned __reduce_max_sync(unsigned /*lanes*/, unsigned value) {
+  const emulator::Lanes values("reduce", value);
+  for (unsigned lane = 0; lane < 32; ++lane) value = std::max(value, values[lane]);
+  return value;
+}
+inline unsigned __reduce_min_sync(unsigned lanes, unsigned value) {
+  return ~__reduce_max_sync(lanes, ~value);
 }
 // NOLINTEND(bugprone-reserved-identifier)
