@@ -3,8 +3,6 @@
 namespace kvgate::kernels {
 namespace {
 
-constexpr int kPortableCluster = 8;
-
 // These attributes belong to the current device, and setting one costs less than remembering it.
 void opt_in(const void* kernel, const Launch& how) {
   check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,

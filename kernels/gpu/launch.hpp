@@ -10,6 +10,8 @@
 
 namespace kvgate::kernels {
 
+inline constexpr int kPortableCluster = 8;
+
 struct Launch {
   dim3 grid;
   int threads = 0;

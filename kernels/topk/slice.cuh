@@ -1,91 +1,105 @@
-// A block's part of a row. A warp takes it in runs of 32 x 32 scores, of which lane l holds
-// those at l, l + 32 and so on, and keeps one bit for each in a mask.
+// A block's part of a row, and the marks on its scores.
 #pragma once
 
-#include "common/portable.hpp"
-#include "topk/radix.cuh"
+#include "ptx/sm80/copy.cuh"
+#include "topk/histogram.cuh"
 
 namespace kvgate::kernels::topk {
 
-inline constexpr int kRunLength = kWarpSize * kWarpSize;
+// A warp takes a run of 32 x depth scores, of which lane l holds those at l, l + 32 and so on.
+inline constexpr int kLeastDepth = 8;
+inline constexpr int kLongestRun = kWarpSize * kWarpSize;
 
-// Where one lane's scores of a run stand against the cut.
-struct alignas(8) Marks {
-  uint32_t chosen;
-  uint32_t tied;
-};
+// divide_up for a power of two.
+__device__ inline int shares(int count, int takers) {
+  return (count + takers - 1) >> (31 - __clz(takers));
+}
 
 struct Slice {
-  // A warp's runs are consecutive, so that the order of warps is the order of positions.
-  __device__ Slice(const auto& team, int row_length) {
-    const int share = shares(static_cast<int>(divide_up(row_length, kRunLength)), team.blocks);
-    start = min(team.rank * share * kRunLength, row_length);
-    length = min(share * kRunLength, row_length - start);
-    const int warp_share = shares(share, static_cast<int>(blockDim.x / kWarpSize));
-    first_run = warp_index() * warp_share;
-    end_run = min(first_run + warp_share, (length + kRunLength - 1) / kRunLength);
+  __device__ Slice(const auto& team, const float* row, int row_length) {
+    const int share = shares(shares(row_length, kLongestRun), team.blocks) * kLongestRun;
+    start = min(team.rank * share, row_length);
+    length = min(share, row_length - start);
+    scores = row + start;
   }
 
-  // divide_up for a power of two.
-  __device__ static int shares(int count, int takers) {
-    return (count + takers - 1) >> (31 - __clz(takers));
-  }
-
-  // The place in the slice of this lane's score `bit` of a run.
-  __device__ static int place(int run, int bit) {
-    return run * kRunLength + bit * kWarpSize + lane_index();
-  }
-
-  // Past the end come NaNs. They lose to every real position, even to a NaN, by being later.
-  __device__ void load(float (&values)[kWarpSize], const float* scores, int run) const {
-    const float* own = scores + place(run, 0);
-    if ((run + 1) * kRunLength <= length) {
+  // The run from `first` on. Past the end come NaNs. They lose to every real position, even to a
+  // NaN, by being later.
+  template <int kDepth>
+  __device__ void load(float (&values)[kDepth], int first) const {
+    const float* own = scores + first + lane_index();
+    if (first + kDepth * kWarpSize <= length) {
 #pragma unroll
-      for (int bit = 0; bit < kWarpSize; ++bit) values[bit] = own[bit * kWarpSize];
+      for (int i = 0; i < kDepth; ++i) values[i] = own[i * kWarpSize];
       return;
     }
-    const int left = length - place(run, 0);
+    const int left = length - first - lane_index();
 #pragma unroll
-    for (int bit = 0; bit < kWarpSize; ++bit) {
-      values[bit] = bit * kWarpSize < left ? own[bit * kWarpSize] : NAN;
-    }
+    for (int i = 0; i < kDepth; ++i) values[i] = i * kWarpSize < left ? own[i * kWarpSize] : NAN;
   }
-  __device__ float load(const float* scores, int run, int bit) const {
-    return place(run, bit) < length ? scores[place(run, bit)] : NAN;
+  __device__ uint32_t key(int place) const { return key_of(place < length ? scores[place] : NAN); }
+
+  // For a run of the longest kind.
+  __device__ void prefetch(int first) const {
+    const int line = first + lane_index() * kWarpSize;
+    if (line < length) prefetch_to_l2(scores + line);
   }
 
+  const float* scores;
   int start;
   int length;
-  int first_run;  // Of this warp.
-  int end_run;
 };
 
-// Which values exceed `bound`, which must not be -0. A difference's sign costs half as much as a
-// comparison, and a NaN result has no sign.
-__device__ inline uint32_t mask_above(const float (&values)[kWarpSize], float bound) {
-  uint32_t mask = 0;
-#pragma unroll
-  for (int bit = kWarpSize - 1; bit >= 0; --bit) {
-    mask = __funnelshift_l(__float_as_uint(__fsub_rn(bound, values[bit])), mask, 1);
-  }
-  return mask;
-}
+// Where 32 neighbouring scores stand against the cut, a bit for each.
+struct alignas(8) Marks {
+  uint32_t chosen;
+  uint32_t unbeaten;  // Chosen or tied.
 
+  __device__ uint32_t tied() const { return unbeaten & ~chosen; }
+};
+
+// The bins of 32 neighbouring scores. Word i has those of scores i and i + 16, and neighbouring
+// lines swap their chunks, so that a lane can read a line with no bank conflict.
+struct alignas(16) BinLine {
+  static constexpr int kChunks = 4;
+
+  // By a whole warp, with `line` known at compile time but for a multiple of 8.
+  __device__ void store(int line, uint32_t bin) {
+    const int lane = lane_index();
+    reinterpret_cast<uint16_t*>(
+        chunks + (lane / 4 % kChunks ^ line / 2 % kChunks))[lane % 4 * 2 + lane / 16] =
+        static_cast<uint16_t>(bin);
+  }
+
+  // The top bit of each half of a sum tells whether that bin reaches the bound.
+  __device__ Marks mark(int line, int cut_bin) const {
+    const uint32_t to_unbeaten = (0x8000 - cut_bin) * 0x10001U, to_chosen = to_unbeaten - 0x10001;
+    Marks marks{};
+#pragma unroll
+    for (int chunk = 0; chunk < kChunks; ++chunk) {
+      const uint4 four = chunks[chunk ^ line / 2 % kChunks];
+      const uint32_t words[] = {four.x, four.y, four.z, four.w};
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const int bit = 4 * chunk + i;
+        marks.chosen |= (words[i] + to_chosen) >> (15 - bit) & 0x10001U << bit;
+        marks.unbeaten |= (words[i] + to_unbeaten) >> (15 - bit) & 0x10001U << bit;
+      }
+    }
+    return marks;
+  }
+
+  uint4 chunks[kChunks];
+};
+
+// From the highest down, which takes one instruction less.
 template <class Visit>
 __device__ void for_each_bit(uint32_t mask, Visit visit) {
-  for (; mask != 0; mask &= mask - 1) visit(__ffs(static_cast<int>(mask)) - 1);
-}
-
-// Transposes the warp's 32 x 32 bits, after which lane l has the run's scores 32 l to 32 l + 31.
-__device__ inline uint32_t transpose_bits(uint32_t mask) {
-  uint32_t low_halves = 0x0000ffff;
-#pragma unroll
-  for (int width = kWarpSize / 2; width > 0; width /= 2, low_halves ^= low_halves << width) {
-    const uint32_t other = __shfl_xor_sync(kAllLanes, mask, width);
-    mask = (lane_index() & width) != 0 ? (mask & ~low_halves) | (other >> width & low_halves)
-                                       : (mask & low_halves) | (other << width & ~low_halves);
+  while (mask != 0) {
+    const int bit = 31 - __clz(static_cast<int>(mask));
+    mask ^= 1U << bit;
+    visit(bit);
   }
-  return mask;
 }
 
 }  // namespace kvgate::kernels::topk

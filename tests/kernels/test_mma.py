@@ -38,6 +38,16 @@ CROWDED = [
         f"paged_attention/batch=3,len=150:0:77,tokens=3,heads=4,kv_heads=1,dim=512,{mask}"
         for mask in ("page=3,window=50,softcap=30", "page=48,chunk=40")
     ),
+    # A narrower V, and selected pages, on either kernel.
+    *(
+        f"paged_attention/batch=2,len=300:70,tokens={tokens},heads=16,kv_heads=2,{axes}"
+        for tokens in (1, 5)
+        for axes in ("dim=192,v_dim=128", "dim=192,v_dim=128,kv=fp8,cache=packed")
+    ),
+    "paged_attention/batch=3,len=300:70:0,heads=4,kv_heads=2,selected=3,table=interleaved",
+    "paged_attention/batch=3,len=300:70:2,tokens=3,heads=40,kv_heads=2,page=7,selected=7",
+    "paged_attention/batch=3,len=300:70:9,tokens=3:0:2,heads=16,kv_heads=1,selected=3,splits=3",
+    "paged_attention/batch=3,len=300:70:9,tokens=1:0:1,heads=32,kv_heads=1,dim=64,selected=30",
     *(
         f"mla_decode/batch=5,len=ragged-150,{shape},kv={kv}"
         for shape in ("heads=32", "heads=40,tokens=3,mask=tree")
@@ -50,6 +60,12 @@ CROWDED = [
     "mla_decode/batch=2,len=600:530,heads=64,page=3,data=peaked",
     "paged_mqa_logits/batch=5,len=ragged-900,tokens=5",
     "topk/batch=3,len=400000:70000:5",
+    # The k-th score among few ties and among many; in the first bin and in the last.
+    *(
+        f"topk/batch=2,len=9000:2050,k={k},data={data}"
+        for k in (3, 2048)
+        for data in ("normal", "narrow", "ties", "rising", "extreme", "nan")
+    ),
 ]
 
 # The prefix on either kernel, in one row or in several; and batches that share little or nothing.

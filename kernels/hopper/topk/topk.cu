@@ -1,6 +1,7 @@
 #include "hopper/topk/topk.hpp"
 
 #include <string>
+#include <utility>
 
 #include "gpu/launch.hpp"
 #include "hopper/common/device.hpp"
@@ -12,20 +13,20 @@ namespace {
 
 using namespace topk;
 
-constexpr int kMostBlocks = 8;
+constexpr int kMostBlocks = 16;
 
 // A cluster, whose blocks read each other's shared memory.
 struct Cluster {
   struct Meeting {
     static constexpr int first_row = 0;
   };
-  static constexpr int kLengthAlone = 8 * kRunLength;
+  static constexpr int kLengthAlone = 8 * kLongestRun;
   static constexpr int kMostBlocks = hopper::kMostBlocks;
 
   __device__ Cluster(Meeting /*meeting*/, int /*row*/, int blocks, int rank)
       : blocks(blocks), rank(rank) {}
 
-  __device__ void share(const auto& /*histogram*/) const {
+  __device__ void share(const auto& /*counts*/) const {
     if (blocks == 1) return __syncthreads();
     sync_cluster_shared();
   }
@@ -46,8 +47,8 @@ struct Cluster {
 // The marks and the positions of a block must fit in its shared memory.
 constexpr int kMostSlice = 256 << 10;
 constexpr int kMostK = 16384;
-constexpr int kMostLength = kMostBlocks * kMostSlice;
-static_assert(shared_bytes(kMostSlice / kRunLength, 0, kMostK) <= kMaxSharedBytes);
+constexpr int kMostLength = kPortableCluster * kMostSlice;
+static_assert(shared_bytes(kMostSlice, kLeastKept, kMostK) <= kMaxSharedBytes);
 
 // A row is spread over as many blocks as can run at once. Clusters cannot straddle the GPU's groups
 // of multiprocessors, whose sizes vary, so those of over two blocks cannot count on all of them.
@@ -60,6 +61,15 @@ int blocks_per_row(const TopkArgs& args) {
          (args.max_len > Cluster::kLengthAlone && blocks < kMostBlocks && fit(2 * blocks)))
     blocks *= 2;
   return blocks;
+}
+
+int resident_clusters(const Launch& how) {
+  const auto* kernel = reinterpret_cast<const void*>(topk_kernel<Cluster>);
+  LaunchAttributes attributes{};
+  const cudaLaunchConfig_t config = configure(kernel, how, attributes);
+  int clusters = 0;
+  check_cuda(cudaOccupancyMaxActiveClusters(&clusters, kernel, &config), "counting clusters");
+  return clusters;
 }
 
 }  // namespace
@@ -79,14 +89,21 @@ void require_topk_support(const TopkArgs& args) {
 void run_topk(const TopkArgs& args, cudaStream_t stream) {
   require_topk_support(args);
   if (args.rows == 0 || args.k == 0) return;
-  const Params params = make_params<Cluster>(args, blocks_per_row(args), kMaxSharedBytes);
-  launch(topk_kernel<Cluster>,
-         {.grid = dim3(args.rows * params.blocks),
-          .threads = block_threads(params),
-          .shared_bytes = shared_bytes(params),
-          .stream = stream,
-          .cluster = params.blocks},
-         params, Cluster::Meeting{});
+  const auto lay_out = [&](int blocks) {
+    const auto [params, threads, bytes] =
+        make_grid<Cluster>(args, blocks, sm_count(), kMaxSharedBytes);
+    return std::pair(params, Launch{.grid = dim3(args.rows * blocks),
+                                    .threads = threads,
+                                    .shared_bytes = bytes,
+                                    .stream = stream,
+                                    .cluster = blocks});
+  };
+  auto job = lay_out(blocks_per_row(args));
+
+  // A part of a GPU may have no room for the largest clusters.
+  if (job.second.cluster > kPortableCluster && resident_clusters(job.second) < args.rows)
+    job = lay_out(kPortableCluster);
+  launch(topk_kernel<Cluster>, job.second, job.first, Cluster::Meeting{});
 }
 
 }  // namespace kvgate::kernels::hopper

@@ -1,5 +1,5 @@
 // The blocks that share a row, on a GPU with no clusters. They run at once, as a cooperative launch
-// ensures, and exchange their histograms through L2.
+// ensures, and exchange their counts through L2.
 #pragma once
 
 #include "ptx/sm80/barrier.cuh"
@@ -9,44 +9,43 @@ namespace kvgate::kernels::mma::top_k {
 
 using namespace topk;
 
-// A counter for each digit. It is zero between runs.
+// A counter for each exchange. It is zero between runs.
 struct alignas(32) Arrivals {
-  uint32_t by_digit[1 + kLaterDigits];
+  uint32_t by_exchange[1 + kDigits];
 };
 
 class GridTeam {
  public:
   static constexpr int kMostBlocks = 16;
-  static constexpr int kLengthAlone = 32 * kRunLength;
+  static constexpr int kLengthAlone = 32 * kLongestRun;
 
   struct Meeting {
     int first_row;
-    Arrivals* arrivals;      // For each row of the launch.
-    Histograms* histograms;  // For each block of it.
+    Arrivals* arrivals;  // For each row of the launch.
+    Counts* counts;      // For each block of it.
   };
 
   __device__ GridTeam(const Meeting& meeting, int row, int blocks, int rank)
       : blocks(blocks),
         rank(rank),
         meeting_(meeting),
-        counter_(blocks > 1 ? meeting.arrivals[row - meeting.first_row].by_digit : nullptr) {}
+        counter_(blocks > 1 ? meeting.arrivals[row - meeting.first_row].by_exchange : nullptr) {}
 
-  template <int kBits>
-  __device__ void share(const Histogram<kBits>& histogram) {
+  __device__ void share(const auto& counts) {
     __syncthreads();
     if (blocks == 1) return;
-    const auto* from = reinterpret_cast<const int4*>(&histogram);
-    auto* to = reinterpret_cast<int4*>(copy_of(histogram.bins, rank));
-    for (unsigned i = threadIdx.x; i < sizeof histogram / sizeof(int4); i += blockDim.x)
+    const auto* from = reinterpret_cast<const int4*>(&counts);
+    auto* to = reinterpret_cast<int4*>(copy_of(reinterpret_cast<const int*>(from), rank));
+    for (unsigned i = threadIdx.x; i < sizeof counts / sizeof(int4); i += blockDim.x)
       to[i] = from[i];
     __syncthreads();
 
-    // The last to arrive takes the counter back to zero. Only the first warp goes on to load.
+    // The last to arrive takes the counter back to zero.
     if (threadIdx.x == 0 && count_arrival(counter_, blocks - 1) != blocks - 1U) {
       while (load_acquire(counter_) != 0) {
       }
     }
-    __syncwarp();
+    __syncthreads();
     ++counter_;
   }
 
@@ -63,9 +62,8 @@ class GridTeam {
 
  private:
   __device__ int* copy_of(const int* count, int of_rank) const {
-    const auto* own = reinterpret_cast<const int*>(&dynamic_shared<Shared>().histograms);
-    return reinterpret_cast<int*>(meeting_.histograms + (blockIdx.x - rank + of_rank)) +
-           (count - own);
+    const auto* own = reinterpret_cast<const int*>(&dynamic_shared<Shared>().counts);
+    return reinterpret_cast<int*>(meeting_.counts + (blockIdx.x - rank + of_rank)) + (count - own);
   }
 
   const Meeting& meeting_;

@@ -8,12 +8,13 @@ namespace kvgate::kernels::mma::top_k {
 namespace {
 
 constexpr int kMostK = 16384;
-static_assert(shared_bytes(GridTeam::kLengthAlone / kRunLength, 0, kMostK) <= kLeastSharedBytes);
+static_assert(shared_bytes(GridTeam::kLengthAlone, kLeastKept, kMostK) <= kLeastSharedBytes);
 
 // The marks and the positions of a block must fit in its shared memory.
 int64_t longest_slice(const TopkArgs& args, const Gpu& gpu) {
   constexpr int kRunBytes = kWarpSize * sizeof(Marks);
-  return int64_t{(gpu.shared_bytes - shared_bytes(0, 0, args.k)) / kRunBytes} * kRunLength;
+  return int64_t{(gpu.shared_bytes - shared_bytes(0, kLeastKept, args.k)) / kRunBytes} *
+         kLongestRun;
 }
 
 // A row is spread over as many blocks as can run at once, at one a multiprocessor. Two or three
@@ -43,19 +44,19 @@ struct Job {
       : blocks(blocks_per_row(args, gpu)),
         launch_rows(blocks == 1 ? args.rows : std::min(args.rows, gpu.multiprocessors / blocks)),
         arrivals_bytes(blocks == 1 ? 0 : sizeof(Arrivals) * launch_rows),
-        histograms_bytes(blocks == 1 ? 0 : sizeof(Histograms) * launch_rows * blocks) {}
+        counts_bytes(blocks == 1 ? 0 : sizeof(Counts) * launch_rows * blocks) {}
 
   int blocks;
   int launch_rows;
   std::size_t arrivals_bytes;
-  std::size_t histograms_bytes;
+  std::size_t counts_bytes;
 };
 
 }  // namespace
 
 std::size_t workspace_bytes(const TopkArgs& args, const Context& context) {
   const Job job(args, context.gpu);
-  return job.arrivals_bytes + job.histograms_bytes;
+  return job.arrivals_bytes + job.counts_bytes;
 }
 
 void plan(const TopkArgs& args, const Context& context) {
@@ -68,18 +69,19 @@ void plan(const TopkArgs& args, const Context& context) {
 void run(const TopkArgs& args, const Context& context) {
   const Job job(args, context.gpu);
   if (args.k == 0) return;
-  const Params params = make_params<GridTeam>(args, job.blocks, context.gpu.shared_bytes);
+  const auto [params, threads, bytes] =
+      make_grid<GridTeam>(args, job.blocks, context.gpu.multiprocessors, context.gpu.shared_bytes);
   auto* workspace = static_cast<char*>(context.workspace);
   for (int first = 0; first < args.rows; first += job.launch_rows) {
     launch(topk_kernel<GridTeam>,
            {.grid = dim3(std::min(job.launch_rows, args.rows - first) * job.blocks),
-            .threads = block_threads(params),
-            .shared_bytes = shared_bytes(params),
+            .threads = threads,
+            .shared_bytes = bytes,
             .stream = context.stream,
             .cooperative = job.blocks > 1},
            params,
            GridTeam::Meeting{first, reinterpret_cast<Arrivals*>(workspace),
-                             reinterpret_cast<Histograms*>(workspace + job.arrivals_bytes)});
+                             reinterpret_cast<Counts*>(workspace + job.arrivals_bytes)});
   }
 }
 
