@@ -55,7 +55,7 @@ struct Cache {
   int64_t token_stride = 0;
   int64_t head_stride = 0;
   Scale scale;
-  // The tuned kernels need neither of these.
+  // Of the tuned kernels, only those of mma for 584-byte tokens need the second of these.
   int dim = 0;  // The values of a row.
   Packing packing;
 

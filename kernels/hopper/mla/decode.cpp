@@ -1,5 +1,6 @@
 #include "hopper/mla/decode.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstdint>
@@ -27,14 +28,13 @@ void require(bool condition, const char* reason) {
 
 void require_supported(const AttentionArgs& args) {
   require_hopper();
-  const bool packed = args.format == CacheFormat::mla_656;
+  const bool packed = args.format != CacheFormat::plain;
   require(packed || args.k.dtype == args.out.dtype || args.k.dtype == KVGATE_E4M3,
-          "the cache must have the type of out, or be E4M3, or have 656-byte tokens");
-  require(!packed || args.q.dtype == KVGATE_BF16, "656-byte tokens need a BF16 q");
-  require(args.q_indptr == nullptr && args.tree_mask == nullptr,
-          "packed queries and tree masks are not implemented");
-  require(args.has_usual_latents() && args.extra.slots.count == 0 && args.slots.counts == nullptr,
-          "other rows, a second pool and counts are not implemented");
+          "the cache must have the type of out, or be E4M3, or have 656- or 584-byte tokens");
+  require(!packed || args.q.dtype == KVGATE_BF16, "packed tokens need a BF16 q");
+  require(!args.is_ragged(), "packed queries are not implemented");
+  require(args.has_usual_latents(), "rows must have 512 + 64 values, or 656 or 584 bytes");
+  require(args.pools_are_alike(), "both pools must have the same format");
   require(args.table.page_size > 0, "a page must hold at least one token");
   require(args.scale > 0.0f, "the softmax scale must be positive");
   require(row_queries(args) > 0 && row_queries(args) <= most_block_queries(args) * sm_count(),
@@ -76,7 +76,7 @@ constexpr std::array kBlockTimes{BlockTimes{kFewestQueries, 5.7f, 1.14f, 1.0f, 1
                                  BlockTimes{kWideQueries, 7.9f, 1.29f, 1.55f, 2.1f, 7.3f, 4.2f}};
 
 Costs costs_of(const AttentionArgs& args, const BlockTimes& times, int team) {
-  const bool packed = args.format == CacheFormat::mla_656;
+  const bool packed = args.format != CacheFormat::plain;
   const bool wide_keys = args.k.dtype == args.out.dtype;
   const float key_bytes = packed ? 656 : wide_keys ? 1152 : 576;
 
@@ -174,13 +174,18 @@ void run(const Decode& decode) {
                       .by_team = Divisor(team),
                       .by_heads = Divisor(args.heads),
                       .by_tokens = Divisor(args.q_tokens),
-                      .by_page = Divisor(args.table.page_size)};
+                      .by_page = Divisor(args.table.page_size),
+                      .by_extra_page = Divisor(std::max(args.extra.page_size, 1)),
+                      .uneven_keys = args.sparse ? 0 : args.q_tokens - (args.has_tree() ? 0 : 1),
+                      .table_entries = args.known_entries()};
   if (loads_groups(args)) {
     launch_groups(params, decode.stream);
   } else if (args.k.dtype == args.out.dtype) {
     launch_chunks(params, decode.stream);
-  } else {
+  } else if (args.format == CacheFormat::plain) {
     launch_fp8(params, decode.stream);
+  } else {
+    launch_packed(params, decode.stream);
   }
   if (params.merging == Merging::second_kernel) launch_merge(params, decode.stream);
 }

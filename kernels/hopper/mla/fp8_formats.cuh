@@ -1,4 +1,4 @@
-// The two FP8 caches: where their keys lie in a tile, and how they become wgmma's register operand.
+// The FP8 caches: where their keys lie in a tile, and how they become wgmma's register operand.
 #pragma once
 
 #include "hopper/mla/pipeline.cuh"
@@ -15,6 +15,7 @@ struct KeyRuns {
   static constexpr int kRunBytes = kGroupRows * kKeyBytes + kChunkBytes;
   static constexpr int kTileBytes = kTileKeys / kGroupRows * kRunBytes;
 
+  // It is its own inverse.
   static __device__ int key_of(uint32_t row) {
     return static_cast<int>(row % kGroupRows * kGroupRows + row / kGroupRows);
   }
@@ -32,7 +33,10 @@ struct KeyRuns {
 // 576 codes under one scale.
 struct PlainFp8 : KeyRuns<576> {
   using Value = __half;
-  static constexpr bool kScaled = false;
+  static constexpr int kScales = 0;  // Of a key.
+  static constexpr int kFp8Blocks = kBlocks;
+  static constexpr int kKeyBlocks = kBlocks;
+  static constexpr int kWeightsAt = divide_up(kTileBytes, kBlockBytes) * kBlockBytes;
   static constexpr float kShortfall = 1.0f;
 
   // Bytes 0 and 2, then 1 and 3.
@@ -41,14 +45,22 @@ struct PlainFp8 : KeyRuns<576> {
   }
 };
 
-// 512 codes, a scale for each 128, and 64 BF16 values. Scaled values need BF16's range, which they
-// reach by moving bits. That leaves them 2^120 too small; a factor on the scales makes up most of
-// it, and leaves room against overflow.
-struct ScaledFp8 : KeyRuns<656> {
+// Blocks of codes with scales, and a last block of BF16. Scaled values need BF16's range, which
+// they reach by moving bits. That leaves them 2^120 too small; a factor on the scales makes up most
+// of it, and leaves room against overflow.
+//
+// The loader leaves the scales in two tables, one for each product.
+template <int kBytes, int kCodeBlocks, int kScaleCount>
+struct ScaledFp8 : KeyRuns<kBytes> {
+  using Runs = KeyRuns<kBytes>;
   using Value = __nv_bfloat16;
-  static constexpr bool kScaled = true;
-  static constexpr int kScaleColumns = 128;
-  static constexpr int kRopeAt = mla_latent_dim + kChunkBytes;
+  static constexpr int kScales = kScaleCount;
+  static constexpr int kFp8Blocks = kCodeBlocks;
+  static constexpr int kKeyBlocks = kFp8Blocks + 1;
+  static constexpr int kScaleBlocks = kFp8Blocks / kScales;
+  static constexpr int kRopeAt = kBytes - 2 * mla_rope_dim;
+  static constexpr int kWeightsAt =
+      divide_up(Runs::kTileBytes + 2 * kScales * kTileKeys, kBlockBytes) * kBlockBytes;
   static constexpr float kScaleBoost = 0x1p96f;
   static constexpr float kShortfall = 0x1p120f / kScaleBoost;
 
@@ -58,8 +70,31 @@ struct ScaledFp8 : KeyRuns<656> {
 
   // The summers' table follows the keys. It holds BF16 scales, in the order that gives a lane its
   // own in one load.
-  static __device__ uint32_t table_entry(uint32_t tile, int scale, int row) {
-    return tile + kTileBytes + 2 * (scale * kTileKeys + row % 8 / 2 * 16 + row / 8 * 2 + row % 2);
+  static __device__ uint32_t value_scales(uint32_t tile, int scale, int row) {
+    return tile + Runs::kTileBytes +
+           2 * (scale * kTileKeys + row % 8 / 2 * 16 + row / 8 * 2 + row % 2);
+  }
+
+  // The scorer's lies where the weights will. Each key is taken as a whole into FP16's range, by
+  // the power of two that puts its largest scale just under 128. Its entry has the scales times
+  // that, in FP16, and in the last place the power itself, in BF16.
+  static __device__ uint32_t key_scales(uint32_t tile, int row) {
+    return tile + kWeightsAt + row * kChunkBytes;
+  }
+
+  static __device__ void fill_tables(uint32_t tile, int row, const float (&scales)[kScales]) {
+    float largest = 0x1p-32f;  // Or the RoPE part could overflow.
+#pragma unroll
+    for (const float scale : scales) largest = fmaxf(largest, fabsf(scale));
+    const uint32_t up = 0x7f000000U + (6 << 23) - (__float_as_uint(largest) & 0x7f800000);
+    const auto raised = [&](int i) { return i < kScales ? scales[i] * __uint_as_float(up) : 0.0f; };
+    const auto two = [&](int i) { return pack_pair<__half>(raised(i), raised(i + 1)); };
+    store_shared(key_scales(tile, row), uint4{two(0), two(2), two(4), two(6) | up});
+#pragma unroll
+    for (int i = 0; i < kScales; ++i) {
+      store_shared(value_scales(tile, i, row),
+                   static_cast<uint16_t>(pack_pair<Value>(scales[i] * kScaleBoost, 0)));
+    }
   }
 
  private:
@@ -67,6 +102,34 @@ struct ScaledFp8 : KeyRuns<656> {
   static __device__ uint32_t pair(uint32_t codes) {
     // After the shift, one copy of each byte's sign is in the sign's place.
     return extend_bytes<kLow, kHigh>(codes) << 4 & 0x87f087f0;
+  }
+};
+
+// 512 codes, an FP32 scale for each 128, and RoPE.
+struct Packed656 : ScaledFp8<656, 8, 4> {
+  using Stored = float4;
+
+  // From a key's row to its scales.
+  static __device__ int to_scales(int /*token*/, int /*page_size*/) { return mla_latent_dim; }
+  static __device__ void fill_tables(uint32_t tile, int row, Stored stored) {
+    ScaledFp8::fill_tables(tile, row, {stored.x, stored.y, stored.z, stored.w});
+  }
+};
+
+// 448 codes and RoPE, which is a part of the value too. A power of two for each 64 codes lies at
+// the page's end.
+struct Packed584 : ScaledFp8<576, 7, 7> {
+  using Stored = uint2;
+
+  static __device__ int to_scales(int token, int page_size) {
+    return (page_size - token) * kKeyBytes + token * static_cast<int>(sizeof(Stored));
+  }
+  static __device__ void fill_tables(uint32_t tile, int row, Stored stored) {
+    float scales[kScales];
+#pragma unroll
+    for (int i = 0; i < kScales; ++i)
+      scales[i] = __uint_as_float(((i < 4 ? stored.x : stored.y) >> i % 4 * 8 & 0xff) << 23);
+    ScaledFp8::fill_tables(tile, row, scales);
   }
 };
 
@@ -79,53 +142,39 @@ __device__ uint4 times(uint4 pairs, uint32_t even, uint32_t odd) {
 
 // The scales of a scorer thread's two keys.
 template <class Format>
-struct KeyScales {
-  __device__ explicit KeyScales(uint32_t /*tile*/) {}
-  __device__ uint4 apply(uint4 fragment, int /*step*/) const { return fragment; }
+class KeyScales {
+ public:
+  __device__ explicit KeyScales(uint32_t tile) {
+    const uint32_t upper = Format::key_scales(tile, warp_in_group() * 16 + lane_index() / 4);
+    entries_[0] = load_shared(upper);
+    entries_[1] = load_shared(upper + 8 * kChunkBytes);
+  }
+  __device__ uint4 apply(uint4 fragment, int block) const {
+    if (block == Format::kFp8Blocks) return times<__nv_bfloat16>(fragment, at(0, 7), at(1, 7));
+    const int i = block / Format::kScaleBlocks;
+    return times<__half>(fragment, at(0, i), at(1, i));
+  }
+  __device__ float2 undo() const {
+    const auto of = [](uint4 entry) {
+      return __uint_as_float(0x7f000000 - (entry.w & 0xffff0000));
+    };
+    return {of(entries_[0]), of(entries_[1])};
+  }
 
-  float2 undo{1.0f, 1.0f};
+ private:
+  __device__ uint32_t at(int r, int i) const {
+    const uint32_t words[] = {entries_[r].x, entries_[r].y, entries_[r].z, entries_[r].w};
+    return twice(words[i / 2], i % 2);
+  }
+
+  uint4 entries_[2];
 };
 
-// Each key is taken as a whole into FP16's range, by the power of two that puts its largest scale
-// just under 128.
 template <>
-struct KeyScales<ScaledFp8> {
-  // Also fills the summers' table.
-  __device__ explicit KeyScales(uint32_t tile) {
-#pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      const int row = warp_in_group() * 16 + r * 8 + lane_index() / 4;
-      const uint32_t address = tile + ScaledFp8::row_offset(row) + mla_latent_dim;
-      const uint4 bits = load_shared(address);
-      const float scales[] = {__uint_as_float(bits.x), __uint_as_float(bits.y),
-                              __uint_as_float(bits.z), __uint_as_float(bits.w)};
-      float largest = kLeastScale;
-#pragma unroll
-      for (const float scale : scales) largest = fmaxf(largest, fabsf(scale));
-      const uint32_t down = (__float_as_uint(largest) & 0x7f800000) - (6 << 23);
-      const float up = __uint_as_float(0x7f000000 - down);
-      (r == 0 ? undo.x : undo.y) = __uint_as_float(down);
-      rope[r] = pack_pair<__nv_bfloat16>(up, up);
-#pragma unroll
-      for (int i = 0; i < 4; ++i) latent[r][i] = pack_pair<__half>(scales[i] * up, scales[i] * up);
-
-      const int i = lane_index() % 4;
-      const float own = load_shared_float(address + 4 * i);
-      store_shared(
-          ScaledFp8::table_entry(tile, i, row),
-          static_cast<uint16_t>(pack_pair<__nv_bfloat16>(own * ScaledFp8::kScaleBoost, 0)));
-    }
-  }
-  __device__ uint4 apply(uint4 fragment, int step) const {
-    const int i = step * 16 / ScaledFp8::kScaleColumns;
-    return times<__half>(fragment, latent[0][i], latent[1][i]);
-  }
-
-  static constexpr float kLeastScale = 0x1p-32f;  // Or the RoPE part could overflow.
-
-  uint32_t latent[2][4];
-  uint32_t rope[2];
-  float2 undo;
+struct KeyScales<PlainFp8> {
+  __device__ explicit KeyScales(uint32_t /*tile*/) {}
+  __device__ uint4 apply(uint4 fragment, int /*block*/) const { return fragment; }
+  __device__ float2 undo() const { return {1.0f, 1.0f}; }
 };
 
 }  // namespace kvgate::kernels::hopper::mla

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "gpu/launch.hpp"
+#include "gpu/prefetch.cuh"
 #include "hopper/common/device.hpp"
 #include "hopper/mla/transposed.cuh"
 #include "hopper/mla/wide.cuh"
@@ -13,7 +14,12 @@ namespace kvgate::kernels::hopper::mla {
 template <class Loader>
 __device__ void warm_up(const Params& params) {
   const Schedule& schedule = params.schedule;
+  const AttentionArgs& args = params.args;
   if (threadIdx.x == 1 * kWarpSize) prefetch_to_l2(schedule.pieces + first_piece(params));
+  if (threadIdx.x >= kSummerThreads) return;  // One of these sets up the barriers meanwhile.
+  if (threadIdx.x == 4 * kWarpSize && args.k.scale.data != nullptr)
+    prefetch_to_l2(args.k.scale.data);
+  prefetch_table(args.sparse ? args.slots.data : args.table.pages, params.table_entries);
   if (threadIdx.x == 2 * kWarpSize && !kHasWarps<Loader>) prefetch_tensor_map(params.cache_map);
   if (threadIdx.x == 3 * kWarpSize && params.merging == Merging::in_grid) {
     prefetch_to_l2(schedule.summary);
@@ -38,7 +44,7 @@ __global__ void __launch_bounds__(kThreads<Loader>, 1)
   // together wait for that after their work.
   allow_dependent_launch();
   warm_up<Loader>(params);
-  if (threadIdx.x == 0) {
+  if (threadIdx.x == kSummerThreads) {
     if constexpr (Math::kMergesInCluster) shared.cluster.init();
     shared.pipeline.init(Loader::kArrivals, params.sharers);
   }
@@ -73,7 +79,7 @@ __global__ void __launch_bounds__(kThreads<Loader>, 1)
     if (in_cluster) cluster_wait();
   } else if constexpr (kHasWarps<Loader>) {
     set_registers<Math::kLoaderRegisters, kAtLaunch>();
-    Loader::run(params, shared.pipeline);
+    Loader::load(params, shared.pipeline);
     if (in_cluster) cluster_wait();
   }
 

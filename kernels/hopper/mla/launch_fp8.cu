@@ -4,9 +4,7 @@
 namespace kvgate::kernels::hopper::mla {
 
 void launch_fp8(const Params& params, cudaStream_t stream) {
-  if (params.args.format == CacheFormat::mla_656) {
-    launch_loader<__nv_bfloat16, Fp8Loader<ScaledFp8>>(params, stream);
-  } else if (params.args.q.dtype == KVGATE_F16) {
+  if (params.args.q.dtype == KVGATE_F16) {
     launch_loader<__half, Fp8Loader<PlainFp8>>(params, stream);
   } else {
     launch_loader<__nv_bfloat16, Fp8Loader<PlainFp8>>(params, stream);

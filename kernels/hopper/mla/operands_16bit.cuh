@@ -9,6 +9,7 @@ template <class Element, int kQueries>
 class Operands16 {
  public:
   using Fragment = float[kQueries / 2];
+  using Queries = SharedQueries<kQueries, kBlocks>;
   static constexpr int kStages = 2;
   static constexpr int kStageBytes = kTileBytes;
   static constexpr float kValueFactor = 1.0f;
@@ -22,13 +23,8 @@ class Operands16 {
   }
 
   static __device__ int key_of(int row) { return row; }
-  static __device__ void load(auto& queries, const Params& params, const Piece& piece) {
-    queries.load(params, piece);
-  }
-  static __device__ float arrange(auto& /*queries*/, auto& /*scratch*/) { return 1.0f; }
 
-  static __device__ float2 multiply(Fragment& scores,
-                                    const SharedQueries<kQueries, kBlocks>& queries, uint32_t tile,
+  static __device__ float2 multiply(Fragment& scores, const Queries& queries, uint32_t tile,
                                     auto /*issued*/) {
     const Descriptor keys(tile, kGroupBytes);
     wgmma_begin();
@@ -58,7 +54,7 @@ class Operands16 {
     wgmma_wait();
   }
 
-  // Stores this thread's two sums of one query and block, among the summer's columns.
+  // Stores this thread's two sums of one query and block, among all columns.
   template <class Value>
   static __device__ void store(Value* out, int block, float upper, float lower) {
     out += block * kBlockColumns + warp_in_group() * 16 + lane_index() / 4;

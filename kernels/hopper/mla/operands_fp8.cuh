@@ -4,9 +4,7 @@
 
 #include <type_traits>
 
-#include "gpu/half_range.cuh"
-#include "hopper/mla/fp8_formats.cuh"
-#include "hopper/mla/shared_queries.cuh"
+#include "hopper/mla/half_queries.cuh"
 #include "ptx/sm80/mma.cuh"
 
 namespace kvgate::kernels::hopper::mla {
@@ -14,66 +12,24 @@ namespace kvgate::kernels::hopper::mla {
 template <class Element, class Format, int kQueries>
 class OperandsFp8 {
   using Value = Format::Value;
-  using Queries = SharedQueries<kQueries, kBlocks>;
-  static constexpr bool kConvertsQueries = !std::is_same_v<Element, __half>;
+  static constexpr bool kScaled = Format::kScales > 0;
+  static constexpr int kFp8Blocks = Format::kFp8Blocks;
 
  public:
   using Fragment = float[kQueries / 2];
+  using Queries = HalfQueries<Element, Format, kQueries>;
   static constexpr int kStages = 3;  // A fourth makes blocks end further apart, and so later.
   static constexpr float kValueFactor = Format::kShortfall;
-  static constexpr int kLogPrescale = Format::kScaled ? 0 : kPlainFp8LogPrescale;
+  static constexpr int kLogPrescale = kScaled ? 0 : kPlainFp8LogPrescale;
 
   // A stage holds the keys, the summers' table of scales if there are any, and the weights.
-  static constexpr int kWeightsAt =
-      divide_up(Format::kTileBytes + 8 * kTileKeys, kBlockBytes) * kBlockBytes;
+  static constexpr int kWeightsAt = Format::kWeightsAt;
   static constexpr int kWeightsStride = kBlockBytes;
   static constexpr int kStageBytes = kWeightsAt + kQueries / kGroupRows * kWeightsStride;
 
   static __device__ int key_of(int row) { return Format::key_of(row); }
   static __device__ uint32_t pack_weights(float low, float high) {
     return pack_pair<Value>(low, high);
-  }
-
-  static __device__ void load(Queries& queries, const Params& params, const Piece& piece) {
-    if (kConvertsQueries && !Format::kScaled && params.args.q.dtype == KVGATE_E4M3)
-      return queries.load_e4m3(params, piece);
-    queries.load(params, piece);
-  }
-
-  // ldmatrix gives a lane four neighbouring FP8 columns of a step, where wgmma expects two from
-  // each half. Reordering the queries' columns to match costs nothing per tile. Returns the factor
-  // that takes a product to that of the true query and the key.
-  static __device__ float arrange(Queries& queries, uint32_t (&scratch)[kGroupWarps]) {
-    const int thread = static_cast<int>(threadIdx.x % kWarpgroupSize);
-    const HalfRange range = common_range(queries, scratch);
-    const auto convert = [&](uint32_t a, uint32_t b, uint32_t c, uint32_t d) {
-      return kConvertsQueries ? uint4{range.fit(a), range.fit(b), range.fit(c), range.fit(d)}
-                              : uint4{a, b, c, d};
-    };
-#pragma unroll 1
-    for (int index = thread / kSteps; index < kQueries; index += kWarpgroupSize / kSteps) {
-      uint4 low[kFp8Blocks], high[kFp8Blocks];
-#pragma unroll
-      for (int block = 0; block < kFp8Blocks; ++block) {
-        low[block] = queries.chunk(index, block, thread % kSteps * 2);
-        high[block] = queries.chunk(index, block, thread % kSteps * 2 + 1);
-      }
-#pragma unroll
-      for (int block = 0; block < kFp8Blocks; ++block) {
-        const uint4 a = low[block], b = high[block];
-        queries.chunk(index, block, thread % kSteps * 2) = convert(a.x, a.z, b.x, b.z);
-        queries.chunk(index, block, thread % kSteps * 2 + 1) = convert(a.y, a.w, b.y, b.w);
-      }
-      if constexpr (Format::kScaled) {
-        const uint32_t up = pack_pair<__nv_bfloat16>(range.up(), range.up());
-#pragma unroll
-        for (int half = 0; half < 2; ++half) {
-          uint4& rope = queries.chunk(index, kLatentBlocks, thread % kSteps * 2 + half);
-          rope = times<__nv_bfloat16>(rope, up, up);
-        }
-      }
-    }
-    return kConvertsQueries ? range.undo() : 1.0f;
   }
 
   // Each batch of steps is widened while the one before it is multiplied. Calls issued(steps so
@@ -84,25 +40,33 @@ class OperandsFp8 {
     constexpr int kFp8Steps = kFp8Blocks * kSteps;
     const uint32_t row = tile + Format::row_offset(warp_in_group() * 16 + lane_index() % 16) +
                          lane_index() / 16 * kChunkBytes;
-    uint4 codes[] = {load_matrices(row), load_matrices(row + 2 * kChunkBytes)};
     const KeyScales<Format> scales(tile);
-    const auto keys_of = [&](int step) {
-      if constexpr (Format::kScaled) {
-        if (step >= kFp8Steps) {
-          return times<__nv_bfloat16>(
-              load_matrices(row + Format::kRopeAt + (step - kFp8Steps) * kColumnStepBytes),
-              scales.rope[0], scales.rope[1]);
-        }
+
+    // A load has two steps of codes, or one of RoPE. Two are kept ahead.
+    constexpr int kFp8Loads = kFp8Steps / 2;
+    const auto load = [&](int i) {
+      if constexpr (kScaled) {
+        if (i >= kFp8Loads)
+          return load_matrices(row + Format::kRopeAt + (i - kFp8Loads) * kColumnStepBytes);
       }
-      uint4& held = codes[step / 2 % 2];
-      const uint2 upper = widen_e4m3<__half>(step % 2 == 0 ? held.x : held.z);
-      const uint2 lower = widen_e4m3<__half>(step % 2 == 0 ? held.y : held.w);
-      if (step % 2 == 1 && step + 3 < kFp8Steps)
-        held = load_matrices(row + (step + 3) * kChunkBytes);
-      return scales.apply({upper.x, lower.x, upper.y, lower.y}, step);
+      return load_matrices(row + i * 2 * kChunkBytes);
+    };
+    uint4 loaded[] = {load(0), load(1)};
+    const auto keys_of = [&](int step) {
+      const bool is_rope = step >= kFp8Steps;
+      const int i = is_rope ? step - kFp8Loads : step / 2;
+      uint4 keys = loaded[i % 2];
+      if ((is_rope || step % 2 == 1) && i + 2 < Queries::kSteps - kFp8Loads)
+        loaded[i % 2] = load(i + 2);
+      if (!is_rope) {
+        const uint2 upper = widen_e4m3<__half>(step % 2 == 0 ? keys.x : keys.z);
+        const uint2 lower = widen_e4m3<__half>(step % 2 == 0 ? keys.y : keys.w);
+        keys = {upper.x, lower.x, upper.y, lower.y};
+      }
+      return scales.apply(keys, step / kSteps);
     };
 #pragma unroll
-    for (int first = 0; first < kBlocks * kSteps; first += kBatch) {
+    for (int first = 0; first < Queries::kSteps; first += kBatch) {
       uint4 keys[kBatch];
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) keys[i] = keys_of(first + i);
@@ -123,77 +87,85 @@ class OperandsFp8 {
     }
     wgmma_wait();
     pin(scores);
-    return scales.undo;
+    return scales.undo();
   }
 
-  // A warp takes 64 neighbouring columns, which share a scale, and 16 of them for each block of
-  // sums. A transposing ldmatrix gives a lane two columns of two keys; the columns become its two
-  // rows.
   static __device__ void add_tile(Fragment (&sums)[kSummerBlocks], uint32_t tile, int summer) {
-    const int first_column = (summer * kGroupWarps + warp_in_group()) * kBlockColumns;
-    const uint32_t row = tile + Format::row_offset(lane_index()) + first_column;
+    if constexpr (kFp8Blocks < kLatentBlocks) {
+      if (summer == kSummers - 1) return add_blocks<true>(sums, tile, summer);
+    }
+    add_blocks<false>(sums, tile, summer);
+  }
+
+  // Stores this thread's two sums of one query and block, among all columns.
+  template <class Output>
+  static __device__ void store(Output* out, int block, float upper, float lower) {
+    out += block * kBlockColumns + warp_in_group() * 16;
+    const int row = lane_index() / 4;
+    if (kFp8Blocks < kLatentBlocks && block == kFp8Blocks) {
+      out[row] = static_cast<Output>(upper);
+      out[row + 8] = static_cast<Output>(lower);
+    } else if constexpr (std::is_same_v<Output, float>) {
+      reinterpret_cast<float2*>(out)[row] = {upper, lower};
+    } else {
+      reinterpret_cast<uint32_t*>(out)[row] = pack_pair<Element>(upper, lower);
+    }
+  }
+
+ private:
+  // A warp takes 16 columns of each block. A transposing ldmatrix gives a lane two columns of codes
+  // of two keys; the columns become its two rows.
+  template <bool kEndsInRope>
+  static __device__ void add_blocks(Fragment (&sums)[kSummerBlocks], uint32_t tile, int summer) {
+    constexpr int kCodeBlocks = kSummerBlocks - (kEndsInRope ? 1 : 0);
+    constexpr int kHalves = kTileKeys / kWarpSize;
+    constexpr int kStepBytes = 16 / kGroupRows * Format::kKeyBytes;
+    const int lane = lane_index(), first_block = summer * kSummerBlocks;
+    const uint32_t row = tile + Format::row_offset(lane) + first_block * kBlockColumns +
+                         warp_in_group() * kChunkBytes;
     const auto load = [&](int batch) {
-      constexpr int kHalfBytes = kWarpSize / kGroupRows * Format::kKeyBytes;
-      return load_matrices_transposed(row + batch / kSummerBlocks * kHalfBytes +
-                                      batch % kSummerBlocks * kChunkBytes);
+      return load_matrices_transposed(row + batch / kCodeBlocks * 2 * kStepBytes +
+                                      batch % kCodeBlocks * kBlockColumns);
     };
     const Descriptor weights(tile + kWeightsAt, kWeightsStride);
-    constexpr int kBatches = kTileKeys / kWarpSize * kSummerBlocks;
     uint4 codes = load(0);
     uint4 factors{};
 #pragma unroll
-    for (int batch = 0; batch < kBatches; ++batch) {
-      const int half = batch / kSummerBlocks, block = batch % kSummerBlocks;
-      if constexpr (Format::kScaled) {
-        if (block == 0)
-          factors = load_shared(Format::table_entry(tile, first_column / Format::kScaleColumns,
-                                                    half * kWarpSize + lane_index() % 4 * 2));
+    for (int batch = 0; batch < kHalves * kCodeBlocks; ++batch) {
+      const int half = batch / kCodeBlocks, block = batch % kCodeBlocks;
+      if constexpr (kScaled) {
+        if (block % Format::kScaleBlocks == 0) {
+          factors = load_shared(
+              Format::value_scales(tile, first_block / Format::kScaleBlocks, lane % 4 * 2) +
+              (block / Format::kScaleBlocks * kTileKeys + half * 8) * 2);
+        }
       }
       const uint4 now = codes;
-      if (batch + 1 < kBatches) codes = load(batch + 1);
+      if (batch + 1 < kHalves * kCodeBlocks) codes = load(batch + 1);
       const auto values = [](uint32_t first, uint32_t second, uint32_t first_factors,
                              uint32_t second_factors) {
         const uint2 early = Format::widen_values(first), late = Format::widen_values(second);
         uint4 wide{early.x, late.x, early.y, late.y};
-        if constexpr (Format::kScaled) wide = times<Value>(wide, first_factors, second_factors);
+        if constexpr (kScaled) wide = times<Value>(wide, first_factors, second_factors);
         return uint4{wide.x, wide.z, wide.y, wide.w};
       };
       const Descriptor step = weights + 2 * half * kColumnStepBytes;
       issue(sums[block], values(now.x, now.y, factors.x, factors.y), step);
       issue(sums[block], values(now.z, now.w, factors.z, factors.w), step + kColumnStepBytes);
     }
+    if constexpr (kEndsInRope) {
+      const uint32_t rope = tile + Format::row_offset(lane % 8 + lane / 16 * 8) + Format::kRopeAt +
+                            (2 * warp_in_group() + lane / 8 % 2) * kChunkBytes;
+      const uint32_t down = pack_pair<Value>(1 / kValueFactor, 1 / kValueFactor);
+      codes = load_matrices_transposed(rope);
+#pragma unroll
+      for (int step = 0; step < kSteps; ++step) {
+        const uint4 values = times<Value>(codes, down, down);
+        if (step + 1 < kSteps) codes = load_matrices_transposed(rope + (step + 1) * kStepBytes);
+        issue(sums[kCodeBlocks], values, weights + step * kColumnStepBytes);
+      }
+    }
     wgmma_wait();
-  }
-
-  // Stores this thread's two sums of one query and block, among the summer's columns.
-  template <class Output>
-  static __device__ void store(Output* out, int block, float upper, float lower) {
-    out += warp_in_group() * kBlockColumns + block * 16 + lane_index() / 4 * 2;
-    if constexpr (std::is_same_v<Output, float>) {
-      *reinterpret_cast<float2*>(out) = {upper, lower};
-    } else {
-      *reinterpret_cast<uint32_t*>(out) = pack_pair<Element>(upper, lower);
-    }
-  }
-
- private:
-  static constexpr int kFp8Blocks = Format::kScaled ? kLatentBlocks : kBlocks;
-
-  // Each thread looks at the chunks that it loaded. The barrier also shows that all have landed.
-  static __device__ HalfRange common_range(Queries& queries, uint32_t (&scratch)[kGroupWarps]) {
-    HalfRange range;
-    if constexpr (kConvertsQueries) {
-      queries.for_each_own_chunk([&](uint4 chunk) {
-        range.cover(chunk.x, chunk.y);
-        range.cover(chunk.z, chunk.w);
-      });
-      const uint32_t exponent = __reduce_max_sync(kAllLanes, range.exponent());
-      if (lane_index() == 0) scratch[warp_in_group()] = exponent;
-    }
-    sync_scorer();
-    return kConvertsQueries
-               ? HalfRange(max(max(scratch[0], scratch[1]), max(scratch[2], scratch[3])))
-               : range;
   }
 
   // One step at a time, which is all that a summer has registers for.

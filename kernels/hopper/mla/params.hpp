@@ -39,7 +39,9 @@ struct Params {
   int sharers;  // Blocks of a team that share their loads: 1 or 2.
   Merging merging;
   int cluster;  // Blocks that share their loads, or that merge a row.
-  Divisor by_team, by_heads, by_tokens, by_page;
+  Divisor by_team, by_heads, by_tokens, by_page, by_extra_page;
+  int uneven_keys;        // At a row's end, that only some of its queries may see.
+  int64_t table_entries;  // Of the page table or the lists: as many as are known to exist.
 };
 
 inline bool loads_groups(const AttentionArgs& args) {
@@ -59,6 +61,7 @@ inline int most_block_queries(const AttentionArgs& args) {
 void launch_groups(const Params& params, cudaStream_t stream);
 void launch_chunks(const Params& params, cudaStream_t stream);
 void launch_fp8(const Params& params, cudaStream_t stream);
+void launch_packed(const Params& params, cudaStream_t stream);
 void launch_plan(const AttentionArgs& args, const Schedule& schedule, cudaStream_t stream);
 void launch_merge(const Params& params, cudaStream_t stream);
 

@@ -33,7 +33,7 @@ inline constexpr int kThreads = kMathThreads + (kHasWarps<Loader> ? kWarpgroupSi
 template <class Loader>
 inline constexpr int kLaunchRegisters = 65536 / kThreads<Loader> / 8 * 8;
 
-enum NamedBarrier { kScorerBarrier = 1, kSummersBarrier };
+enum NamedBarrier { kScorerBarrier = 1, kSummersBarrier, kQueriesBarrier };
 
 using SummersMerge = GridMerge<kSummerThreads, kSummersBarrier>;
 
@@ -99,6 +99,7 @@ struct Pipeline {
 
   alignas(kBlockBytes) unsigned char tiles[kStages][kStageBytes];
   float rescale[kStages][kQueries];  // For the sums so far, before this tile is added.
+  uint64_t existing[kStages];        // A bit for each key, if the loader has warps.
   Mbarrier loaded[kStages];
   Mbarrier scored[kStages];
   Mbarrier freed[kStages];
@@ -137,11 +138,21 @@ __device__ inline int first_piece(const Params& params) {
   return params.by_team.quotient(static_cast<int>(blockIdx.x));
 }
 
+// A plan cannot see how much of a sparse list is in use. A piece that lies beyond keeps one tile.
+__device__ inline Piece within_counts(const Params& params, Piece piece) {
+  if (params.args.slots.counts == nullptr && params.args.extra.slots.counts == nullptr)
+    return piece;
+  piece.length = params.args.listed_keys(params.by_tokens.quotient(piece.row));
+  const int tiles = (piece.length + kTileKeys - 1) / kTileKeys;
+  piece.end_tile = min(piece.end_tile, max(tiles, piece.first_tile + 1));
+  return piece;
+}
+
 template <class Visit>
 __device__ void for_each_piece(const Params& params, Visit visit) {
   for (int index = first_piece(params); index != kNone;) {
     const Piece piece = params.schedule.pieces[index];
-    if (piece.row != kNone) visit(piece);
+    if (piece.row != kNone) visit(within_counts(params, piece));
     index = piece.next;
   }
 }
@@ -157,14 +168,6 @@ struct BlockQuery {
   bool exists;
   Query query;
 };
-
-// A sparse row's list of slots, or a dense row's list of pages.
-__device__ inline const int32_t* list_of(const Params& params, int row) {
-  const AttentionArgs& args = params.args;
-  return args.sparse
-             ? args.slots.row(params.by_tokens.quotient(row), params.by_tokens.remainder(row))
-             : args.table.row(row);
-}
 
 // Keys stay in L2 only if another block of the team has yet to read them.
 __device__ inline Eviction cache_eviction(const Params& params) {

@@ -11,7 +11,7 @@ namespace {
 
 struct Rows {
   __device__ RowExtent extent(int row) const {
-    const int length = args.sparse ? args.slots.count : args.table.length(row);
+    const int length = args.sparse ? static_cast<int>(args.most_keys()) : args.table.length(row);
     return {0, static_cast<int>(divide_up(length, kTileKeys)), length};
   }
 

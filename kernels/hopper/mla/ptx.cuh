@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "ptx/sm90/barrier.cuh"
+#include "ptx/sm90/copy.cuh"
 
 namespace kvgate::kernels::hopper::mla {
 
@@ -39,6 +39,12 @@ __device__ inline bool elect_lane() {
   asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
                : "=r"(elected));
   return elected != 0;
+}
+
+// copy_bulk() by one lane, for a whole warp that agrees on the arguments.
+__device__ inline void copy_bulk_once(uint32_t to, const void* from, uint32_t bytes,
+                                      Mbarrier& landed, Eviction eviction) {
+  if (elect_lane()) copy_bulk(to, from, bytes, landed, eviction);
 }
 
 // Without a branch, which would break up a batch of wgmma.

@@ -20,9 +20,12 @@ class Query {
     head_ = params.by_heads.remainder(index);
   }
 
+  __device__ int64_t offset(const HeadRows& tensor) const {
+    return tensor.offset(request_, token_, head_);
+  }
   template <class Element>
   __device__ Element* in(const HeadRows& tensor) const {
-    return static_cast<Element*>(tensor.data) + tensor.offset(request_, token_, head_);
+    return static_cast<Element*>(tensor.data) + offset(tensor);
   }
 
   // In base 2. Without sinks it is -inf.

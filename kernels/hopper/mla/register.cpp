@@ -24,7 +24,7 @@ class Kernel {
     const Decode decode = read(call);
     const DeviceGuard guard(call.host(), decode.args.device);
     Needs needs{workspace_bytes(decode)};
-    if (call.uses("kv_656")) {
+    if (decode.args.format != CacheFormat::plain) {
       needs.declaration = "dequantise=rounded";
     } else if (decode.args.k.dtype == KVGATE_E4M3) {
       needs.declaration =
@@ -50,13 +50,13 @@ class Kernel {
 
 constexpr Info kDense{
     "hopper", "mla_decode", KVGATE_CUDA,
-    "lse,splits,graph,validates,fp16,multi_token,kv_e4m3,q_fp8,kv_656,strided_cache,"
-    "strided_q,strided_table,interleaved_table,csr_table",
+    "lse,splits,graph,validates,fp16,multi_token,kv_e4m3,q_fp8,kv_656,kv_584,strided_cache,"
+    "strided_q,tree_mask,strided_table,interleaved_table,csr_table",
     "arithmetic=tensor_core,determinism=rerun"};
 constexpr Info kSparse{
     "hopper", "sparse_mla_decode", KVGATE_CUDA,
-    "lse,splits,graph,validates,fp16,multi_token,kv_e4m3,q_fp8,kv_656,strided_cache,"
-    "strided_q,sinks",
+    "lse,splits,graph,validates,fp16,multi_token,kv_e4m3,q_fp8,kv_656,kv_584,strided_cache,"
+    "strided_q,sinks,index_counts,extra_pool,extra_kv_656,extra_kv_584",
     "arithmetic=tensor_core,determinism=rerun,lse_sink=excluded"};
 
 [[maybe_unused]] const bool registered = add_kernel<Kernel>(kDense) && add_kernel<Kernel>(kSparse);

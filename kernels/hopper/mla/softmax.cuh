@@ -11,37 +11,29 @@
 
 namespace kvgate::kernels::hopper::mla {
 
-// Which keys of a tile each query sees. Made before the scores, so that its loads overlap them.
+// Which keys of a tile each query sees.
 template <Loading kLoading>
 class TileMask {
  public:
-  __device__ TileMask(const Params& params, const Piece& piece, int tile)
-      : params_(params), keys_left_(piece.length - tile * kTileKeys) {
-    if (!sparse()) return;
-    const int32_t* slots = list_of(params, piece.row) + tile * kTileKeys;
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int key = half * kWarpSize + lane_index();
-      slots_[half] = key < keys_left_ ? __ldg(slots + key) : kNone;
-    }
+  // Once the tile has been loaded.
+  __device__ TileMask(const Params& params, const Piece& piece, int tile, const uint64_t& existing)
+      : params_(params), piece_(piece), keys_left_(piece.length - tile * kTileKeys) {
+    if constexpr (kLoading != Loading::groups) existing_ = existing;
   }
 
-  // By the whole warp, before seen_by().
-  __device__ bool hides_any() {
-    if (!sparse()) return keys_left_ - (params_.args.q_tokens - 1) < kTileKeys;
-    listed_ = __ballot_sync(kAllLanes, slots_[0] >= 0) |
-              uint64_t{__ballot_sync(kAllLanes, slots_[1] >= 0)} << kWarpSize;
-    return listed_ != ~uint64_t{0};
+  __device__ bool hides_any() const {
+    return keys_left_ - params_.uneven_keys < kTileKeys || existing_ != ~uint64_t{0};
   }
-
-  __device__ bool is_one_for_all() const { return sparse() || params_.args.q_tokens == 1; }
 
   // A bit per row of the tile, for the block's query of this index.
   __device__ uint64_t seen_by(int index) const {
-    if (sparse()) return listed_;
-    const int token =
-        params_.by_heads.quotient(place_in_team(params_) * params_.block_queries + index);
-    const uint64_t seen = lowest_bits(keys_left_ - max(params_.args.q_tokens - 1 - token, 0));
+    const AttentionArgs& args = params_.args;
+    if (kLoading != Loading::groups && params_.uneven_keys == 0) return existing_;
+    const int in_row = place_in_team(params_) * params_.block_queries + not_hoisted(index);
+    const int token = min(params_.by_heads.quotient(in_row), args.q_tokens - 1);
+    const uint64_t seen = args.tree_mask != nullptr
+                              ? seen_in_tree(token)
+                              : lowest_bits(keys_left_ - (args.q_tokens - 1 - token));
     if constexpr (kLoading != Loading::groups) return seen;
 
     // The keys of a group that is not full lie at its end.
@@ -53,12 +45,22 @@ class TileMask {
   static __device__ uint64_t lowest_bits(int count) {
     return count >= kTileKeys ? ~uint64_t{0} : (uint64_t{1} << max(count, 0)) - 1;
   }
-  __device__ bool sparse() const { return kLoading != Loading::groups && params_.args.sparse; }
+
+  __device__ uint64_t seen_in_tree(int token) const {
+    const int tokens = params_.args.q_tokens, first_draft = keys_left_ - tokens;
+    if (piece_.length - tokens + token < 0) return 0;
+    const uint8_t* mask = params_.args.tree_mask + (int64_t{piece_.row} * tokens + token) * tokens;
+    uint64_t seen = lowest_bits(first_draft);
+#pragma unroll 1
+    for (int key = max(first_draft, 0); key < min(keys_left_, kTileKeys); ++key)
+      seen |= uint64_t{__ldg(mask + (key - first_draft)) != 0} << key;
+    return seen;
+  }
 
   const Params& params_;
+  const Piece& piece_;
   int keys_left_;
-  int slots_[2] = {};
-  uint64_t listed_ = 0;
+  uint64_t existing_ = ~uint64_t{0};
 };
 
 // One thread's share of one query's softmax, in base 2.

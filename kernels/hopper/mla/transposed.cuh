@@ -22,34 +22,33 @@ class Transposed {
   // With 64 queries the tensor cores are busy. A tile then goes to the summers only when most of
   // the next one's products have been issued, so that theirs fall during its softmax.
   static constexpr bool kDelays = kQueries == kWideQueries;
-  static constexpr int kDelaySteps = 28;
+  static constexpr int kDelaySteps = Operands::Queries::kSteps - 8;
 
  public:
   static constexpr bool kMergesInCluster = kQueries == kFewestQueries;
   static constexpr bool kTrades = Loader::kLoading == Loading::keys;
-  static constexpr int kSummerRegisters = !kTrades                   ? kLaunchRegisters<Loader>
-                                          : kQueries == kWideQueries ? 176
-                                                                     : 160;
-  static constexpr int kScorerRegisters = !kTrades                   ? kLaunchRegisters<Loader>
-                                          : kQueries == kWideQueries ? 136
-                                                                     : 152;
-  static constexpr int kLoaderRegisters =
-      4 * kLaunchRegisters<Loader> - kSummers * kSummerRegisters - kScorerRegisters;
+  static constexpr int kLoaderRegisters = [] {
+    if constexpr (kTrades) return kQueries == kWideQueries ? Loader::kLeastRegisters : 56;
+    return kLaunchRegisters<Loader>;
+  }();
+  static constexpr int kScorerRegisters = kTrades ? 136 : kLaunchRegisters<Loader>;
+  static constexpr int kSummerRegisters =
+      (4 * kLaunchRegisters<Loader> - kLoaderRegisters - kScorerRegisters) / kSummers;
 
   struct Shared {
-    SharedQueries<kQueries, kBlocks> queries;
+    Operands::Queries queries;
     Pipeline<kStages, Operands::kStageBytes, kQueries> pipeline;
     // A query's keys are spread over the warps, which pool their results here.
     alignas(16) Pool highest;
     alignas(16) Pool sums;
-    uint32_t scratch[kGroupWarps];
+    float query_factor;
     bool rescales[kStages];  // Whether the stage has factors for rescaling.
     std::conditional_t<kMergesInCluster, Cluster, char> cluster;
   };
 
   // For a merge in the cluster, a block's one piece leaves its sums in the ring.
   static __device__ Cluster::Partial* partials(Shared& shared) {
-    return shared.pipeline.template reused_as<typename Cluster::Partial[kQueries]>();
+    return reinterpret_cast<Cluster::Partial*>(shared.pipeline.tiles);
   }
 
   static __device__ void score(const Params& params, Shared& shared) {
@@ -60,14 +59,11 @@ class Transposed {
     uint32_t piece_parity = 0;
     for_each_piece(params, [&](const Piece& piece) {
       if (piece.first_tile == piece.end_tile) return finish_empty_row(params, piece);
-      Operands::load(shared.queries, params, piece);
-      const float score_factor = to_exponent * Operands::arrange(shared.queries, shared.scratch);
-      shared.queries.publish();
+      const float score_factor = to_exponent * take_queries(params, piece, shared);
       RunningSoftmax softmax[kHeld];
       bool owes = false;
       for (int tile = piece.first_tile; tile < piece.end_tile; ++tile, at.advance()) {
         // Summers that still wait for the previous tile must not wait for memory too.
-        Mask mask(params, piece, tile);
         Mbarrier& previous = pipeline.scored[stage_before(at)];
         if (!kDelays || !has_ended(pipeline.loaded[at.stage], at.parity)) {
           if (kDelays && owes) previous.arrive();
@@ -77,6 +73,7 @@ class Transposed {
         if constexpr (Loader::kLoading == Loading::chunks) fence_async_proxy();
 
         // Multiply the keys with the queries.
+        const Mask mask(params, piece, tile, pipeline.existing[at.stage]);
         Fragment scores;
         const float2 key_factors =
             Operands::multiply(scores, shared.queries, pipeline.tile(at), [&](int steps) {
@@ -104,6 +101,7 @@ class Transposed {
     uint32_t piece_parity = 0;
     Feeder<Loader, false> feeder(params, pipeline);
     for_each_piece(params, [&](const Piece& piece) {
+      if (piece.first_tile < piece.end_tile) bring_queries(params, piece, shared);
       Fragment sums[kSummerBlocks] = {};
       for (int tile = piece.first_tile; tile < piece.end_tile; ++tile, at.advance()) {
         pipeline.scored[at.stage].wait(at.parity);
@@ -132,28 +130,51 @@ class Transposed {
 
   // A thread holds two rows of each of these many queries.
   static constexpr int kHeld = kQueries / 4;
+  static constexpr int kLaneQueries = (kQueries + kWarpSize - 1) / kWarpSize;
   static __device__ int query_of(int held) {
     return held / 2 * 8 + lane_index() % 4 * 2 + held % 2;
   }
   static __device__ int row_of(int r) { return warp_in_group() * 16 + r * 8 + lane_index() / 4; }
   static __device__ constexpr int place(int held, int r) { return held / 2 * 4 + r * 2 + held % 2; }
 
+  // For an FP8 cache the summers bring a piece's queries. The scorer takes them, with the factor
+  // that makes their products true.
+  static __device__ void bring_queries(const Params& params, const Piece& piece, Shared& shared) {
+    if constexpr (Loader::kLoading == Loading::keys) {
+      const float factor = shared.queries.bring(params, piece);
+      if (threadIdx.x == 0) shared.query_factor = factor;
+      fence_async_proxy();
+      named_barrier_arrive(kQueriesBarrier, kMathThreads);
+    }
+  }
+  static __device__ float take_queries(const Params& params, const Piece& piece, Shared& shared) {
+    if constexpr (Loader::kLoading == Loading::keys) {
+      named_barrier_sync(kQueriesBarrier, kMathThreads);
+      return shared.query_factor;
+    } else {
+      shared.queries.load(params, piece);
+      shared.queries.publish();
+      return 1.0f;
+    }
+  }
+
+  // What a lane has worked out for each 32 of the block's queries, for the one that it holds.
+  template <class Value>
+  static __device__ Value of_held(const Value (&of_lane)[kLaneQueries], int held) {
+    return __shfl_sync(kAllLanes, of_lane[held / 8], query_of(held % 8));
+  }
+
   static __device__ void hide(Fragment& scores, const Mask& mask) {
-    const auto hide_from = [&](int held, uint64_t seen) {
+    uint64_t of_lane[kLaneQueries];
+#pragma unroll
+    for (int i = 0; i < kLaneQueries; ++i) of_lane[i] = mask.seen_by(i * kWarpSize + lane_index());
+#pragma unroll
+    for (int held = 0; held < kHeld; ++held) {
+      const uint64_t seen = of_held(of_lane, held);
 #pragma unroll
       for (int r = 0; r < 2; ++r) {
         if ((seen >> Operands::key_of(row_of(r)) & 1) == 0) scores[place(held, r)] = -INFINITY;
       }
-    };
-    if (mask.is_one_for_all()) {
-      const uint64_t seen = mask.seen_by(0);
-#pragma unroll
-      for (int held = 0; held < kHeld; ++held) hide_from(held, seen);
-    } else {
-      const int first = not_hoisted(query_of(0));
-#pragma unroll
-      for (int held = 0; held < kHeld; ++held)
-        hide_from(held, mask.seen_by(first + query_of(held) - query_of(0)));
     }
   }
 
@@ -181,11 +202,15 @@ class Transposed {
     bool outgrown = false;
     if (kQueries == kWideQueries || !is_first) {
       make_weights();
-      float largest = 0.0f;
+      constexpr float kLimit = 1 << (RunningSoftmax::kSlack + kLogPrescale);
+      const uint32_t limits = Operands::pack_weights(kLimit, kLimit);
+      uint32_t largest[] = {limits, limits};
 #pragma unroll
-      for (const float total : totals) largest = fmaxf(largest, total);
+      for (int held = 0; held < kHeld; held += 2)
+        largest[held / 2 % 2] =
+            __vimax3_u16x2(largest[held / 2 % 2], weights[held], weights[held + 1]);
       outgrown = named_barrier_any(kScorerBarrier, kWarpgroupSize,
-                                   largest > (1 << (RunningSoftmax::kSlack + kLogPrescale)));
+                                   largest[0] != limits || largest[1] != limits);
     }
     if (threadIdx.x % kWarpgroupSize == 0) shared.rescales[at.stage] = outgrown && !is_first;
     if (is_first || outgrown) {
@@ -291,27 +316,41 @@ class Transposed {
 
   static __device__ void write(const Params& params, const Piece& piece,
                                const Fragment (&sums)[kSummerBlocks], int summer, Shared& shared) {
-    const auto write_to = [&](auto place_of) {
+    const auto store = [&](auto* out, int held, int block) {
+      Operands::store(out, summer * kSummerBlocks + block, sums[block][place(held, 0)],
+                      sums[block][place(held, 1)]);
+    };
+
+    // Each lane finds the places of a query or two, for the whole warp.
+    const auto write_to = [&](auto* first, auto offset_of) {
+      int64_t of_lane[kLaneQueries];
+#pragma unroll
+      for (int i = 0; i < kLaneQueries; ++i) {
+        const BlockQuery mine(params, piece.row, i * kWarpSize + lane_index());
+        of_lane[i] = mine.exists ? offset_of(mine) : kNone;
+      }
 #pragma unroll
       for (int held = 0; held < kHeld; ++held) {
-        const BlockQuery mine(params, piece.row, query_of(held));
-        auto* out = place_of(mine) + summer * kSummerBlocks * kBlockColumns;
+        const int64_t offset = of_held(of_lane, held);
 #pragma unroll
         for (int block = 0; block < kSummerBlocks; ++block) {
-          if (mine.exists)
-            Operands::store(out, block, sums[block][place(held, 0)], sums[block][place(held, 1)]);
+          if (offset != kNone) store(first + offset, held, block);
         }
       }
     };
     if (piece.slot == kNone) {
-      write_to([&](const BlockQuery& mine) { return mine.query.in<Element>(params.args.out); });
+      const HeadRows& out = params.args.out;
+      write_to(static_cast<Element*>(out.data),
+               [&](const BlockQuery& mine) { return mine.query.offset(out); });
     } else if (kMergesInCluster && params.merging == Merging::in_cluster) {
       named_barrier_sync(kSummersBarrier, kSummerThreads);
-      write_to([&](const BlockQuery& mine) { return +partials(shared)[mine.in_row].out; });
+#pragma unroll
+      for (int i = 0; i < kHeld * kSummerBlocks; ++i)
+        store(partials(shared)[query_of(i / kSummerBlocks)].out, i / kSummerBlocks,
+              i % kSummerBlocks);
     } else {
-      write_to([&](const BlockQuery& mine) {
-        return partial_out(params.schedule, piece.slot, mine.in_row);
-      });
+      write_to(partial_out(params.schedule, piece.slot, 0),
+               [](const BlockQuery& mine) { return mine.in_row * mla_latent_dim; });
     }
   }
 };

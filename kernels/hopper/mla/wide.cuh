@@ -27,7 +27,7 @@ class Wide {
   static constexpr int kLoaderRegisters = 88;
 
   struct Shared {
-    SharedQueries<kWideQueries, kBlocks - kRegisterBlocks> queries;
+    SharedQueries<kWideQueries, kBlocks - kRegisterBlocks, kRegisterBlocks> queries;
     unsigned char odd_step[kWideQueries][kColumnStepBytes];
     Pipeline<kStages, kTileBytes, kWideQueries> pipeline;
   };
@@ -55,7 +55,6 @@ class Wide {
       RunningSoftmax softmax[2];
       bool owes = false;
       for (int tile = piece.first_tile; tile < piece.end_tile; ++tile, at.advance()) {
-        Mask mask(params, piece, tile);
         if (!kHoldsQueries || !has_ended(pipeline.loaded[at.stage], at.parity)) {
           if (owes) pipeline.hand_over(stage_before(at));
           owes = false;
@@ -64,6 +63,7 @@ class Wide {
         if constexpr (kHasWarps<Loader>) fence_async_proxy();
 
         // Multiply the queries with the keys.
+        const Mask mask(params, piece, tile, pipeline.existing[at.stage]);
         Scores scores;
         start_multiplying(scores, queries, shared, at);
         fence_async_proxy();
