@@ -1,6 +1,7 @@
-"""Fails if the main loop of a kernel spills registers: spills.py LIBRARY "80;90".
+"""Fails if the main loop of a kernel spills registers: spills.py LIBRARY ["80;90"].
 
-A main loop is the innermost one that both copies tiles and multiplies them.
+A main loop is the innermost one that both copies tiles and multiplies them. It also fails on an
+instruction that ptxas has encoded wrongly, and with no architectures it looks only for those.
 """
 
 import os
@@ -42,12 +43,16 @@ def main_loop(code: list[Instruction]) -> list[Instruction]:
     return min(loops, key=len, default=[])
 
 
+def miscompiled(listing: str) -> Iterator[str]:
+    """ptxas 13.0 can give a copy with an L2 policy a descriptor that it never set."""
+    for architecture, name, code in kernels_of(listing):
+        if any(re.search(r"desc\[UR\d*[13579]\]", i.operands) for i in code):
+            yield f"sm_{architecture}: a descriptor is in an odd register in {name}"
+
+
 def complaints(listing: str, architectures: list[str]) -> Iterator[str]:
     checked: Counter[str] = Counter()
     for architecture, name, code in kernels_of(listing):
-        # ptxas 13.0 can give a copy with an L2 policy a descriptor that it never set.
-        if any(re.search(r"desc\[UR\d*[13579]\]", i.operands) for i in code):
-            yield f"sm_{architecture}: a descriptor is in an odd register in {name}"
         if not any(i.name == "HMMA" for i in code):
             continue
         checked[architecture] += 1
@@ -69,4 +74,8 @@ def disassemble(library: str) -> str:
 
 
 if __name__ == "__main__":
-    sys.exit("\n".join(complaints(disassemble(sys.argv[1]), sys.argv[2].split(";"))) or 0)
+    listing = disassemble(sys.argv[1])
+    found = list(miscompiled(listing))
+    if sys.argv[2:]:
+        found += complaints(listing, sys.argv[2].split(";"))
+    sys.exit("\n".join(found) or 0)
