@@ -1,4 +1,4 @@
-"""FlashInfer: its batch decode wrapper, on CUDA cores, and its MLA wrapper."""
+"""FlashInfer: its batch decode wrapper and its MLA wrapper."""
 
 from collections import deque
 from typing import Any
@@ -14,6 +14,7 @@ COMMON: dict[str, Any] = {
     "name": "flashinfer",
     "version": flashinfer.__version__,
 }
+WORKSPACE_BYTES = 128 << 20
 
 
 class Planned:
@@ -22,10 +23,18 @@ class Planned:
     def __init__(self) -> None:
         self.plans: deque[tuple[int, Any]] = deque(maxlen=64)
 
-    def needs(self) -> kvgate.Needs:
+    def setup(self, tensor_cores: str = "off", backend: str = "auto") -> None:
+        """`tensor_cores` is an option of the decode wrapper, and `backend` of the MLA wrapper."""
+        if tensor_cores not in ("on", "off"):
+            raise kvgate.Refusal("tensor_cores", f"expected on or off, got {tensor_cores!r}")
+        if backend not in ("auto", "fa2", "fa3"):
+            raise kvgate.Refusal("backend", f"expected auto, fa2 or fa3, got {backend!r}")
+        self.tensor_cores, self.backend = tensor_cores == "on", backend
+
+    def needs(self, **declaration: str) -> kvgate.Needs:
         while len(self.plans) > 2:
             self.plans.pop()
-        return kvgate.Needs(workspace_bytes=64 << 20)
+        return kvgate.Needs(WORKSPACE_BYTES, declaration)
 
     def keep(self, workspace: Tensor, wrapper: object) -> None:
         self.plans.appendleft((workspace.data_ptr(), wrapper))
@@ -54,6 +63,9 @@ def csr(call: kvgate.Call, page_size: int) -> tuple[Tensor, Tensor, Tensor]:
 )
 class Decode(Planned):
     def query(self, q: kvgate.Tensor, k_cache: kvgate.Tensor) -> kvgate.Needs:
+        if self.tensor_cores:
+            kvgate.require(q.shape[3] in (64, 128, 256, 512), "the head dim must be 64 to 512")
+            return self.needs(normaliser="rounded")
         group = q.shape[2] // k_cache.shape[2]
         kvgate.require(group in (1, 2, 3, 4, 6, 8, 16), "a group must have 1-4, 6, 8 or 16 heads")
         kvgate.require(q.shape[3] in (64, 128, 256), "the head dim must be 64, 128 or 256")
@@ -76,7 +88,9 @@ class Decode(Planned):
         if page_indptr is None:
             page_indptr, page_indices, lengths = csr(call, page_size)
             last_page_len = (lengths - 1) % page_size + 1
-        wrapper = flashinfer.BatchDecodeWithPagedKVCacheWrapper(workspace, backend="fa2")
+        wrapper = flashinfer.BatchDecodeWithPagedKVCacheWrapper(
+            workspace, use_tensor_cores=self.tensor_cores, backend="fa2"
+        )
         wrapper.plan(
             page_indptr,
             page_indices,
@@ -108,17 +122,27 @@ class Decode(Planned):
 
 @kvgate.kernel(
     "mla_decode",
-    features="lse fp16 multi_token strided_cache strided_table",
+    features="lse fp16 multi_token kv_e4m3 strided_cache strided_table",
     declaration={"lse_base": 2, "partials": "output", "normaliser": "rounded"},
     compiles_on="kv",
     **COMMON,
 )
 class Latent(Planned):
-    def query(self, q: kvgate.Tensor) -> kvgate.Needs:
+    """It takes an FP8 cache's scale as a number, which the first run on a workspace reads."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.scales: dict[int, float] = {}  # By workspace.
+
+    def query(self, call: kvgate.Call, q: kvgate.Tensor) -> kvgate.Needs:
         batch, tokens, heads, _ = q.shape
         tiles = batch * -(-tokens * heads // 64)
         kvgate.require(tiles <= 16384, "a plan holds at most 16,384 tiles of 64 query rows")
-        return self.needs()
+        if "kv_e4m3" not in call.features:
+            return self.needs()
+        kvgate.require(q.dtype == "bfloat16", "an FP8 cache needs a BF16 q")
+        kvgate.require(torch.cuda.get_device_capability()[0] == 9, "an FP8 cache needs Hopper")
+        return self.needs(dequantise="rounded", workspace="zeroed_once")
 
     def plan(
         self,
@@ -131,8 +155,14 @@ class Latent(Planned):
         batch, tokens, heads, _ = q.shape
         page_size, dtype = kv_cache.shape[1], getattr(torch, q.dtype)
         offsets, pages, lengths = csr(call, page_size)
-        backend = "fa3" if torch.cuda.get_device_capability()[0] == 9 else "fa2"
-        wrapper = flashinfer.mla.BatchMLAPagedAttentionWrapper(workspace, backend=backend)
+        scaled = "kv_e4m3" in call.features
+        if scaled and not workspace[-1]:  # A later case may get this address, but zeroed.
+            self.scales.pop(workspace.data_ptr(), None)
+            workspace[-1] = 1
+        backend = self.backend
+        if backend == "auto":
+            backend = "fa3" if torch.cuda.get_device_capability()[0] == 9 else "fa2"
+        wrapper = flashinfer.mla.BatchMLAPagedAttentionWrapper(workspace[:-256], backend=backend)
         metadata = flashinfer.mla.MLAPlanMetadata.csr(
             torch.arange(batch + 1, dtype=torch.int32) * tokens, offsets, pages, lengths
         )
@@ -146,7 +176,8 @@ class Latent(Planned):
                 causal=True,
                 sm_scale=scale,
                 q_data_type=dtype,
-                kv_data_type=dtype,
+                kv_data_type=getattr(torch, kv_cache.dtype),
+                scale_mode="kv-per-tensor" if scaled else "default",
                 lse_mode="base2",
             )
         except ValueError as error:
@@ -155,11 +186,26 @@ class Latent(Planned):
             raise
         self.keep(workspace, wrapper)
 
-    def run(self, q: Tensor, kv_cache: Tensor, out: Tensor, lse: Tensor, workspace: Tensor) -> None:
+    def run(
+        self,
+        q: Tensor,
+        kv_cache: Tensor,
+        out: Tensor,
+        lse: Tensor,
+        workspace: Tensor,
+        kv_scale: Tensor | None = None,
+    ) -> None:
+        factor = None
+        if kv_scale is not None:
+            if workspace.data_ptr() not in self.scales:
+                self.scales[workspace.data_ptr()] = kv_scale.item()
+            factor = self.scales[workspace.data_ptr()]
         self.wrapper(workspace).run(
             query=q.flatten(0, 1),
             kv_cache=kv_cache,
             out=out.flatten(0, 1),
             lse=lse.flatten(0, 1),
+            ckv_scale=factor,
+            kpe_scale=factor,
             return_lse=True,
         )

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -55,7 +55,8 @@ def sequences(call: kvgate.Call) -> int:
 
 def takes_fp8_kernel(call: kvgate.Call) -> bool:
     """That kernel casts q to E4M3, so it gets only a q that loses nothing by that."""
-    return "q_fp8" in call.features and "multi_token" not in call.features
+    _, tokens, _, dim = call.tensors["q"].shape
+    return "q_fp8" in call.features and tokens == 1 and dim <= 256
 
 
 def variant(call: kvgate.Call) -> tuple[object, ...]:
@@ -82,7 +83,8 @@ def multiprocessors(call: kvgate.Call, splits: int) -> int:
 @kvgate.kernel(
     "paged_attention",
     name="flashinfer_xqa",
-    features="splits graph fp16 multi_token kv_e4m3 q_fp8 window sinks hnd_cache strided_cache",
+    features="splits graph fp16 multi_token tree_mask kv_e4m3 q_fp8 window sinks hnd_cache "
+    "strided_cache",
     declaration={
         "workspace": "zeroed_once",
         "partials": "output",
@@ -93,7 +95,7 @@ def multiprocessors(call: kvgate.Call, splits: int) -> int:
     version=flashinfer.__version__,
 )
 class Xqa:
-    """XQA takes a 16-bit q and one scale for K and V, so an FP8 case needs a conversion first.
+    """XQA takes a 16-bit q, one scale for K and V, and a mask as bits: some cases need converting.
 
     An engine would have its inputs in that form already. With `convert=plan`, which is for `bench`
     only, a graph leaves the conversion out and `plan` does it, on the tensors of the last run.
@@ -122,7 +124,9 @@ class Xqa:
         row_blocks = -(-tokens * group // TILE_ROWS)
         kvgate.require(torch.cuda.get_device_capability()[0] == 9, "it is tested on Hopper only")
         kvgate.require(page_size in (16, 32, 64, 128), "pages must hold 16, 32, 64 or 128 tokens")
-        kvgate.require(dim in (64, 128, 256), "the head dim must be 64, 128 or 256")
+        kvgate.require(dim in (64, 128, 256, 512), "the head dim must be 64, 128, 256 or 512")
+        kvgate.require(dim < 512 or (tokens == 1 and group <= 16), "too many queries for that dim")
+        kvgate.require(not {"tree_mask", "window"} <= call.features, "a tree can have no window")
         kvgate.require(group <= 32 and tokens <= 32, "it takes groups and drafts of at most 32")
         kvgate.require(k_cache.strides[0] % dim == 0, "pages must be whole heads apart")
         kvgate.require(sequences(call) * row_blocks < 1 << 16, "its grid has 65,535 sequences")
@@ -163,6 +167,7 @@ class Xqa:
         v_scale: Tensor | None = None,
         window: int = 0,
         sinks: Tensor | None = None,
+        tree_mask: Tensor | None = None,
     ) -> None:
         batch, tokens, _, dim = q.shape
         _, page_size, kv_heads, _ = k_cache.shape
@@ -171,15 +176,19 @@ class Xqa:
         q_factor = parts.q_factor.view(torch.float32)[:1]
         wide_q = q if q_scale is None else parts.q.view(out.dtype)[: q.numel()].view(q.shape)
 
-        def convert(k_scale: Tensor, v_scale: Tensor) -> None:
-            # V's scale is given as that of the cache, and K's is made up for on q.
-            torch.div(k_scale, v_scale, out=q_factor).mul_(factor)
+        def convert() -> None:
+            if tree_mask is not None:
+                bits = tree_mask.bool().long() << torch.arange(tokens, device=q.device)
+                parts.mask.view(torch.int32)[: batch * tokens].copy_(bits.sum(2).flatten())
+            if k_scale is not None:
+                # V's scale is given as that of the cache, and K's is made up for on q.
+                torch.div(k_scale, v_scale, out=q_factor).mul_(factor)
             if q_scale is not None:
                 q_factor.mul_(q_scale)
                 wide_q.copy_(q)
 
-        if k_scale is not None and v_scale is not None:
-            self.schedule(partial(convert, k_scale, v_scale), workspace, parts)
+        if k_scale is not None or tree_mask is not None:
+            self.schedule(convert, workspace, parts)
 
         module = get_xqa_module(*variant(call))
 

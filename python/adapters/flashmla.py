@@ -25,8 +25,15 @@ class Scheduled:
     def __init__(self) -> None:
         self.parts: dict[tuple[int, ...], int] = {}
 
-    def setup(self, odd_strides: str = "run") -> None:
-        """`odd_strides=skip` declines a q on which the sparse kernel of 9241ae3 faults."""
+    def setup(self, odd_strides: str = "run", counts: str = "any") -> None:
+        """`odd_strides=skip` declines a q on which the sparse kernel of 9241ae3 faults.
+
+        With `counts=fixed`, which is for `bench` only, a graph keeps the schedule that was made for
+        the index counts of the run before it.
+        """
+        if counts not in ("any", "fixed"):
+            raise kvgate.Refusal("counts", f"expected any or fixed, got {counts!r}")
+        self.fixed_counts = counts == "fixed"
         if odd_strides not in ("run", "skip"):
             raise kvgate.Refusal("odd_strides", f"expected run or skip, got {odd_strides!r}")
         self.runs_odd_strides = odd_strides == "run"
@@ -41,7 +48,9 @@ class Scheduled:
         end = self.parts[shape] * PART_WORDS
         return words[:end].view(-1, PART_WORDS), words[end : end + shape[0] + 1]
 
-    def schedule(self, workspace: Tensor, q: kvgate.Tensor, *tensors: Any, **options: Any) -> None:
+    def schedule(
+        self, workspace: Tensor, q: Tensor | kvgate.Tensor, *tensors: Any, **options: Any
+    ) -> None:
         blank = workspace.new_zeros(q.shape, dtype=torch.bfloat16)
         made, _ = flash_mla.get_mla_metadata()
         flash_mla.flash_mla_with_kvcache(blank, *tensors, VALUE_DIM, made, **options)
@@ -95,25 +104,41 @@ class Dense(Scheduled):
 @kvgate.kernel(
     "sparse_mla_decode",
     name="flashmla",
-    features=f"{FEATURES} kv_656 kv_584 sinks",
+    features=f"{FEATURES} kv_656 kv_584 sinks index_counts extra_pool extra_kv_584",
     declaration={**DECLARATION, "dequantise": "rounded"},
     version=kvgate.installed_version("flash_mla"),
 )
 class Sparse(Scheduled):
-    def query(
-        self, q: kvgate.Tensor, kv_cache: kvgate.Tensor, indices: kvgate.Tensor
-    ) -> kvgate.Needs:
+    def query(self, call: kvgate.Call, q: kvgate.Tensor, kv_cache: kvgate.Tensor) -> kvgate.Needs:
         kvgate.require(kv_cache.dtype == "uint8", "the cache must have 656- or 584-byte tokens")
         kvgate.require(q.shape[2] in (64, 128), "it takes 64 or 128 heads")
-        kvgate.require(indices.shape[2] % 64 == 0, "a query's slots must be a multiple of 64")
+        if "extra_pool" in call.features:
+            alike = {"kv_584", "extra_kv_584"} <= call.features
+            kvgate.require(alike, "two pools must both have 584-byte tokens")
+        if "index_counts" in call.features:
+            kvgate.require("kv_584" in call.features, "it takes counts with 584-byte tokens only")
+        widths = [one.shape[2] for name, one in call.tensors.items() if name.endswith("indices")]
+        kvgate.require(all(k % 64 == 0 for k in widths), "a query's slots must be a multiple of 64")
         even = all(stride % 8 == 0 for stride in q.strides[:-1])
         kvgate.require(even or self.runs_odd_strides, "a size-1 axis of q has an odd stride")
         return self.needs(q)
 
-    def plan(self, q: kvgate.Tensor, indices: kvgate.Tensor, workspace: Tensor) -> None:
+    def plan(
+        self,
+        call: kvgate.Call,
+        q: kvgate.Tensor,
+        indices: kvgate.Tensor,
+        workspace: Tensor,
+        extra_indices: kvgate.Tensor | None = None,
+    ) -> None:
+        if "index_counts" in call.features:
+            return  # The schedule follows the counts, which only `run` sees.
         page = workspace.new_zeros((1, 72, 1, self.token_bytes(q)))  # 72 * 584 = 73 * 576.
-        slots = workspace.new_zeros(indices.shape, dtype=torch.int32)
-        self.schedule(workspace, q, page, None, None, is_fp8_kvcache=True, indices=slots)
+        options = {"indices": workspace.new_zeros(indices.shape, dtype=torch.int32)}
+        if extra_indices is not None:
+            slots = workspace.new_zeros(extra_indices.shape, dtype=torch.int32)
+            options |= {"extra_k_cache": page, "extra_indices_in_kvcache": slots}
+        self.schedule(workspace, q, page, None, None, is_fp8_kvcache=True, **options)
 
     def run(
         self,
@@ -123,10 +148,32 @@ class Sparse(Scheduled):
         workspace: Tensor,
         scale: float,
         sinks: Tensor | None = None,
+        index_counts: Tensor | None = None,
+        extra_kv_cache: Tensor | None = None,
+        extra_indices: Tensor | None = None,
+        extra_index_counts: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        cache = kv_cache.flatten(1).unflatten(1, (-1, 1, self.token_bytes(q)))
-        options = {"softmax_scale": scale, "indices": indices, "attn_sink": sinks}
-        return self.attend(workspace, q, cache, None, None, is_fp8_kvcache=True, **options)
+        def by_token(cache: Tensor) -> Tensor:
+            return cache.flatten(1).unflatten(1, (-1, 1, self.token_bytes(q)))
+
+        tensors = by_token(kv_cache), None, None
+        options = {
+            "softmax_scale": scale,
+            "is_fp8_kvcache": True,
+            "indices": indices,
+            "attn_sink": sinks,
+            "topk_length": index_counts,
+            "extra_k_cache": None if extra_kv_cache is None else by_token(extra_kv_cache),
+            "extra_indices_in_kvcache": extra_indices,
+            "extra_topk_length": extra_index_counts,
+        }
+        if index_counts is not None and not self.fixed_counts:
+            fresh, _ = flash_mla.get_mla_metadata()
+            out, lse = flash_mla.flash_mla_with_kvcache(q, *tensors, VALUE_DIM, fresh, **options)
+            return out, lse.transpose(1, 2)
+        if index_counts is not None and not torch.cuda.is_current_stream_capturing():
+            self.schedule(workspace, q, *tensors, **options)
+        return self.attend(workspace, q, *tensors, **options)
 
     @staticmethod
     def token_bytes(q: Tensor | kvgate.Tensor) -> int:

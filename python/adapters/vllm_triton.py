@@ -1,4 +1,4 @@
-"""vLLM's Triton attention backend: unified_attention, and the kernels that write its cache."""
+"""vLLM's Triton attention backends: unified_attention, MLA, and the kernels that write a cache."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from vllm.v1.attention.ops import triton_reshape_and_cache_flash as writers
+from vllm.v1.attention.ops.triton_decode_attention import decode_attention_fwd
 from vllm.v1.attention.ops.triton_unified_attention import unified_attention
 from vllm.v1.attention.ops.triton_unified_attention_diffkv import unified_attention_diffkv
 from vllm.v1.kv_cache_interface import KVQuantMode
@@ -15,6 +16,7 @@ import kvgate
 # The backend splits the keys into this many segments while the grid is smaller than that.
 SEGMENTS = 16
 FULL_GRID = 128
+LEAST_MLA_SPLIT = 512  # Keys.
 CACHES = "fp16 kv_e4m3 kv_e4m3_token kv_int8_token hnd_cache packed_kv outer_heads strided_cache"
 COMMON: dict[str, Any] = {"name": "vllm_triton", "version": kvgate.installed_version("vllm")}
 TOKEN_SCALES = {
@@ -91,6 +93,58 @@ class Unified:
             more |= {"window_size": (chunk - 1, 0), "chunk_lookback": 0}
         k, v, by_token = views_by_token(call, k_cache, v_cache)
         return kvgate.call_like("vllm", unified_attention, call, k=k, v=v, **more, **by_token)
+
+
+@kvgate.kernel(
+    "mla_decode",
+    features="lse graph fp16 kv_e4m3 strided_cache strided_table",
+    declaration={"dequantise": "rounded"},
+    compiles_on="heads page kv q",
+    **COMMON,
+)
+class Latent:
+    def query(self) -> kvgate.Needs:
+        return kvgate.Needs(workspace_bytes=4)
+
+    def plan(self, call: kvgate.Call, workspace: Tensor) -> None:
+        kvgate.require(call.on_host("lengths").min() > 0, "every request must have a key")
+        workspace.view(torch.float32).fill_(1)  # The scale of a 16-bit cache.
+
+    def run(
+        self,
+        q: Tensor,
+        kv_cache: Tensor,
+        page_table: Tensor,
+        lengths: Tensor,
+        out: Tensor,
+        lse: Tensor,
+        workspace: Tensor,
+        scale: float,
+        kv_scale: Tensor | None = None,
+    ) -> None:
+        batch, _, heads, dim = out.shape
+        page_size, rows = kv_cache.shape[1], kv_cache.unsqueeze(2)
+        # As the backend chooses: a power of two, and at most two for each multiprocessor.
+        pieces = max(page_table.shape[1] * page_size // LEAST_MLA_SPLIT, 1)
+        most = 2 * torch.cuda.get_device_properties().multi_processor_count
+        splits = min(1 << (pieces - 1).bit_length(), most)
+        factor = workspace.view(torch.float32) if kv_scale is None else kv_scale
+        decode_attention_fwd(
+            q[:, 0],
+            rows,
+            rows[..., :dim],
+            out[:, 0],
+            lse[:, 0],
+            page_table,
+            lengths,
+            attn_logits=lse.new_empty((batch, heads, splits, dim + 1)),
+            num_kv_splits=splits,
+            sm_scale=scale,
+            page_size=page_size,
+            k_scale=factor,
+            v_scale=factor,
+            is_mla=True,
+        )
 
 
 @kvgate.kernel(
