@@ -4,15 +4,16 @@
 #include "common/device_guard.hpp"
 #include "common/read_attention.hpp"
 #include "hopper/attention/paged_attention.hpp"
+#include "hopper/options.hpp"
 
 namespace kvgate::kernels::hopper {
 namespace {
 
-struct PagedAttention {
+struct PagedAttention : Options {
+  using Options::Options;
+
   static constexpr Info info{"hopper", "paged_attention", KVGATE_CUDA, attention::kFeatures,
                              attention::kDeclaration};
-
-  explicit PagedAttention(const Setup& setup) : shares_prefix(attention::shares_prefix(setup)) {}
 
   AttentionArgs read(const Call& call) const {
     AttentionArgs args = read_attention(call);
@@ -38,8 +39,6 @@ struct PagedAttention {
     const DeviceGuard guard(call.host(), args.device);
     run_paged_attention(args, call.workspace(), call.stream<cudaStream_t>());
   }
-
-  bool shares_prefix;
 };
 
 KVGATE_REGISTER(PagedAttention);

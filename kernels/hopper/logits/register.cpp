@@ -2,11 +2,14 @@
 #include "common/check_tables.hpp"
 #include "common/device_guard.hpp"
 #include "hopper/logits/paged_mqa_logits.hpp"
+#include "hopper/options.hpp"
 
 namespace kvgate::kernels::hopper {
 namespace {
 
-struct PagedMqaLogits {
+struct PagedMqaLogits : Options {
+  using Options::Options;
+
   static constexpr Info info{
       "hopper", "paged_mqa_logits", KVGATE_CUDA,
       "graph,validates,multi_token,strided_cache,strided_table,bf16_logits,strided_logits,"

@@ -5,20 +5,14 @@
 #include "common/read_attention.hpp"
 #include "hopper/mla/decode.hpp"
 #include "hopper/mla/params.hpp"
-#include "kvgate/kernel.hpp"
+#include "hopper/options.hpp"
 
 namespace kvgate::kernels::hopper::mla {
 namespace {
 
-class Kernel {
+class Kernel : Options {
  public:
-  explicit Kernel(const Setup& setup) {
-    const std::string schedule = setup.option("schedule", "persistent");
-    if (schedule != "persistent" && schedule != "grid") {
-      throw Refusal("schedule", "expected persistent or grid, got " + schedule);
-    }
-    persistent_ = schedule == "persistent";
-  }
+  using Options::Options;
 
   Needs query(const Call& call) const {
     const Decode decode = read(call);
@@ -37,15 +31,13 @@ class Kernel {
 
  private:
   Decode read(const Call& call) const {
-    return {read_attention(call), persistent_, call.workspace(), call.stream<cudaStream_t>()};
+    return {read_attention(call), persistent, call.workspace(), call.stream<cudaStream_t>()};
   }
   void queue(void (*step)(const Decode&), const Call& call) const {
     const Decode decode = read(call);
     const DeviceGuard guard(call.host(), decode.args.device);
     step(decode);
   }
-
-  bool persistent_;
 };
 
 constexpr Info kDense{

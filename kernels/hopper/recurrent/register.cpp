@@ -1,12 +1,15 @@
 // Offers recurrent.hpp to the harness.
 #include "common/device_guard.hpp"
+#include "hopper/options.hpp"
 #include "hopper/recurrent/recurrent.hpp"
 
 namespace kvgate::kernels::hopper {
 namespace {
 
 template <class Args>
-struct Recurrent {
+struct Recurrent : Options {
+  using Options::Options;
+
   Needs query(const Call& call) {
     const Args args(call);
     const DeviceGuard guard(call.host(), args.device);

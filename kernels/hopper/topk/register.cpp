@@ -2,12 +2,15 @@
 #include "common/check_tables.hpp"
 #include "common/device_guard.hpp"
 #include "common/features.hpp"
+#include "hopper/options.hpp"
 #include "hopper/topk/topk.hpp"
 
 namespace kvgate::kernels::hopper {
 namespace {
 
-struct Topk {
+struct Topk : Options {
+  using Options::Options;
+
   static constexpr Info info{"hopper", "topk", KVGATE_CUDA, features::topk,
                              "determinism=batch_invariant"};
 
