@@ -25,12 +25,13 @@ class GridMerge {
   }
 
   // Once these threads, or threads that they have waited for, have written the partial results.
-  // Output has an `of(row, query)`, whose result has a `write` for each Merged.
+  __device__ void arrive() { block_done_.arrive(); }
+
+  // After that. Output has an `of(row, query)`, whose result has a `write` for each Merged.
   template <class Output>
   __device__ void merge(const Schedule& schedule, MergeSummary summary, const Output& output,
                         int thread, Scratch& scratch) {
     if (summary.split_rows == 0) return;
-    block_done_.arrive();
     if (merge_detail::takes_one_quad(schedule, summary, static_cast<int>(gridDim.x) * kThreads)) {
       merge_items<1>(schedule, summary, output, thread, scratch);
     } else {

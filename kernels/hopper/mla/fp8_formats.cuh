@@ -38,6 +38,8 @@ struct PlainFp8 : KeyRuns<576> {
   static constexpr int kKeyBlocks = kBlocks;
   static constexpr int kWeightsAt = divide_up(kTileBytes, kBlockBytes) * kBlockBytes;
   static constexpr float kShortfall = 1.0f;
+  static constexpr int kFirstUnsafeByte =
+      0;  // From here on, a key may hold a NaN among its values.
 
   // Bytes 0 and 2, then 1 and 3.
   static __device__ uint2 widen_values(uint32_t codes) {
@@ -61,6 +63,7 @@ struct ScaledFp8 : KeyRuns<kBytes> {
   static constexpr int kRopeAt = kBytes - 2 * mla_rope_dim;
   static constexpr int kWeightsAt =
       divide_up(Runs::kTileBytes + 2 * kScales * kTileKeys, kBlockBytes) * kBlockBytes;
+  static constexpr int kFirstUnsafeByte = kFp8Blocks < kLatentBlocks ? kRopeAt : kBytes;
   static constexpr float kScaleBoost = 0x1p96f;
   static constexpr float kShortfall = 0x1p120f / kScaleBoost;
 

@@ -21,12 +21,15 @@ __device__ void warm_up(const Params& params) {
     prefetch_to_l2(args.k.scale.data);
   prefetch_table(args.sparse ? args.slots.data : args.table.pages, params.table_entries);
   if (threadIdx.x == 2 * kWarpSize && !kHasWarps<Loader>) prefetch_tensor_map(params.cache_map);
-  if (threadIdx.x == 3 * kWarpSize && params.merging == Merging::in_grid) {
-    prefetch_to_l2(schedule.summary);
-    prefetch_to_l2(schedule.finished_blocks);
-    prefetch_to_l2(schedule.split_rows +
-                   min(static_cast<int>(blockIdx.x), schedule.shape.rows - 1));
-  }
+}
+
+// The same for the merge, which no load of the cache should wait for.
+__device__ inline void warm_up_merge(const Params& params) {
+  const Schedule& schedule = params.schedule;
+  if (threadIdx.x != kMathThreads - 1 || params.merging != Merging::in_grid) return;
+  prefetch_to_l2(schedule.summary);
+  prefetch_to_l2(schedule.finished_blocks);
+  prefetch_to_l2(schedule.split_rows + min(static_cast<int>(blockIdx.x), schedule.shape.rows - 1));
 }
 
 __device__ inline MergeSummary grid_summary(const Params& params) {
@@ -56,12 +59,12 @@ __global__ void __launch_bounds__(kThreads<Loader>, 1)
   const int warpgroup = warp_index() / kGroupWarps;
   if (warpgroup < kSummers) {
     set_registers<Math::kSummerRegisters, kAtLaunch>();
-    const MergeSummary summary = grid_summary(params);
     const Piece piece = in_cluster ? params.schedule.pieces[blockIdx.x] : Piece{};
     Math::sum(params, shared, warpgroup);
+    shared.pipeline.merge.arrive();
     const MergedOutput<const Params&> output{params};
     const int thread = static_cast<int>(threadIdx.x);
-    shared.pipeline.merge.merge(params.schedule, summary, output, thread,
+    shared.pipeline.merge.merge(params.schedule, grid_summary(params), output, thread,
                                 shared.pipeline.template reused_as<SummersMerge::Scratch>());
     if constexpr (Math::kMergesInCluster) {
       if (in_cluster) {
@@ -73,6 +76,7 @@ __global__ void __launch_bounds__(kThreads<Loader>, 1)
     }
   } else if (!kHasWarps<Loader> || warpgroup == kSummers) {
     set_registers<Math::kScorerRegisters, kAtLaunch>();
+    warm_up_merge(params);
     Math::score(params, shared);
     if (warp_index() == kSummerWarps)
       shared.pipeline.merge.keep_gate(params.schedule, grid_summary(params));

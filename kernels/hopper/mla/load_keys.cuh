@@ -84,18 +84,18 @@ __device__ inline void prefetch_queries(const Params& params, const Piece& piece
 }
 
 // A warp finds its keys of two tiles at once, one tile in each half of its lanes, and makes a
-// Copy(params, place) of them. Once a stage is free it calls run<half>(tile, loaded), and then
-// arrives at `loaded`.
+// Copy(params, place) of them. Once a stage is free it calls run<half>(tile, loaded, existing), and
+// then arrives at `loaded`.
 template <class Copy, class Pipeline>
 __device__ void load_tiles(const Params& params, Pipeline& pipeline) {
   typename Pipeline::Position at;
   const auto load = [&](const Copy& copy, uint32_t existing, auto half) {
+    const auto in_half = static_cast<uint16_t>(existing >> half.value * kWarpKeys);
     pipeline.freed[at.stage].wait(at.parity ^ 1);
-    copy.template run<half.value>(pipeline.tile(at), pipeline.loaded[at.stage]);
+    copy.template run<half.value>(pipeline.tile(at), pipeline.loaded[at.stage], in_half);
     __syncwarp();
     if (elect_lane()) {
-      reinterpret_cast<uint16_t*>(&pipeline.existing[at.stage])[warp_in_group()] =
-          existing >> half.value * kWarpKeys;
+      reinterpret_cast<uint16_t*>(&pipeline.existing[at.stage])[warp_in_group()] = in_half;
       pipeline.loaded[at.stage].arrive();
     }
     at.advance();
@@ -144,7 +144,7 @@ class ChunkLoader {
       : row_(place.exists() ? place.row<uint16_t>(params.args) : nullptr) {}
 
   template <int kHalf>
-  __device__ void run(uint32_t tile, Mbarrier& loaded) const {
+  __device__ void run(uint32_t tile, Mbarrier& loaded, uint16_t /*existing*/) const {
     constexpr int kLanes = kBlockColumns / kChunkColumns;
     const int chunk = lane_index() % kLanes;
 #pragma unroll
@@ -171,9 +171,6 @@ class ChunkLoader {
  private:
   const uint16_t* row_ = nullptr;
 };
-
-// What a missing key of an FP8 cache is copied from.
-alignas(kChunkBytes) static __device__ const char kMissingKey[Packed656::kKeyBytes] = {};
 
 // A key's scales, on their way from the cache to the tile's tables.
 template <class Format>
@@ -213,22 +210,28 @@ class Fp8Loader {
 
   Fp8Loader() = default;
   __device__ Fp8Loader(const Params& params, KeyPlace place)
-      : row_(place.exists() ? place.row<char>(params.args) : kMissingKey),
+      : row_(place.exists() ? place.row<char>(params.args) : nullptr),
         scales_(params.args, place, row_),
         eviction_(cache_eviction(params)),
-        in_runs_(has_runs(params.args) ? __ballot_sync(kAllLanes, place.exists()) : 0) {}
+        has_runs_(has_runs(params.args)) {}
 
   // The copy engine takes one lane's copies far sooner than one from each lane.
   template <int kHalf>
-  __device__ void run(uint32_t tile, Mbarrier& loaded) const {
+  __device__ void run(uint32_t tile, Mbarrier& loaded, uint16_t existing) const {
     const int first_key = warp_index() % kGroupWarps * kWarpKeys;
+    const uint32_t first = tile + Format::key_offset(first_key);
     const auto copy = [&](int key, int keys) {
-      const char* from = pointer_of_lane(row_, kHalf * kWarpKeys + key);
-      copy_bulk_once(tile + Format::key_offset(first_key) + Format::key_offset(key), from,
-                     keys * Format::kKeyBytes, loaded, eviction_);
+      copy_bulk_once(first + Format::key_offset(key),
+                     pointer_of_lane(row_, kHalf * kWarpKeys + key), keys * Format::kKeyBytes,
+                     loaded, eviction_);
     };
-    if (elect_lane()) loaded.arrive_expecting(kWarpKeys * Format::kKeyBytes);
-    if (static_cast<uint16_t>(~in_runs_ >> kHalf * kWarpKeys) == 0) {
+    if (elect_lane()) loaded.arrive_expecting(__popc(existing) * Format::kKeyBytes);
+    if (existing != UINT16_MAX) {
+#pragma unroll 1
+      for (uint32_t left = existing; left != 0; left &= left - 1)
+        copy(__ffs(static_cast<int>(left)) - 1, 1);
+      clear_missing(first, existing);
+    } else if (has_runs_) {
 #pragma unroll
       for (int key = 0; key < kWarpKeys; key += kGroupRows) copy(key, kGroupRows);
     } else {
@@ -244,6 +247,17 @@ class Fp8Loader {
   }
 
  private:
+  // A missing key's score is hidden, but its values must be finite. Two lanes clear each.
+  static __device__ void clear_missing(uint32_t first, uint32_t existing) {
+    const int key = lane_index() / 2;
+    if ((existing >> key & 1) != 0) return;
+#pragma unroll 2
+    for (int byte = Format::kFirstUnsafeByte; byte < Format::kKeyBytes; byte += 2 * kChunkBytes)
+      store_shared(first + Format::key_offset(key) + byte + lane_index() % 2 * kChunkBytes,
+                   uint4{});
+    fence_async_proxy();
+  }
+
   static __device__ bool has_runs(const AttentionArgs& args) {
     return !args.sparse && args.table.page_size % kGroupRows == 0 &&
            args.k.token_stride == Format::kKeyBytes;
@@ -252,7 +266,7 @@ class Fp8Loader {
   const char* row_ = nullptr;
   StoredScales<Format> scales_;
   Eviction eviction_ = Eviction::first;
-  uint32_t in_runs_ = 0;
+  bool has_runs_ = false;
 };
 
 }  // namespace kvgate::kernels::hopper::mla

@@ -26,7 +26,7 @@ class Transposed {
 
  public:
   static constexpr bool kMergesInCluster = kQueries == kFewestQueries;
-  static constexpr bool kTrades = Loader::kLoading == Loading::keys;
+  static constexpr bool kTrades = Loader::kLoading == Loading::keys && kQueries > kFewestQueries;
   static constexpr int kLoaderRegisters = [] {
     if constexpr (kTrades) return kQueries == kWideQueries ? Loader::kLeastRegisters : 56;
     return kLaunchRegisters<Loader>;
