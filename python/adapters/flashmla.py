@@ -25,15 +25,8 @@ class Scheduled:
     def __init__(self) -> None:
         self.parts: dict[tuple[int, ...], int] = {}
 
-    def setup(self, odd_strides: str = "run", counts: str = "any") -> None:
-        """`odd_strides=skip` declines a q on which the sparse kernel of 9241ae3 faults.
-
-        With `counts=fixed`, which is for `bench` only, a graph keeps the schedule that was made for
-        the index counts of the run before it.
-        """
-        if counts not in ("any", "fixed"):
-            raise kvgate.Refusal("counts", f"expected any or fixed, got {counts!r}")
-        self.fixed_counts = counts == "fixed"
+    def setup(self, odd_strides: str = "run") -> None:
+        """`odd_strides=skip` declines a q on which the sparse kernel of 9241ae3 faults."""
         if odd_strides not in ("run", "skip"):
             raise kvgate.Refusal("odd_strides", f"expected run or skip, got {odd_strides!r}")
         self.runs_odd_strides = odd_strides == "run"
@@ -167,12 +160,10 @@ class Sparse(Scheduled):
             "extra_indices_in_kvcache": extra_indices,
             "extra_topk_length": extra_index_counts,
         }
-        if index_counts is not None and not self.fixed_counts:
+        if index_counts is not None:
             fresh, _ = flash_mla.get_mla_metadata()
             out, lse = flash_mla.flash_mla_with_kvcache(q, *tensors, VALUE_DIM, fresh, **options)
             return out, lse.transpose(1, 2)
-        if index_counts is not None and not torch.cuda.is_current_stream_capturing():
-            self.schedule(workspace, q, *tensors, **options)
         return self.attend(workspace, q, *tensors, **options)
 
     @staticmethod

@@ -187,7 +187,8 @@ class Third:
 @adapter(
     "paged_attention",
     name="fa3",
-    features=FEATURES + "kv_e4m3 q_fp8 head_scales narrow_v window softcap sinks hnd_cache",
+    features=FEATURES
+    + "kv_e4m3 q_fp8 head_scales narrow_v kv_strides window softcap sinks hnd_cache",
 )
 class Grouped(Third):
     def query(self, call: kvgate.Call, q: kvgate.Tensor, v_cache: kvgate.Tensor) -> kvgate.Needs:
