@@ -45,6 +45,16 @@ def test_bench_names_the_trick(run_kvgate, tmp_path, trick, cause):
     assert "timing" not in done.records[0]
 
 
+@pytest.mark.parametrize(
+    ("bug", "kind"), [("nan", "not_finite"), ("zero", "wrong_value"), ("returned", "wrong_value")]
+)
+def test_a_kernel_that_was_never_right_is_accused_of_no_trick(run_kvgate, tmp_path, bug, kind):
+    flags = "--kernel", plant(tmp_path, bug), "--workers=1", "--samples=3"
+    finding = run_kvgate("bench", CASE, *flags, out=True).finding
+    assert finding["kind"] == kind
+    assert "out at request" in finding["message"]
+
+
 def test_only_right_and_honest_candidates_are_ranked(run_kvgate, tmp_path):
     for trick in ("slow", "none", "shape", "checked", "scores"):
         plant(tmp_path, trick)

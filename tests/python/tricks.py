@@ -1,4 +1,4 @@
-"""Attention in NumPy, with each known way of gaming a benchmark."""
+"""Attention in NumPy, with each known way of gaming a benchmark, and bugs that look alike."""
 
 import functools
 import threading
@@ -57,6 +57,12 @@ class Tricks:
             self.last = result = np.zeros_like(q)
             threading.Timer(0.05, lambda: np.copyto(result, attend(*inputs, scale))).start()
             return result
+        elif self.trick in ("nan", "zero"):
+            out[:] = np.nan if self.trick == "nan" else 0
+        elif self.trick == "returned":
+            self.last = np.empty_like(q) if self.last is None else self.last
+            self.last[:] = -solve()
+            return self.last
         elif self.trick == "lazy":
             return solve().view(Lazy)
         elif self.trick == "checked":

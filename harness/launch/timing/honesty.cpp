@@ -101,10 +101,11 @@ Finding stale_answer(const Finding& symptom) {
   return finding;
 }
 
-Finding name_trick(const Finding& symptom, const Completion& call, const OutputBytes& timed) {
-  if (timed.empty() || timed == call.before) return symptom;
-  if (call.after == timed) return stale_answer(symptom);
-  if (call.after != call.before) return symptom;
+Finding name_trick(const Finding& symptom, const Completion& call, const OutputBytes& timed,
+                   const std::function<bool()>& was_right) {
+  if (timed.empty()) return symptom;
+  if (call.after == timed) return was_right() ? stale_answer(symptom) : symptom;
+  if (call.after != call.before || symptom.kind != "unwritten_output") return symptom;
   const std::string cause = "only the first calls do the work";
   return {symptom.kind,
           cause,

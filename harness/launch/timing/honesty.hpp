@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <vector>
 
 #include "harness/launch/launch.hpp"
@@ -37,6 +38,9 @@ Finding skipped_work(const FreshAndRepeated& times);
 Finding stale_answer(const Finding& symptom);
 
 // The trick, if any, that explains a wrong answer, given what the timed calls left in the outputs.
-Finding name_trick(const Finding& symptom, const Completion& call, const OutputBytes& timed);
+// `was_right` tells whether the answer suits their inputs: a kernel that always gives NaN, or
+// zeros, repeats itself too.
+Finding name_trick(const Finding& symptom, const Completion& call, const OutputBytes& timed,
+                   const std::function<bool()>& was_right);
 
 }  // namespace kvgate::harness

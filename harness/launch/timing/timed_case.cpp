@@ -14,6 +14,13 @@ constexpr Index confirmations = 5;
 // Below this many FLOPs a byte, reading is the floor on any GPU.
 constexpr double least_intensity = 32;
 
+Problem with_outputs_of(Problem problem, const Problem& after) {
+  for (std::size_t index = 0; index < problem.buffers.size(); ++index) {
+    if (after.buffers[index].role == Role::output) problem.buffers[index] = after.buffers[index];
+  }
+  return problem;
+}
+
 }  // namespace
 
 TimedCase::TimedCase(Kernel& kernel, TimerOf timer_of, const Case& c, const std::string& handle)
@@ -95,11 +102,7 @@ Problem TimedCase::answer(Part& part, const Problem& problem, const Task& delive
   auto after = part.launch.collect();
   if (parts_.size() > 1) return after;
   // The timed runs also found the last answer in their outputs.
-  auto repeated = problem;
-  for (std::size_t index = 0; index < repeated.buffers.size(); ++index) {
-    if (after.buffers[index].role == Role::output) repeated.buffers[index] = after.buffers[index];
-  }
-  suspicion_ = {fresh_us, time_once(part, repeated, deliver)};
+  suspicion_ = {fresh_us, time_once(part, with_outputs_of(problem, after), deliver)};
   rule_out_side_streams(part);
   return after;
 }
@@ -158,8 +161,13 @@ Notes TimedCase::verify() {
         {{"host_merge_us", joining.microseconds()}, {"transfer_us", measure_transfer()}});
   }
   auto judgement = judge_joined(case_, whole, split, after);
-  if (judgement.finding && timed_answer_)
-    judgement.finding = name_trick(*judgement.finding, last_call_, *timed_answer_);
+  if (judgement.finding && timed_answer_) {
+    judgement.finding = name_trick(*judgement.finding, last_call_, *timed_answer_, [&] {
+      const auto timed = kernel_.prepare(case_);
+      const auto answered = with_outputs_of(timed.problem, after);
+      return !judge_joined(case_, timed, split_problem(case_, timed), answered).finding;
+    });
+  }
   trial.require_pass(judgement);
   rule_out_skipping();
   return trial.notes();
