@@ -197,9 +197,9 @@ class Grouped(Third):
         kvgate.require(dims[0] <= 256, "the head dim must be at most 256")
         kvgate.require(dims[0] * q.element_bytes % 16 == 0, "a head must be a multiple of 16 bytes")
         kvgate.require(dims[0] == dims[1] or dims == (192, 128), "a narrower V must be 128 of 192")
-        kvgate.require(
-            q.shape[2] <= 64 or "sinks" not in call.features, "sinks need 64 heads or less"
-        )
+        if "sinks" in call.features:
+            kvgate.require(q.shape[2] <= 64, "sinks need 64 heads or less")
+            kvgate.require(dims[0] == dims[1], "sinks need V as wide as K")
         fp8 = {"arithmetic": "fp8_tensor_core"} if "q_fp8" in call.features else {}
         return self.needs(call, **fp8)
 
