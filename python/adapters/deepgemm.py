@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 import kvgate
+from kvgate.definition import check_choice
 
 PAGE = 64
 
@@ -20,8 +21,7 @@ PAGE = 64
 class PagedLogits:
     def setup(self, empty: str = "run") -> None:
         """`empty=skip` declines a batch with no key at all, on which 2.6.1 faults."""
-        if empty not in ("run", "skip"):
-            raise kvgate.Refusal("empty", f"expected run or skip, got {empty!r}")
+        check_choice("empty", empty, "run", "skip")
         self.runs_empty = empty == "run"
 
     def query(self, q: kvgate.Tensor, kv_cache: kvgate.Tensor) -> kvgate.Needs:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 import kvgate
+from kvgate.definition import check_choice
 
 COMMON: dict[str, Any] = {
     "name": "flashinfer",
@@ -25,10 +26,8 @@ class Planned:
 
     def setup(self, tensor_cores: str = "off", backend: str = "auto") -> None:
         """`tensor_cores` is an option of the decode wrapper, and `backend` of the MLA wrapper."""
-        if tensor_cores not in ("on", "off"):
-            raise kvgate.Refusal("tensor_cores", f"expected on or off, got {tensor_cores!r}")
-        if backend not in ("auto", "fa2", "fa3"):
-            raise kvgate.Refusal("backend", f"expected auto, fa2 or fa3, got {backend!r}")
+        check_choice("tensor_cores", tensor_cores, "on", "off")
+        check_choice("backend", backend, "auto", "fa2", "fa3")
         self.tensor_cores, self.backend = tensor_cores == "on", backend
 
     def needs(self, **declaration: str) -> kvgate.Needs:

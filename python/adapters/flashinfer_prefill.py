@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 import kvgate
+from kvgate.definition import check_choice
 
 SCRATCH_BYTES = 256 << 20
-CHOICES = {"backend": ("fa2", "fa3"), "prefix": ("own", "shared"), "convert": ("run", "plan")}
 
 
 class Tree:
@@ -126,9 +126,9 @@ class Prefill:
     """
 
     def setup(self, backend: str = "fa2", prefix: str = "own", convert: str = "run") -> None:
-        for (name, choices), given in zip(CHOICES.items(), (backend, prefix, convert), strict=True):
-            if given not in choices:
-                raise kvgate.Refusal(name, f"expected {' or '.join(choices)}, got {given!r}")
+        check_choice("backend", backend, "fa2", "fa3")
+        check_choice("prefix", prefix, "own", "shared")
+        check_choice("convert", convert, "run", "plan")
         self.backend, self.cascades = backend, prefix == "shared"
         self.converts_in_plan = convert == "plan"
         self.steps: dict[int, Step] = {}  # By workspace.

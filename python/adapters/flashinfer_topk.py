@@ -6,6 +6,7 @@ from flashinfer.topk import get_num_cached_for_topk, get_topk_module
 from torch import Tensor
 
 import kvgate
+from kvgate.definition import check_choice
 from kvgate.tuning import BEST, Fastest
 
 CLUSTERS = {f"cluster{blocks}": blocks for blocks in (1, 2, 4, 8)}
@@ -41,10 +42,7 @@ def per_row(workspace: Tensor, rows: int) -> Tensor:
 )
 class TopK:
     def setup(self, method: str = "default") -> None:
-        if method not in (*METHODS, BEST):
-            raise kvgate.Refusal(
-                "method", f"expected {', '.join(METHODS)} or {BEST}, got {method!r}"
-            )
+        check_choice("method", method, *METHODS, BEST)
         self.methods = METHODS if method == BEST else (method,)
         self.fastest = Fastest[str]("method")
         self.module = get_topk_module()

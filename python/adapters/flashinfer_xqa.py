@@ -13,6 +13,7 @@ from flashinfer.xqa import get_xqa_module
 from torch import Tensor
 
 import kvgate
+from kvgate.definition import check_choice
 from kvgate.tuning import Fastest, split_counts
 
 TILE_ROWS = 32  # Query rows of a block, with several query tokens.
@@ -102,8 +103,7 @@ class Xqa:
     """
 
     def setup(self, splits: str = "0", convert: str = "run") -> None:
-        if convert not in ("run", "plan"):
-            raise kvgate.Refusal("convert", f"expected run or plan, got {convert!r}")
+        check_choice("convert", convert, "run", "plan")
         self.converts_in_plan = convert == "plan"
         self.conversions: dict[int, Callable[[], None]] = {}  # By workspace.
         self.usual_splits = split_counts(splits)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 import kvgate
+from kvgate.definition import check_choice
 
 PAGE = 64
 VALUE_DIM = 512
@@ -27,8 +28,7 @@ class Scheduled:
 
     def setup(self, odd_strides: str = "run") -> None:
         """`odd_strides=skip` declines a q on which the sparse kernel of 9241ae3 faults."""
-        if odd_strides not in ("run", "skip"):
-            raise kvgate.Refusal("odd_strides", f"expected run or skip, got {odd_strides!r}")
+        check_choice("odd_strides", odd_strides, "run", "skip")
         self.runs_odd_strides = odd_strides == "run"
 
     def needs(self, q: kvgate.Tensor) -> kvgate.Needs:
@@ -41,9 +41,7 @@ class Scheduled:
         end = self.parts[shape] * PART_WORDS
         return words[:end].view(-1, PART_WORDS), words[end : end + shape[0] + 1]
 
-    def schedule(
-        self, workspace: Tensor, q: Tensor | kvgate.Tensor, *tensors: Any, **options: Any
-    ) -> None:
+    def schedule(self, workspace: Tensor, q: kvgate.Tensor, *tensors: Any, **options: Any) -> None:
         blank = workspace.new_zeros(q.shape, dtype=torch.bfloat16)
         made, _ = flash_mla.get_mla_metadata()
         flash_mla.flash_mla_with_kvcache(blank, *tensors, VALUE_DIM, made, **options)

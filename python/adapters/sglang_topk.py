@@ -6,6 +6,7 @@ from sglang.kernels.ops.attention.dsv4.topk import plan_topk_v2, topk_transform_
 from torch import Tensor
 
 import kvgate
+from kvgate.definition import check_choice
 from kvgate.tuning import BEST, Fastest
 
 METHODS = ("v2", "deep_select")
@@ -31,8 +32,7 @@ def routes(workspace: Tensor) -> Tensor:
 )
 class TopK:
     def setup(self, method: str = "v2") -> None:
-        if method not in (*METHODS, BEST):
-            raise kvgate.Refusal("method", f"expected v2, deep_select or {BEST}, got {method!r}")
+        check_choice("method", method, *METHODS, BEST)
         self.methods = METHODS if method == BEST else (method,)
         self.fastest = Fastest[str]("method")
 

@@ -10,6 +10,7 @@ from vllm.v1.attention.ops.triton_merge_attn_states import merge_attn_states
 from vllm.vllm_flash_attn import flash_attn_varlen_func, get_scheduler_metadata
 
 import kvgate
+from kvgate.definition import check_choice
 from kvgate.tuning import Fastest, split_counts
 
 FEATURES = "graph fp16 multi_token ragged_q strided_cache strided_table "
@@ -134,8 +135,7 @@ class Third:
     """With `prefix=shared`, a first pass takes the common pages, as in vLLM's cascade attention."""
 
     def setup(self, splits: str = "0", prefix: str = "own") -> None:
-        if prefix not in ("own", "shared"):
-            raise kvgate.Refusal("prefix", f"expected own or shared, got {prefix!r}")
+        check_choice("prefix", prefix, "own", "shared")
         self.own = Pass(split_counts(splits))
         self.shared = Pass(split_counts(splits)) if prefix == "shared" else None
 

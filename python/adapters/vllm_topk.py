@@ -5,7 +5,8 @@ import vllm._C_stable_libtorch  # noqa: F401  It registers them with PyTorch.
 from torch import Tensor
 
 import kvgate
-from kvgate.tuning import Fastest
+from kvgate.definition import check_choice
+from kvgate.tuning import BEST, Fastest
 
 MOST_COOPERATIVE_ROWS = 64
 
@@ -14,9 +15,8 @@ MOST_COOPERATIVE_ROWS = 64
 class TopK:
     def setup(self, method: str = "default") -> None:
         """`default` is vLLM's choice, and `best` times both kernels where both apply."""
-        if method not in ("default", "best"):
-            raise kvgate.Refusal("method", f"expected default or best, got {method!r}")
-        self.tries = 2 if method == "best" else 1
+        check_choice("method", method, "default", BEST)
+        self.tries = 2 if method == BEST else 1
         self.fastest = Fastest[str]("method")
 
     def query(self, indices: kvgate.Tensor) -> kvgate.Needs:

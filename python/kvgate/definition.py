@@ -22,6 +22,12 @@ class Refusal(Exception):
         self.argument = argument
 
 
+def check_choice(option: str, given: str, *choices: str) -> None:
+    """Refuses an option that has none of these values."""
+    if given not in choices:
+        raise Refusal(option, f"expected {', '.join(choices[:-1])} or {choices[-1]}, got {given!r}")
+
+
 def require(condition: object, reason: str) -> None:
     """Makes the case `unsupported`, for this reason, unless the condition holds."""
     if not condition:
