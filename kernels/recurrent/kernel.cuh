@@ -13,33 +13,42 @@ namespace {
 template <class Code, bool kTransposed>
 __global__ void __launch_bounds__(kThreads, 768 / kThreads)
     advance_states(const __grid_constant__ Params params) {
-  const MatrixStep& step = params.step;
-  const int matrix = params.tiles.quotient(static_cast<int>(blockIdx.x));
-  const Place place{params.heads.quotient(matrix), params.heads.remainder(matrix),
-                    params.tiles.remainder(static_cast<int>(blockIdx.x)) * params.block_rows()};
+  const Step& step = params.step;
+  const Place place{params.first_request + static_cast<int>(blockIdx.z),
+                    static_cast<int>(blockIdx.y),
+                    static_cast<int>(blockIdx.x) * params.block_rows()};
   const Request request = step.request(place.request);
-  const int source = step.slot(place.request, step.last_accepted(place.request));
-  if (request.tokens == 0 || step.is_padding(source)) return;
+  const int source = step.slot(place.request, not_hoisted(step.last_accepted(place.request)));
+  if (request.tokens == 0) return;
+
+  // In each round, every warp prepares one token for all of them. The first round's inputs go ahead
+  // of the state, or they would come last and no warp could start sooner. Blocks start from
+  // different warps, so that one token's work is spread over the schedulers.
+  const int turn = static_cast<int>((warp_index() + blockIdx.x + blockIdx.y) % kWarps);
+  TokenInputs inputs;
+  if (turn < request.tokens) inputs.load(params, place, request, turn);
   Tile<Code, kTransposed> tile(params, place);
   tile.fetch(source);
-
-  // In each round, every warp prepares one token for all of them: the first while the state
-  // travels. Blocks start from different warps, so that one token's work is spread over the
-  // schedulers.
-  const int turn = static_cast<int>((warp_index() + blockIdx.x) % kWarps);
+  if (step.is_padding(source)) return;
   Coefficients* const round = &dynamic_shared<Coefficients>();
-  for (int first = 0; first < request.tokens; first += kWarps) {
-    if (first > 0) __syncthreads();
-    if (first + turn < request.tokens)
-      TokenInputs(params, place, request, first + turn).publish(params, round[turn]);
-    __syncthreads();
-    if (first == 0) tile.widen_fetched();
+  if (turn < request.tokens) inputs.publish(params, round[turn]);
+  __syncthreads();
+  tile.widen_fetched();
 #pragma unroll 1
-    for (int t = 0; t < min(kWarps, request.tokens - first); ++t) {
-      tile.advance(round[t]);
-      if (!step.is_padding(round[t].target)) tile.store(round[t].target);
-      tile.write_output(round[t], request.token(first + t));
+  for (int t = 0; t < request.tokens; ++t) {
+    if (t > 0 && t % kWarps == 0) {
+      __syncthreads();
+      if (t + turn < request.tokens) {
+        TokenInputs later;
+        later.load(params, place, request, t + turn);
+        later.publish(params, round[turn]);
+      }
+      __syncthreads();
     }
+    const Coefficients& token = round[t % kWarps];
+    tile.advance(token);
+    if (!step.is_padding(token.target)) tile.store(token.target);
+    tile.write_output(token, request.token(t));
   }
 }
 
@@ -48,15 +57,20 @@ auto kernel_for(const Params& params) {
   return params.transposed() ? advance_states<Code, true> : advance_states<Code, false>;
 }
 
-inline void run(const Params& params, cudaStream_t stream) {
-  if (params.blocks() == 0) return;
-  launch(params.step.pool.dtype == KVGATE_F32 ? kernel_for<float>(params)
-                                              : kernel_for<uint16_t>(params),
-         {.grid = dim3(params.blocks()),
-          .threads = kThreads,
-          .shared_bytes = sizeof(Coefficients) * smaller(params.step.most_tokens, kWarps),
-          .stream = stream},
-         params);
+inline void run(Params params, cudaStream_t stream) {
+  const Step& step = params.step;
+  const auto kernel =
+      step.pool.dtype == KVGATE_F32 ? kernel_for<float>(params) : kernel_for<uint16_t>(params);
+  if (params.heads == 0) return;
+  for (; params.first_request < step.batch; params.first_request += kMostGridSide) {
+    launch(kernel,
+           {.grid = dim3(divide_up(params.rows, params.block_rows()), params.heads,
+                         smaller(step.batch - params.first_request, kMostGridSide)),
+            .threads = kThreads,
+            .shared_bytes = sizeof(Coefficients) * smaller(step.most_tokens, kWarps),
+            .stream = stream},
+           params);
+  }
 }
 
 }  // namespace

@@ -18,12 +18,18 @@ class Tile {
         lane_(static_cast<int>(threadIdx.x) & (params.row_lanes() - 1)),
         four_rows_(static_cast<int>(threadIdx.x) >> params.row_lanes_log2),
         row_(place.first_row + kOwnRows * four_rows_),
-        head_(place.head) {}
+        head_(place.head) {
+    const Pool& pool = params.step.pool;
+    const int column = 4 * four_columns(0);
+    Code* head = static_cast<Code*>(pool.data) + head_ * pool.head_stride;
+    origin_ = advanced(reinterpret_cast<char*>(head + (kTransposed ? row_ : column)),
+                       kTransposed ? column : row_, params.line_bytes);
+  }
 
-  // Waits for none of its loads, so it leaves 16-bit values as they came.
+  // Waits for none of its loads, so it leaves 16-bit values as they came. It reads no padding.
   __device__ void fetch(int slot) {
     each_vector(slot, [&](int v, bool exists, const Vector* from) {
-      set_bits(v, load_once(exists, from));
+      set_bits(v, load_once(exists && !params_.step.is_padding(slot), from));
     });
   }
 
@@ -63,7 +69,7 @@ class Tile {
 
   __device__ void write_output(const Coefficients& token, Token where) {
     Four out = times({token.query[four_columns(0)], token.query[four_columns(1)]});
-    if (lane_ != 0 || row_ >= params_.step.rows) return;
+    if (lane_ != 0 || row_ >= params_.rows) return;
     if (params_.gates.rule == Rule::ssm) {
       const Four value = token.value[four_rows_];
       const Four gate = token.gate[four_rows_];
@@ -71,9 +77,8 @@ class Tile {
       for (int row = 0; row < kOwnRows; ++row)
         out[row] = (out[row] + token.skip * value[row]) * gate[row];
     }
-    const TokenRows& rows = params_.step.out;
-    auto* to = static_cast<uint16_t*>(rows.data) + rows.offset(where, head_) + row_;
-    *reinterpret_cast<uint2*>(to) = narrow(params_.half_tokens(), out);
+    store_once(true, address_in<uint2>(params_.out, where, head_, row_),
+               narrow(params_.half_tokens(), out));
   }
 
  private:
@@ -90,18 +95,19 @@ class Tile {
   // Calls body(number, whether the state has it, address).
   template <class Body>
   __device__ void each_vector(int slot, const Body& body) const {
-    const MatrixStep& step = params_.step;
-    const int stride = not_hoisted(params_.line_stride);
-    Code* const first = static_cast<Code*>(step.pool.data) + step.slot_offset(slot) +
-                        head_ * step.pool.head_stride + (kTransposed ? row_ : row_ * stride);
+    char* const first = origin_ + params_.step.slot_offset(slot) * int64_t{sizeof(Code)};
 #pragma unroll
-    for (int line = 0; line < 4; ++line) {
+    for (int run = 0; run < 2 / kFoursEach; ++run) {
+      const int across = 4 * (four_columns(run) - four_columns(0));
+      char* const start =
+          run == 0 ? first
+                   : advanced(first, across, kTransposed ? params_.line_bytes : sizeof(Code));
+      const bool exists = row_ < params_.rows && 4 * four_columns(run) < params_.columns;
 #pragma unroll
-      for (int run = 0; run < 2 / kFoursEach; ++run) {
-        const int column = 4 * four_columns(run);
-        const int offset = kTransposed ? (column + line) * stride : line * stride + column;
-        body(kTransposed ? 4 * run + line : 2 / kFoursEach * line + run,
-             row_ < step.rows && column < step.columns, reinterpret_cast<Vector*>(first + offset));
+      for (int line = 0; line < 4; ++line) {
+        char* const at = line == 0 ? start : advanced(start, line, params_.line_bytes);
+        body(kTransposed ? 4 * run + line : 2 / kFoursEach * line + run, exists,
+             reinterpret_cast<Vector*>(at));
       }
     }
   }
@@ -172,6 +178,7 @@ class Tile {
   int four_rows_;  // Which four of the block's rows it has,
   int row_;        // and the first of them in the state.
   int head_;
+  char* origin_;                            // Of its first vector, in slot 0.
   Four fours_[kOwnRows * kOwnColumns / 4];  // Each is contiguous in the pool.
 };
 

@@ -14,6 +14,18 @@ struct Place {
   int first_row;
 };
 
+__device__ inline char* advanced(char* from, int steps, int step_bytes) {
+  return from + int64_t{steps} * step_bytes;
+}
+
+template <class Vector>
+__device__ Vector* address_in(const Rows& rows, Token token, int head, uint32_t first) {
+  char* row =
+      advanced(advanced(rows.data, token.outer, rows.outer_stride), token.inner, rows.token_stride);
+  return reinterpret_cast<Vector*>(advanced(row, head, rows.head_stride) +
+                                   first * sizeof(uint16_t));
+}
+
 // In shared memory. Columns that the state lacks have a key and a query of zero.
 struct Coefficients {
   Four decay[most_columns / 4];
@@ -34,33 +46,36 @@ __device__ inline float fast_softplus(float x) { return x > 20 ? x : log1pf(fast
 // A lane's 8 columns and 4 rows of the inputs. All their loads are in flight at once.
 class TokenInputs {
  public:
-  __device__ TokenInputs(const Params& params, const Place& place, const Request& request,
-                         int number) {
-    const MatrixStep& step = params.step;
+  __device__ void load(const Params& params, const Place& place, const Request& request,
+                       int number) {
+    const Step& step = params.step;
     const Gates& gates = params.gates;
     const Token token = request.token(number);
     const int lane = not_hoisted(lane_index());
     const int column = lane * kOwnColumns;
     const int row = place.first_row + lane * kOwnRows;
-    if (column < step.columns) {
+    if (column < params.columns) {
       const int key_head = params.group.quotient(place.head);
-      key_ = read<uint4>(step.key, token, key_head, column);
-      query_ = read<uint4>(step.query, token, key_head, column);
+      key_ = read<uint4>(params.key, token, key_head, column);
+      query_ = read<uint4>(params.query, token, key_head, column);
     }
-    if (row < min(step.rows, place.first_row + params.block_rows())) {
-      value_ = read<uint2>(step.value, token, place.head, row);
+    if (row < min(params.rows, place.first_row + params.block_rows())) {
+      value_ = read<uint2>(params.value, token, place.head, row);
       if (gates.output.data != nullptr) gate_ = read<uint2>(gates.output, token, place.head, row);
     }
     if (gates.rule != Rule::channel_decay) {
       step_.x = read<uint16_t>(gates.step, token, place.head, 0);
       bias_[0] = __ldg(gates.step_bias + place.head);
-    } else if (column < step.columns) {
+    } else if (column < params.columns) {
       step_ = read<uint4>(gates.step, token, place.head, column);
-      const float* biases = gates.step_bias + int64_t{place.head} * step.columns + column;
+      const float* biases = gates.step_bias + (place.head * params.columns + column);
 #pragma unroll
       for (int i = 0; i < kOwnColumns; ++i) bias_[i] = __ldg(biases + i);
     }
     rate_ = __ldg(gates.rate + place.head);
+
+    // If all lanes asked for these, the warp would wait for them here, to keep them as one value.
+    if (lane != 0) return;
     if (gates.rule == Rule::ssm) {
       skip_ = __ldg(gates.skip + place.head);
     } else {
@@ -91,9 +106,8 @@ class TokenInputs {
 
  private:
   template <class Vector>
-  static __device__ Vector read(const TokenRows& rows, Token token, int head, int first) {
-    const auto* from = static_cast<const uint16_t*>(rows.data) + rows.offset(token, head) + first;
-    return __ldg(reinterpret_cast<const Vector*>(from));
+  static __device__ Vector read(const Rows& rows, Token token, int head, int first) {
+    return __ldg(address_in<Vector>(rows, token, head, first));
   }
 
   __device__ void publish_key_and_query(const Params& params, Coefficients& to) const {
