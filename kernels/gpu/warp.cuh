@@ -26,6 +26,16 @@ __device__ inline int not_hoisted(int value) {
   return value;
 }
 
+// Keeps the compiler from putting off the work on an address until its first use.
+template <class Value>
+__device__ Value* worked_out(Value* pointer) {
+  auto address = reinterpret_cast<uintptr_t>(pointer);
+#ifdef __CUDA_ARCH__
+  asm volatile("" : "+l"(address));
+#endif
+  return reinterpret_cast<Value*>(address);
+}
+
 // The same value, which the compiler can no longer keep in a register of the whole warp, or work
 // out anew. ptxas 13.0 wrongly encodes a copy with an L2 policy whose destination has such a part.
 __device__ inline uint32_t in_each_lane(uint32_t value) {

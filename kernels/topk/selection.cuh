@@ -1,92 +1,32 @@
 // One block's part in choosing from a row. docs/hopper-attention.md describes the steps.
-//
-// A Team is the blocks that share a row. It has `blocks`, `rank`, kMostBlocks, and kLengthAlone,
-// up to which one block is quicker than several that must exchange their counts. It also has:
-//   Team(meeting, row, blocks, rank)  `meeting` is from the host, and has the `first_row`.
-//   share(counts)                     By every thread, for a member of Counts. Returns once all
-//                                     blocks have shared theirs.
-//   load(count, rank)                 A count that was shared, as another block has it.
-//   leave(), await_leaving()          Around what follows the last load.
 #pragma once
 
-#include "common/topk.hpp"
-#include "ptx/sm80/shared_memory.cuh"
-#include "split/divisor.hpp"
-#include "topk/slice.cuh"
+#include "topk/indices.cuh"
+#include "topk/marks.cuh"
+#include "topk/team.cuh"
 
 namespace kvgate::kernels::topk {
 
-inline constexpr int kMostThreads = 1024;
-
-// More tied scores than this are told apart a digit at a time.
-inline constexpr int kMostListed = 256;
-inline constexpr int kDigitBits = 8;
-inline constexpr int kDigits = 32 / kDigitBits;
-
-struct Params {
-  TopkArgs args;
-  Divisor page_size;
-  int blocks;       // Per row.
-  int most_slice;   // The scores of a block.
-  int kept_scores;  // Whose bins it has room for: all, or a long run for each warp in some rounds.
-};
-
-// A tied score's key, and then its position's complement: the greatest wins.
-struct alignas(16) Ties {
-  uint64_t entries[kMostListed];
-};
-
-// What the blocks of a team show each other.
-struct Counts {
-  Histogram scores;
-  Ties ties;  // A block's own, and zeros in the others' places.
-  Histogram digits[kDigits];
-};
-
-// The marks follow, and then the scores' bins or the block's positions.
-struct alignas(16) Shared {
-  // These three are zero at the start, and so are the counts up to the digits.
-  alignas(16) int listed;
-  int winners_before;  // Among the ties of lower ranks.
-  int numbered;
-  Counts counts;
-  Ties all_ties;
-  Bins bins;
-  Cut cut;
-  int warp_counts[kMostThreads / kWarpSize];
-};
-
-// By the whole block. Both are aligned to 16 bytes.
-__device__ inline void clear(void* first, const void* end) {
-  for (int4* own = static_cast<int4*>(first) + threadIdx.x; own < end; own += blockDim.x) *own = {};
-}
-
-// Every instruction that all warps run costs a multiprocessor some 12 cycles, so whatever one warp
-// or a few can do is left to them.
+// A row takes so little time that every instruction on the way counts: about five cycles each.
 template <class Team>
 class Selection {
  public:
-  __device__ Selection(const Params& params, const Team& team, int row, int length)
+  __device__ Selection(const Params& params, const Team& team, const Indices& indices,
+                       const Slice& slice, Shared& shared)
       : params_(params),
         team_(team),
-        row_(row),
-        row_length_(length),
-        slice_(team, params.args.scores(row), length),
-        shared_(dynamic_shared<Shared>()),
+        indices_(indices),
+        slice_(slice),
+        runs_(slice.runs()),
+        shared_(shared),
         marks_(reinterpret_cast<Marks*>(&shared_ + 1)),
-        cut_{.wanted = params.args.k} {}
+        cut_{.wanted = params.k} {}
 
-  __device__ void run() {
-    // Runs are as short as gives each warp one.
-    if (slice_.length <= kLeastDepth * threads()) {
-      count_bins<kLeastDepth>();
-    } else if (slice_.length <= 2 * kLeastDepth * threads()) {
-      count_bins<2 * kLeastDepth>();
-    } else {
-      count_bins<kWarpSize>();
-    }
-    narrow_cut(shared_.counts.scores);
-    mark();
+  // With the first hand of each warp that has a run, once the bins are in shared memory.
+  __device__ void run(const Hand& first) {
+    const HandBins last = count_bins(first);
+    narrow_cut(shared_.counts.histograms[0]);
+    mark(last);
     if (cut_.tied <= kMostListed) {
       rank_ties();
     } else {
@@ -101,256 +41,253 @@ class Selection {
 
  private:
   static __device__ int thread() { return static_cast<int>(threadIdx.x); }
-  static __device__ int threads() { return static_cast<int>(blockDim.x); }
+  __device__ int threads() const { return warps() * kWarpSize; }
+  __device__ int warps() const { return params_.warps; }
 
-  // Calls visit(marks, the place of their first score) for this thread's share.
-  template <class Visit>
-  __device__ void for_each_marks(Visit visit) const {
-#pragma unroll 1
-    for (int word = thread(); word * kWarpSize < marked_; word += threads())
-      visit(marks_[word], word * kWarpSize);
+  // They take the place of the positions, until those are known.
+  __device__ uint4* kept_bins() const {
+    return reinterpret_cast<uint4*>(marks_ + params_.most_runs * kWarpSize);
+  }
+
+  __device__ void choose(uint32_t place) const {
+    atomicOr(&marks_[place / Marks::kScores].bits, Marks::chosen_bit(place));
   }
 
   __device__ void narrow_cut(Histogram& histogram) {
     __syncthreads();
-    histogram.add_up_groups();
-    team_.share(histogram);
-    if (thread() < kWarpSize) {
-      const Cut cut = narrow(cut_, team_, histogram);
-      if (thread() == 0) shared_.cut = cut;
-    }
-    __syncthreads();
-    cut_ = shared_.cut;
+    cut_ = histogram.narrow(cut_, team_, shared_.cut);
   }
 
-  // They take the place of the positions, until those are known.
-  __device__ BinLine* lines() const {
-    return reinterpret_cast<BinLine*>(marks_ + params_.most_slice / kWarpSize);
-  }
-
-  // The one pass that reads every score, unless their bins are too many to keep.
-  template <int kDepth>
-  __device__ void count_bins() {
-    constexpr bool kHasSeveralRuns = kDepth == kWarpSize;
-    constexpr int kRun = kDepth * kWarpSize;
-    const int stride = threads() * kDepth;
-    int first = (thread() & -kWarpSize) * kDepth;
-    marked_ = (slice_.length + kRun - 1) & -kRun;
-
-    // The last warp is the likeliest to have no run. Its sample must not queue behind long ones.
-    const bool samples = thread() >= threads() - kWarpSize;
-    float2 sample{};
-    float values[kDepth];
-    if (samples) sample = Bins::sample(params_.args.scores(row_), row_length_);
-    if (!kHasSeveralRuns && first < slice_.length) slice_.load(values, first);
-    if (samples) {
-      const Bins bins(sample);
-      if (lane_index() == 0) shared_.bins = bins;
-    }
-    __syncthreads();
-
+  // The one pass that reads every score, unless their bins are too many to keep. Returns the bins
+  // of the warp's last run.
+  __device__ HandBins count_bins(Hand hand) const {
     const Bins bins = shared_.bins;
-    for (; first < slice_.length; first += stride) {
-      if constexpr (kHasSeveralRuns) {
-        slice_.load(values, first);
-        slice_.prefetch(first + stride);
-      }
-      const bool keeps = !kHasSeveralRuns || first < params_.kept_scores;
-      BinLine* line = lines() + first / kWarpSize;
+    const auto count = [&](const HandCodes& codes) {
 #pragma unroll
-      for (int i = 0; i < kDepth; ++i) {
-        const uint32_t bin = bins.of(values[i]);
-        shared_.counts.scores.count(bin % kBins);
-        if (keeps) line[i].store(i, bin);
-      }
-      if (!kHasSeveralRuns) break;
+      for (const int code : codes.at) shared_.counts.histograms[0].count(code - Bins::kFirstCode);
+      return HandBins(codes);
+    };
+    if (team_.warp >= runs_) return {};
+#pragma unroll 1
+    for (int run = team_.warp; run + warps() < runs_; run += warps()) {
+      const HandCodes codes(bins, hand);
+      __syncwarp();  // Or the next hand takes registers of its own.
+      slice_.load(hand, run + warps());
+      slice_.prefetch(run + 2 * warps());
+      const HandBins own = count(codes);
+      if (run < params_.kept_runs) own.store(kept_bins(), run);
     }
+    return count(HandCodes(bins, hand));
   }
 
-  // Each thread writes the marks that for_each_marks() gives it.
-  __device__ void mark() const {
-    const int kept = params_.kept_scores;
+  // Ties are listed too, if they are few.
+  __device__ void mark(const HandBins& last) const {
+    const auto mark_run = [&](const HandBins& bins, int run) {
+      const Marks marks = bins.mark(cut_.bin);
+      marks.store_hand(marks_, run);
+      for_each_mark(cut_.tied <= kMostListed ? marks.tied() : 0,
+                    [&](int i) { list_tie(Hand::first_place(run) + Hand::offset(i)); });
+    };
+    int run = team_.warp;
+    if (run >= runs_) return;
 #pragma unroll 1
-    for (int word = thread(); word * kWarpSize < min(marked_, kept); word += threads())
-      marks_[word] = lines()[word].mark(word, cut_.bin);
-    if (marked_ <= kept) return;
-
-    // A warp reads the further scores again, and passes their bins through lines of its own.
-    const Bins bins = shared_.bins;
-    BinLine* line = lines() + (thread() & -kWarpSize);
-#pragma unroll 1
-    for (int word = kept / kWarpSize + thread(); word * kWarpSize < marked_; word += threads()) {
-      float values[kWarpSize];
-      slice_.load(values, (word & -kWarpSize) * kWarpSize);
-      __syncwarp();
-#pragma unroll
-      for (int i = 0; i < kWarpSize; ++i) line[i].store(i, bins.of(values[i]));
-      __syncwarp();
-      marks_[word] = line[lane_index()].mark(word, cut_.bin);
+    for (; run + warps() < runs_; run += warps()) {
+      if (run < params_.kept_runs) {
+        mark_run(HandBins(kept_bins(), run), run);
+        continue;
+      }
+      Hand hand;
+      slice_.load(hand, run);
+      mark_run(HandBins(HandCodes(shared_.bins, hand)), run);
     }
+    mark_run(last, run);
   }
 
-  // Lists the whole team's ties, and counts for each how many beat it.
-  __device__ void rank_ties() {
+  // With several runs its key comes later, so that a warp does not wait for one after another.
+  __device__ void list_tie(int place) const {
+    const int position = slice_.start + place;
+    const float score =
+        runs_ <= warps() && slice_.has_position(position) ? slice_.row[position] : NAN;
+    const int tie = cut_.tied_before + atomicAdd(&shared_.listed, 1);
+    shared_.counts.ties.entries[tie] =
+        uint64_t{key_of(score)} << 32 | ~static_cast<uint32_t>(position);
+  }
+
+  __device__ int place_of(uint64_t entry) const {
+    return static_cast<int>(~static_cast<uint32_t>(entry)) - slice_.start;
+  }
+
+  // Returns the whole team's ties.
+  __device__ const uint64_t* gather_ties() {
     Ties& own = shared_.counts.ties;
-    for_each_marks([&](Marks marks, int first) {
-      for_each_bit(marks.tied(), [&](int bit) {
-        const uint64_t key = slice_.key(first + bit);
-        own.entries[cut_.tied_before + atomicAdd(&shared_.listed, 1)] =
-            key << 32 | ~static_cast<uint32_t>(slice_.start + first + bit);
-      });
-    });
-    team_.share(own);
-    if (team_.blocks > 1) {
-#pragma unroll 1
-      for (int word = thread(); word < 2 * cut_.tied; word += threads()) {
-        reinterpret_cast<int*>(&shared_.all_ties)[word] =
-            Totals(team_, reinterpret_cast<const int*>(&own) + word).all;
-      }
+    if (runs_ > warps()) {
       __syncthreads();
+      if (thread() < shared_.listed) {
+        uint64_t& entry = own.entries[cut_.tied_before + thread()];
+        reinterpret_cast<uint32_t*>(&entry)[1] = key_of(slice_.score(place_of(entry)));
+      }
     }
-
-    // A few lanes share each one's comparisons.
-    constexpr int kLanes = 4;
-    const uint64_t* entries = (team_.blocks > 1 ? shared_.all_ties : own).entries;
-    const int end = cut_.tied_before + shared_.listed;
+    team_.share(own);
+    if constexpr (Team::kIsAlone) {
+      return own.entries;
+    } else {
+      uint64_t* all = shared_.all_ties.entries;
+      team_.for_each_block([&](int rank) {
 #pragma unroll 1
-    for (int item = thread(); (item & -kWarpSize) < end * kLanes; item += threads()) {
-      const int tie = item / kLanes;
-      const uint64_t entry = entries[min(tie, end - 1)];
+        for (int tie = 2 * lane_index(); tie < cut_.tied; tie += 2 * kWarpSize) {
+          const uint4 two = team_.load(reinterpret_cast<const uint4*>(own.entries + tie), rank);
+          if (two.x != 0) all[tie] = uint64_t{two.y} << 32 | two.x;
+          if (two.z != 0) all[tie + 1] = uint64_t{two.w} << 32 | two.z;
+        }
+      });
+      __syncthreads();
+      return all;
+    }
+  }
+
+  // Counts for each tie how many beat it. A few lanes share each one's comparisons, and the lists
+  // end in zeros, which beat nothing.
+  __device__ void rank_ties() {
+    constexpr int kLanes = 4;
+    const uint64_t* entries = gather_ties();
+    const int end = Team::kIsAlone ? cut_.tied : cut_.tied_before + shared_.listed;
+#pragma unroll 1
+    for (int first = team_.warp * (kWarpSize / kLanes); first < end; first += threads() / kLanes) {
+      const int tie = first + lane_index() / kLanes;
+      const uint64_t entry = entries[tie];
       int better = 0;
-#pragma unroll 4
-      for (int other = item % kLanes; other < cut_.tied; other += kLanes)
-        better += entries[other] > entry ? 1 : 0;
+#pragma unroll 1
+      for (int others = 0; others < cut_.tied; others += 8 * kLanes) {
+#pragma unroll
+        for (int i = 0; i < 8; ++i)
+          better += entries[others + lane_index() % kLanes * 2 + i / 2 * 8 + i % 2] > entry ? 1 : 0;
+      }
 #pragma unroll
       for (int distance = 1; distance < kLanes; distance *= 2)
         better += __shfl_xor_sync(kAllLanes, better, distance);
-      if (better >= cut_.wanted || tie >= end || item % kLanes != 0) continue;
+      if (better >= cut_.wanted || tie >= end || lane_index() % kLanes != 0) continue;
       if (tie < cut_.tied_before) {
         atomicAdd(&shared_.winners_before, 1);
       } else {
-        const uint32_t place = ~static_cast<uint32_t>(entry) - slice_.start;
-        atomicOr(&marks_[place / kWarpSize].chosen, 1U << place % kWarpSize);
+        choose(place_of(entry));
       }
     }
     __syncthreads();
-    cut_.chosen_before += shared_.winners_before;
+    if constexpr (!Team::kIsAlone) cut_.chosen_before += shared_.winners_before;
+  }
+
+  // Calls visit(place) for this thread's share of the tied scores.
+  template <class Visit>
+  __device__ void for_each_tie(Visit visit) const {
+#pragma unroll 1
+    for (int word = thread(); word < runs_ * kWarpSize; word += threads())
+      for_each_mark(marks_[word].tied(), [&](int i) { visit(word * Marks::kScores + i); });
   }
 
   // A radix selection that visits only the scores that are still tied. Of equal ones the earliest
   // win.
   __device__ void sift_ties() {
     constexpr uint32_t kDigitMask = (1 << kDigitBits) - 1;
-    Histogram* histogram = shared_.counts.digits;
-    clear(histogram, histogram + kDigits);
     __syncthreads();
+
+    // What lies before the row is not among them.
+    if (thread() == 0 && slice_.start < 0) marks_[0].bits &= ~0U << -2 * slice_.start;
 #pragma unroll 1
-    for (int shift = 32; shift > 0 && cut_.tied > cut_.wanted; ++histogram) {
-      shift -= kDigitBits;
+    for (int digits = 1; digits <= kDigits && cut_.tied > cut_.wanted; ++digits) {
+      Histogram& histogram = shared_.counts.histograms[digits % 2];
+      clear<sizeof histogram>(&histogram);
+      __syncthreads();
+      const int shift = 32 - digits * kDigitBits;
       const auto digit_at = [&](int place) {
-        return static_cast<int>(slice_.key(place) >> shift & kDigitMask);
+        return static_cast<int>(key_of(slice_.score(place)) >> shift & kDigitMask);
       };
-      for_each_marks([&](Marks marks, int first) {
-        for_each_bit(marks.tied(), [&](int bit) { histogram->count(digit_at(first + bit)); });
-      });
-      narrow_cut(*histogram);
-      for_each_marks([&](Marks& marks, int first) {
-        Marks own = marks;
-        for_each_bit(own.tied(), [&](int bit) {
-          const int digit = digit_at(first + bit);
-          if (digit < cut_.bin) own.unbeaten ^= 1U << bit;
-          if (digit > cut_.bin) own.chosen |= 1U << bit;
-        });
-        marks = own;
+      for_each_tie([&](int place) { histogram.count(digit_at(place)); });
+      narrow_cut(histogram);
+      for_each_tie([&](int place) {
+        const int digit = digit_at(place);
+        if (digit == cut_.bin) return;
+        marks_[place / Marks::kScores].bits ^=
+            Marks::tied_bit(place) | (digit > cut_.bin ? Marks::chosen_bit(place) : 0);
       });
     }
     __syncthreads();
-    number([](Marks marks) { return marks.tied(); }, false,
-           [&](int tie, uint32_t place) {
-             if (cut_.tied_before + tie < cut_.wanted)
-               marks_[place / kWarpSize].chosen |= 1U << place % kWarpSize;
+    number([](Marks marks) { return marks.tied(); },
+           [&](uint32_t bits, int first, int end) {
+             for_each_mark(bits, [&](int i) {
+               if (cut_.tied_before + --end < cut_.wanted) choose(first + i);
+             });
            });
     __syncthreads();
     cut_.chosen_before += min(cut_.tied_before, cut_.wanted);
   }
 
-  // Numbers the scores that `select` gives by position, and calls visit(number, place) for each.
-  // Their count is there once the block has met again. A thread takes neighbouring marks.
+  // Numbers the marks that `select` gives by position. Calls visit(some marks, the place of their
+  // first score, the number after their last). Their count is there once the block has met again.
   template <class Select, class Visit>
-  __device__ void number(Select select, bool is_dense, Visit visit) {
-    const int words = marked_ / kWarpSize, share = max(shares(words, threads()), 1);
-    const int first = thread() * share, end = min(first + share, words);
-    const bool has_marks = (thread() & -kWarpSize) * share < words;
-    const int warp = thread() / kWarpSize;
+  __device__ void number(Select select, Visit visit) {
+    if (runs_ <= warps()) return number_by<1>(1, select, visit);
+    number_by<0>((runs_ + warps() - 1) >> (31 - __clz(warps())), select, visit);
+  }
+
+  // A thread takes `share` neighbouring words of marks, which is kShare unless that is 0.
+  template <int kShare, class Select, class Visit>
+  __device__ void number_by(int share, Select select, Visit visit) {
+    const int words = runs_ * kWarpSize, first = thread() * share;
+    const int end = kShare == 1 ? first + 1 : min(first + share, words);
+    const bool has_marks = team_.warp * share < runs_;
     int next = 0;
     if (has_marks) {
 #pragma unroll 1
       for (int word = first; word < end; ++word) next += __popc(select(marks_[word]));
       next = running_sum(next);
-      if (lane_index() == kWarpSize - 1) shared_.warp_counts[warp] = next;
+      if (lane_index() == kWarpSize - 1) shared_.warp_counts[team_.warp] = next;
     }
     __syncthreads();
     if (!has_marks) return;
 
-    next +=
-        __reduce_add_sync(kAllLanes, lane_index() < warp ? shared_.warp_counts[lane_index()] : 0);
-    if (first < words && end == words) shared_.numbered = next;
+    const int lane = lane_index();
+    next += __reduce_add_sync(kAllLanes, lane < team_.warp ? shared_.warp_counts[lane] : 0);
+    if (!Team::kIsAlone && first < words && end == words) shared_.numbered = next;
 #pragma unroll 1
     for (int word = end - 1; word >= first; --word) {
       const uint32_t bits = select(marks_[word]);
-      if (!is_dense) {
-        for_each_bit(bits, [&](int bit) { visit(--next, word * kWarpSize + bit); });
-        continue;
-      }
-#pragma unroll
-      for (int bit = kWarpSize - 1; bit >= 0; --bit) {
-        if ((bits >> bit & 1) != 0) visit(--next, word * kWarpSize + bit);
-      }
+      visit(bits, word * Marks::kScores, next);
+      next -= __popc(bits);
     }
   }
 
   // They are listed in shared memory, so that they go out in whole lines.
   __device__ void write_positions() {
-    auto* places = reinterpret_cast<int*>(lines());
+    auto* positions = reinterpret_cast<int*>(kept_bins());
 
-    // With so many chosen, testing each bit is quicker than searching for the next.
-    const bool is_dense = params_.args.k > row_length_ / 16;
-    number([](Marks marks) { return marks.chosen; }, is_dense,
-           [&](int entry, int place) { places[entry] = place; });
+    // With so many chosen, testing each mark is quicker than searching for the next.
+    const bool is_dense = params_.k > runs_ * (kRunScores / 8) * team_.blocks;
+    number([](Marks marks) { return marks.chosen(); },
+           [&](uint32_t bits, int place, int end) {
+             const int first = slice_.start + place;
+             if (!is_dense)
+               return for_each_mark(bits, [&](int i) { positions[--end] = first + i; });
+             char* next = reinterpret_cast<char*>(positions + end);
+#pragma unroll
+             for (int i = Marks::kScores - 1; i >= 0; --i) {
+               const uint32_t step = (i == 0 ? bits << 1 : bits >> (2 * i - 1)) & sizeof(int);
+               next -= step;
+               if (step != 0) *reinterpret_cast<int*>(next) = first + i;
+             }
+           });
     __syncthreads();
-    const TopkArgs& args = params_.args;
-    int32_t* indices = args.chosen(row_) + cut_.chosen_before;
-    const int count = shared_.numbered, first = thread(), step = threads();
-    if (args.page_table == nullptr) {
-#pragma unroll 1
-      for (int entry = first; entry < count; entry += step)
-        indices[entry] = slice_.start + places[entry];
-      return;
-    }
-
-    // Two lookups are in flight together.
-    const int32_t* pages = args.page_table + row_ / args.rows_per_request * args.table_stride;
-    const auto slot_of = [&](int entry) {
-      const int position = slice_.start + places[min(entry, count - 1)];
-      const Divisor& size = params_.page_size;
-      return pages[size.quotient(position)] * size.value() + size.remainder(position);
-    };
-#pragma unroll 1
-    for (int entry = first; entry < count; entry += 2 * step) {
-      const int2 slots{slot_of(entry), slot_of(entry + step)};
-      indices[entry] = slots.x;
-      if (entry + step < count) indices[entry + step] = slots.y;
-    }
+    if (Team::kIsAlone && indices_.takes_vectors()) return indices_.copy(positions);
+    indices_.write(cut_.chosen_before, Team::kIsAlone ? params_.k : shared_.numbered,
+                   [&](int entry) { return positions[entry]; });
   }
 
   const Params& params_;
   Team team_;
-  int row_;
-  int row_length_;
+  Indices indices_;
   Slice slice_;
+  int runs_;
   Shared& shared_;
   Marks* marks_;
-  int marked_ = 0;  // The slice's scores, and the NaNs that fill its last run.
   Cut cut_;
 };
 

@@ -1,105 +1,87 @@
-// A block's part of a row, and the marks on its scores.
+// A block's part of a row, which its warps take a run at a time.
 #pragma once
 
 #include "ptx/sm80/copy.cuh"
-#include "topk/histogram.cuh"
+#include "topk/keys.cuh"
 
 namespace kvgate::kernels::topk {
 
-// A warp takes a run of 32 x depth scores, of which lane l holds those at l, l + 32 and so on.
-inline constexpr int kLeastDepth = 8;
-inline constexpr int kLongestRun = kWarpSize * kWarpSize;
+// Of a run, a lane has a hand: four vectors of four scores, which lie a warp's vectors apart.
+inline constexpr int kHandScores = 16;
+inline constexpr int kRunScores = kWarpSize * kHandScores;
 
-// divide_up for a power of two.
-__device__ inline int shares(int count, int takers) {
-  return (count + takers - 1) >> (31 - __clz(takers));
+struct Hand {
+  // From the lane's first score.
+  static __device__ constexpr int offset(int i) { return i / 4 * 4 * kWarpSize + i % 4; }
+  static __device__ int first_place(int run) { return run * kRunScores + 4 * lane_index(); }
+
+  float scores[kHandScores];
+};
+
+// Places count from an address that suits vectors, so a row's first run begins so many before it.
+KVGATE_PORTABLE int skew_of(const float* row) {
+  return static_cast<int>(reinterpret_cast<uintptr_t>(row) / sizeof(float) % 4);
 }
 
+// The places of each of a team's blocks, in whole runs.
+KVGATE_PORTABLE int share_of(int places, int log_blocks) {
+  return ((places - 1) >> log_blocks | (kRunScores - 1)) + 1;
+}
+
+// What lies before the row or past its end reads as NaN.
 struct Slice {
-  __device__ Slice(const auto& team, const float* row, int row_length) {
-    const int share = shares(shares(row_length, kLongestRun), team.blocks) * kLongestRun;
-    start = min(team.rank * share, row_length);
-    length = min(share, row_length - start);
-    scores = row + start;
+  __device__ Slice(const float* row, int row_length, int share, int rank)
+      : row(row), start(rank * share - skew_of(row)), end(min(start + share, row_length)) {}
+
+  __device__ int runs() const {
+    return static_cast<unsigned>(max(end - start, 0) + kRunScores - 1) / kRunScores;
+  }
+  __device__ bool has_run(int run) const { return start + run * kRunScores < end; }
+  __device__ bool has_whole(int run) const {
+    return start + run * kRunScores >= 0 && start + (run + 1) * kRunScores <= end;
+  }
+  __device__ bool has_position(int position) const {
+    return static_cast<unsigned>(position) < static_cast<unsigned>(end);
+  }
+  __device__ float score(int place) const {
+    return has_position(start + place) ? row[start + place] : NAN;
   }
 
-  // The run from `first` on. Past the end come NaNs. They lose to every real position, even to a
-  // NaN, by being later.
-  template <int kDepth>
-  __device__ void load(float (&values)[kDepth], int first) const {
-    const float* own = scores + first + lane_index();
-    if (first + kDepth * kWarpSize <= length) {
+  __device__ void load(Hand& hand, int run) const {
+    const int first = start + Hand::first_place(run);
+    const float* from = row + first;
+    if (has_whole(run)) {
 #pragma unroll
-      for (int i = 0; i < kDepth; ++i) values[i] = own[i * kWarpSize];
+      for (int i = 0; i < kHandScores; i += 4) {
+        const float4 four = *reinterpret_cast<const float4*>(from + Hand::offset(i));
+        hand.scores[i] = four.x, hand.scores[i + 1] = four.y;
+        hand.scores[i + 2] = four.z, hand.scores[i + 3] = four.w;
+      }
       return;
     }
-    const int left = length - first - lane_index();
 #pragma unroll
-    for (int i = 0; i < kDepth; ++i) values[i] = i * kWarpSize < left ? own[i * kWarpSize] : NAN;
-  }
-  __device__ uint32_t key(int place) const { return key_of(place < length ? scores[place] : NAN); }
-
-  // For a run of the longest kind.
-  __device__ void prefetch(int first) const {
-    const int line = first + lane_index() * kWarpSize;
-    if (line < length) prefetch_to_l2(scores + line);
+    for (int i = 0; i < kHandScores; ++i)
+      hand.scores[i] = has_position(first + Hand::offset(i)) ? from[Hand::offset(i)] : NAN;
   }
 
-  const float* scores;
-  int start;
-  int length;
-};
-
-// Where 32 neighbouring scores stand against the cut, a bit for each.
-struct alignas(8) Marks {
-  uint32_t chosen;
-  uint32_t unbeaten;  // Chosen or tied.
-
-  __device__ uint32_t tied() const { return unbeaten & ~chosen; }
-};
-
-// The bins of 32 neighbouring scores. Word i has those of scores i and i + 16, and neighbouring
-// lines swap their chunks, so that a lane can read a line with no bank conflict.
-struct alignas(16) BinLine {
-  static constexpr int kChunks = 4;
-
-  // By a whole warp, with `line` known at compile time but for a multiple of 8.
-  __device__ void store(int line, uint32_t bin) {
-    const int lane = lane_index();
-    reinterpret_cast<uint16_t*>(
-        chunks + (lane / 4 % kChunks ^ line / 2 % kChunks))[lane % 4 * 2 + lane / 16] =
-        static_cast<uint16_t>(bin);
-  }
-
-  // The top bit of each half of a sum tells whether that bin reaches the bound.
-  __device__ Marks mark(int line, int cut_bin) const {
-    const uint32_t to_unbeaten = (0x8000 - cut_bin) * 0x10001U, to_chosen = to_unbeaten - 0x10001;
-    Marks marks{};
+  // For a hand that was loaded as if the row were longer.
+  __device__ void hide_tail(Hand& hand, int run) const {
+    if (start + (run + 1) * kRunScores <= end) return;
+    const int left = end - start - Hand::first_place(run);
 #pragma unroll
-    for (int chunk = 0; chunk < kChunks; ++chunk) {
-      const uint4 four = chunks[chunk ^ line / 2 % kChunks];
-      const uint32_t words[] = {four.x, four.y, four.z, four.w};
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const int bit = 4 * chunk + i;
-        marks.chosen |= (words[i] + to_chosen) >> (15 - bit) & 0x10001U << bit;
-        marks.unbeaten |= (words[i] + to_unbeaten) >> (15 - bit) & 0x10001U << bit;
-      }
+    for (int i = 0; i < kHandScores; ++i) {
+      if (Hand::offset(i) >= left) hand.scores[i] = NAN;
     }
-    return marks;
   }
 
-  uint4 chunks[kChunks];
+  __device__ void prefetch(int run) const {
+    const int position = start + run * kRunScores + lane_index() * kHandScores;
+    if (has_position(position)) prefetch_to_l2(row + position);
+  }
+
+  const float* row;
+  int start;  // The position of place 0.
+  int end;
 };
-
-// From the highest down, which takes one instruction less.
-template <class Visit>
-__device__ void for_each_bit(uint32_t mask, Visit visit) {
-  while (mask != 0) {
-    const int bit = 31 - __clz(static_cast<int>(mask));
-    mask ^= 1U << bit;
-    visit(bit);
-  }
-}
 
 }  // namespace kvgate::kernels::topk

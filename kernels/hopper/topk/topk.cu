@@ -16,39 +16,28 @@ using namespace topk;
 constexpr int kMostBlocks = 16;
 
 // A cluster, whose blocks read each other's shared memory.
-struct Cluster {
+struct Cluster : Members {
   struct Meeting {
     static constexpr int first_row = 0;
   };
-  static constexpr int kLengthAlone = 8 * kLongestRun;
-  static constexpr int kMostBlocks = hopper::kMostBlocks;
+  static constexpr int kLengthAlone = 8 << 10;
 
-  __device__ Cluster(Meeting /*meeting*/, int /*row*/, int blocks, int rank)
-      : blocks(blocks), rank(rank) {}
+  __device__ Cluster(Members members, Meeting /*meeting*/, int /*row*/) : Members(members) {}
 
-  __device__ void share(const auto& /*counts*/) const {
-    if (blocks == 1) return __syncthreads();
-    sync_cluster_shared();
+  __device__ void share(const auto& /*counts*/) const { sync_cluster_shared(); }
+  template <class Count>
+  __device__ Count load(const Count* count, int of_rank) const {
+    return *static_cast<const Count*>(__cluster_map_shared_rank(count, of_rank));
   }
-  __device__ int load(const int* count, int of_rank) const {
-    return load_from_block(count, of_rank);
-  }
-  __device__ void leave() const {
-    if (blocks > 1) __cluster_barrier_arrive_relaxed();
-  }
-  __device__ void await_leaving() const {
-    if (blocks > 1) __cluster_barrier_wait();
-  }
-
-  int blocks;
-  int rank;
+  __device__ void leave() const { cluster_arrive(); }
+  __device__ void await_leaving() const { cluster_wait(); }
 };
 
 // The marks and the positions of a block must fit in its shared memory.
 constexpr int kMostSlice = 256 << 10;
 constexpr int kMostK = 16384;
 constexpr int kMostLength = kPortableCluster * kMostSlice;
-static_assert(shared_bytes(kMostSlice, kLeastKept, kMostK) <= kMaxSharedBytes);
+static_assert(shared_bytes(kMostSlice / kRunScores + 1, 0, kMostK) <= kMaxSharedBytes);
 
 // A row is spread over as many blocks as can run at once. Clusters cannot straddle the GPU's groups
 // of multiprocessors, whose sizes vary, so those of over two blocks cannot count on all of them.
@@ -90,8 +79,7 @@ void run_topk(const TopkArgs& args, cudaStream_t stream) {
   require_topk_support(args);
   if (args.rows == 0 || args.k == 0) return;
   const auto lay_out = [&](int blocks) {
-    const auto [params, threads, bytes] =
-        make_grid<Cluster>(args, blocks, sm_count(), kMaxSharedBytes);
+    const auto [params, threads, bytes] = make_grid<Cluster>(args, blocks, kMaxSharedBytes);
     return std::pair(params, Launch{.grid = dim3(args.rows * blocks),
                                     .threads = threads,
                                     .shared_bytes = bytes,

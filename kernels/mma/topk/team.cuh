@@ -14,10 +14,10 @@ struct alignas(32) Arrivals {
   uint32_t by_exchange[1 + kDigits];
 };
 
-class GridTeam {
+class GridTeam : public Members {
  public:
   static constexpr int kMostBlocks = 16;
-  static constexpr int kLengthAlone = 32 * kLongestRun;
+  static constexpr int kLengthAlone = 32 << 10;
 
   struct Meeting {
     int first_row;
@@ -25,17 +25,15 @@ class GridTeam {
     Counts* counts;      // For each block of it.
   };
 
-  __device__ GridTeam(const Meeting& meeting, int row, int blocks, int rank)
-      : blocks(blocks),
-        rank(rank),
+  __device__ GridTeam(Members members, const Meeting& meeting, int row)
+      : Members(members),
         meeting_(meeting),
-        counter_(blocks > 1 ? meeting.arrivals[row - meeting.first_row].by_exchange : nullptr) {}
+        counter_(meeting.arrivals[row - meeting.first_row].by_exchange) {}
 
   __device__ void share(const auto& counts) {
     __syncthreads();
-    if (blocks == 1) return;
     const auto* from = reinterpret_cast<const int4*>(&counts);
-    auto* to = reinterpret_cast<int4*>(copy_of(reinterpret_cast<const int*>(from), rank));
+    int4* to = copy_of(from, rank);
     for (unsigned i = threadIdx.x; i < sizeof counts / sizeof(int4); i += blockDim.x)
       to[i] = from[i];
     __syncthreads();
@@ -49,7 +47,8 @@ class GridTeam {
     ++counter_;
   }
 
-  __device__ int load(const int* count, int of_rank) const {
+  template <class Count>
+  __device__ Count load(const Count* count, int of_rank) const {
     return __ldcg(copy_of(count, of_rank));
   }
 
@@ -57,13 +56,12 @@ class GridTeam {
   __device__ void leave() const {}
   __device__ void await_leaving() const {}
 
-  int blocks;
-  int rank;
-
  private:
-  __device__ int* copy_of(const int* count, int of_rank) const {
-    const auto* own = reinterpret_cast<const int*>(&dynamic_shared<Shared>().counts);
-    return reinterpret_cast<int*>(meeting_.counts + (blockIdx.x - rank + of_rank)) + (count - own);
+  template <class Count>
+  __device__ Count* copy_of(const Count* count, int of_rank) const {
+    const auto* own = reinterpret_cast<const Count*>(&dynamic_shared<Shared>().counts);
+    return reinterpret_cast<Count*>(meeting_.counts + (blockIdx.x - rank + of_rank)) +
+           (count - own);
   }
 
   const Meeting& meeting_;

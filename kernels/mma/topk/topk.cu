@@ -8,13 +8,12 @@ namespace kvgate::kernels::mma::top_k {
 namespace {
 
 constexpr int kMostK = 16384;
-static_assert(shared_bytes(GridTeam::kLengthAlone, kLeastKept, kMostK) <= kLeastSharedBytes);
+static_assert(shared_bytes(GridTeam::kLengthAlone / kRunScores + 1, 0, kMostK) <=
+              kLeastSharedBytes);
 
 // The marks and the positions of a block must fit in its shared memory.
 int64_t longest_slice(const TopkArgs& args, const Gpu& gpu) {
-  constexpr int kRunBytes = kWarpSize * sizeof(Marks);
-  return int64_t{(gpu.shared_bytes - shared_bytes(0, kLeastKept, args.k)) / kRunBytes} *
-         kLongestRun;
+  return int64_t{(gpu.shared_bytes - shared_bytes(1, 0, args.k)) / kRunMarksBytes} * kRunScores;
 }
 
 // A row is spread over as many blocks as can run at once, at one a multiprocessor. Two or three
@@ -70,7 +69,7 @@ void run(const TopkArgs& args, const Context& context) {
   const Job job(args, context.gpu);
   if (args.k == 0) return;
   const auto [params, threads, bytes] =
-      make_grid<GridTeam>(args, job.blocks, context.gpu.multiprocessors, context.gpu.shared_bytes);
+      make_grid<GridTeam>(args, job.blocks, context.gpu.shared_bytes);
   auto* workspace = static_cast<char*>(context.workspace);
   for (int first = 0; first < args.rows; first += job.launch_rows) {
     launch(topk_kernel<GridTeam>,

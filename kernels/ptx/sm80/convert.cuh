@@ -46,4 +46,16 @@ __device__ inline uint32_t multiply_bf16_pairs(uint32_t a, uint32_t b) {
   return product;
 }
 
+// With kSaturates, each result is clamped to [0, 1].
+template <bool kSaturates>
+__device__ uint32_t multiply_add_half_pairs(uint32_t a, uint32_t b, uint32_t c) {
+  uint32_t result;
+  if constexpr (kSaturates) {
+    asm("fma.rn.sat.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  } else {
+    asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  }
+  return result;
+}
+
 }  // namespace kvgate::kernels

@@ -34,6 +34,11 @@ __device__ inline void copy_word_async(uint32_t to, const void* from, bool valid
                "r"(valid ? 4 : 0)
                : "memory");
 }
+__device__ inline void stream_word_async(uint32_t to, const void* from, bool valid) {
+  asm volatile("cp.async.ca.shared.global.L2::cache_hint [%0], [%1], 4, %2, %3;" ::"r"(to),
+               "l"(from), "r"(valid ? 4 : 0), "l"(static_cast<uint64_t>(Eviction::first))
+               : "memory");
+}
 __device__ inline void commit_async_copies() {
   asm volatile("cp.async.commit_group;" ::: "memory");
 }

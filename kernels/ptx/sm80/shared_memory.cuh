@@ -17,6 +17,11 @@ __device__ Layout& dynamic_shared() {
   return *reinterpret_cast<Layout*>(dynamic_shared_bytes);
 }
 
+template <class Layout>
+__device__ Layout& shared_at(uint32_t address) {
+  return *static_cast<Layout*>(__cvta_shared_to_generic(address));
+}
+
 __device__ inline uint4 load_shared(uint32_t address) {
   uint4 value;
   asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"

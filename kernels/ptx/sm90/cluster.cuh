@@ -47,18 +47,6 @@ __device__ inline void copy_to_block(void* to, const void* from, uint32_t bytes,
       : "memory");
 }
 
-// What the cluster's block of this rank has at the same place in its shared memory.
-__device__ inline int load_from_block(const int* own, int rank) {
-  int value;
-  asm volatile(
-      "{ .reg .b32 there; mapa.shared::cluster.u32 there, %1, %2;"
-      "  ld.shared::cluster.b32 %0, [there]; }"
-      : "=r"(value)
-      : "r"(shared_address(own)), "r"(rank)
-      : "memory");
-  return value;
-}
-
 // Arrives at the same barrier in the cluster's block of this rank.
 __device__ inline void arrive_in_block(Mbarrier& barrier, int rank) {
   asm volatile(

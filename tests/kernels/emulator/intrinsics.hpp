@@ -72,6 +72,7 @@ inline float __fadd_rn(float a, float b) {
 }
 inline float __fsub_rn(float a, float b) { return __fadd_rn(a, -b); }
 inline float __saturatef(float x) { return fminf(fmaxf(x, 0), 1); }
+inline float __fmaf_ieee_rn(float a, float b, float c) { return fmaf(a, b, c); }
 inline float __fdividef(float a, float b) { return a / b; }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 #define __log2f log2f
@@ -104,6 +105,11 @@ T __ldca(const T* from) {
 template <class T>
 T __ldcg(const T* from) {
   return *from;
+}
+
+template <class T>
+void __stwb(T* to, T value) {
+  *to = value;
 }
 
 // Only one thread runs at a time.
@@ -151,12 +157,14 @@ inline int __reduce_add_sync(unsigned /*lanes*/, int value) {
   for (unsigned lane = 0; lane < 32; ++lane) sum += values[lane];
   return sum;
 }
-inline unsigned __reduce_max_sync(unsigned /*lanes*/, unsigned value) {
+template <class T>
+T __reduce_max_sync(unsigned /*lanes*/, T value) {
   const emulator::Lanes values("reduce", value);
   for (unsigned lane = 0; lane < 32; ++lane) value = std::max(value, values[lane]);
   return value;
 }
-inline unsigned __reduce_min_sync(unsigned lanes, unsigned value) {
+template <class T>
+T __reduce_min_sync(unsigned lanes, T value) {
   return ~__reduce_max_sync(lanes, ~value);
 }
 // NOLINTEND(bugprone-reserved-identifier)

@@ -44,6 +44,15 @@ inline uint32_t multiply_bf16_pairs(uint32_t a, uint32_t b) {
   return pack_pair<__nv_bfloat16>(Bf16::decode(a) * Bf16::decode(b),
                                   Bf16::decode(a >> 16) * Bf16::decode(b >> 16));
 }
+template <bool kSaturates>
+uint32_t multiply_add_half_pairs(uint32_t a, uint32_t b, uint32_t c) {
+  const auto half = [&](int shift) {
+    const auto of = [&](uint32_t pair) { return Fp16::decode(pair >> shift & 0xffff); };
+    const float result = fmaf(of(a), of(b), of(c));
+    return kSaturates ? __saturatef(result) : result;
+  };
+  return pack_pair<__half>(half(0), half(16));
+}
 
 // copy.cuh
 
@@ -57,6 +66,9 @@ inline void copy_async(uint32_t to, const void* from, bool valid, Eviction /*evi
 inline void stream_async(uint32_t to, const void* from, bool valid) { copy_async(to, from, valid); }
 inline void copy_word_async(uint32_t to, const void* from, bool valid = true) {
   emulator::start_copy(to, from, 4, valid);
+}
+inline void stream_word_async(uint32_t to, const void* from, bool valid) {
+  copy_word_async(to, from, valid);
 }
 inline void commit_async_copies() { emulator::commit_copies(); }
 template <int kPending>
@@ -143,6 +155,10 @@ inline uint32_t shared_address(const void* pointer) {
 template <class Layout>
 Layout& dynamic_shared() {
   return *reinterpret_cast<Layout*>(emulator::shared_memory());
+}
+template <class Layout>
+Layout& shared_at(uint32_t address) {
+  return *reinterpret_cast<Layout*>(emulator::shared_memory() + address);
 }
 
 }  // namespace kvgate::kernels
