@@ -99,6 +99,7 @@ __device__ void attend(const Params& params, const Piece& piece) {
       loader.copy(source, last);
       wait_async_copies<kStages - 2>();
     }
+    uint4 unparked = products.unpark();
     const bool moves = meetings.after_weights(outgrown);
 
     // After the last tile, the next is zeros.
@@ -108,11 +109,12 @@ __device__ void attend(const Params& params, const Piece& piece) {
       if (weighs) softmax.correct(ring[stage], tile);
       meetings.alone();
       products.rescale();
-      begun = products.begin(ring[next]);  // Or it would hold registers meanwhile.
+      begun = products.begin(ring[next]);  // Or they would hold registers meanwhile.
+      unparked = products.unpark();
     } else {
       softmax.keep_guess();
     }
-    products.advance(ring[stage], ring[next], begun);
+    products.advance(ring[stage], ring[next], begun, unparked);
     stage = next;
   }
 

@@ -30,25 +30,28 @@ class Products {
 #pragma unroll
     for (auto& steps : queries_) boost_query<F>(steps);
 #pragma unroll
-    for (int m = 0; m < kParked; ++m) parked_[m * kThreads] = operand(m, F::kKeySteps - 1);
+    for (int m = 0; m < kParked; ++m) parked_[m * kThreads] = operand(m, kParkedStep);
   }
 
   // The first load of a tile's keys, which need not wait for the weights.
   __device__ uint4 begin(Stage<F> stage) const { return view(stage).load_keys(0); }
+
+  // The parked operand of the first step, if it has one. A crew loads it before it meets.
+  __device__ uint4 unpark() const { return kParkedStep == 0 ? parked_[0] : uint4{}; }
 
   // Leaves this warp's part of the first tile's scores.
   __device__ void start(Stage<F> first) const {
     Scores scores = {};
 #pragma unroll
     for (int i = 0; i < kKeyLoads; ++i)
-      multiply_keys(scores, view(first), i, view(first).load_keys(i));
+      multiply_keys(scores, view(first), i, view(first).load_keys(i), unpark());
     publish(scores);
   }
 
   // The same for the next tile, and adds this one's values. Each load is issued one ahead of its
   // use, since the compiler moves none across a store; with more, registers spill. The stores go
   // between the products, where they cost least.
-  __device__ void advance(Stage<F> stage, Stage<F> next, uint4 begun) {
+  __device__ void advance(Stage<F> stage, Stage<F> next, uint4 begun, uint4 unparked) {
     const Tile<F> keys = view(next), values = view(stage);
     Scores scores = {};
     uint4 weights[kOctets / 2];
@@ -58,7 +61,7 @@ class Products {
       const uint4 loaded = ahead;
       ahead = i + 1 < kKeyLoads ? keys.load_keys(i + 1) : values.load_values(0);
       if (i + 1 == kKeyLoads) load_weights(weights);
-      multiply_keys(scores, keys, i, loaded);
+      multiply_keys(scores, keys, i, loaded, unparked);
     }
 #pragma unroll
     for (int i = 0; i < kValueLoads; ++i) {
@@ -111,6 +114,7 @@ class Products {
  private:
   using Element = typename F::Element;
   static constexpr int kParked = parked_operands(F::kKeys, kBlockQueries);
+  static constexpr int kParkedStep = kParked == 1 ? 0 : F::kKeySteps - 1;
   static constexpr int kKeyLoads = Tile<F>::kKeyLoads, kValueLoads = Tile<F>::kValueLoads;
   static constexpr int kThreads = block_threads(kBlockQueries);
 
@@ -122,15 +126,19 @@ class Products {
 
   __device__ Tile<F> view(Stage<F> stage) const { return {params_, origins_, stage, share_}; }
 
-  __device__ void multiply_keys(Scores& scores, const Tile<F>& tile, int load, uint4 loaded) const {
+  __device__ void multiply_keys(Scores& scores, const Tile<F>& tile, int load, uint4 loaded,
+                                uint4 unparked) const {
     tile.use_keys(load, loaded, [&](int step, uint4 keys) {
       if constexpr (F::kKeys == Keys::packed_656) {
         if (step == F::kFp8Steps) apply_scales(scores, tile);
       }
 #pragma unroll
       for (int m = 0; m < kOctets / 2; ++m) {
-        const bool parked = m < kParked && step == F::kKeySteps - 1;
-        mma_16x16x16<Element>(scores[m], parked ? parked_[m * kThreads] : operand(m, step), keys);
+        const bool parked = m < kParked && step == kParkedStep;
+        const uint4 queries = !parked     ? operand(m, step)
+                              : step == 0 ? unparked
+                                          : parked_[m * kThreads];
+        mma_16x16x16<Element>(scores[m], queries, keys);
       }
     });
   }

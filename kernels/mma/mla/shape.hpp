@@ -41,7 +41,7 @@ constexpr int stage_bytes(Keys keys) {
   return kTileKeys * (row_bytes(keys) + scale_bytes(keys) + 1);
 }
 
-// With 32 queries a warp runs out of registers. So many sixteens of them keep their last step in
+// With 32 queries a warp runs out of registers. So many sixteens of them keep one step in
 // shared memory.
 constexpr int parked_operands(Keys keys, int block_queries) {
   if (block_queries == 16) return 0;
