@@ -100,8 +100,8 @@ class Loader {
     const uint32_t own =
         page == kNone ? kNoRow
                       : page * strides.page + token * strides.token + kv_head_ * strides.head;
-    const auto* k = static_cast<const uint4*>(params_.args.k.data);
-    const auto* v = static_cast<const uint4*>(params_.args.v.data);
+    const auto* k = static_cast<const uint4*>(strides.k);
+    const auto* v = static_cast<const uint4*>(strides.v);
 #pragma unroll
     for (int i = 0; i < C::Tile::kLaneRows; ++i) {
       const uint32_t row = __shfl_sync(kAllLanes, own, C::Tile::lane_row(i));

@@ -5,7 +5,7 @@
 #include "attention/finish.cuh"
 #include "attention/loader.cuh"
 #include "gpu/launch.hpp"
-#include "gpu/prefetch.cuh"
+#include "split/pieces.cuh"
 
 namespace kvgate::kernels::attention {
 
@@ -40,6 +40,8 @@ __device__ void attend(const Params& params, const Role& role, const Piece& piec
   Queries<C> queries(params, segment, role.kv_head, query);
   const HeadScales scales = scales_of<C>(args, role.kv_head);
   loader.fill(ring);
+  C::Target::read_early(params.opening, args.lse.data, args.sinks, params.schedule.shape.queries,
+                        params.schedule.partial_out, blockDim.x);
   queries.convert(args.q.dtype);
   Accumulator<C> accumulator(params, piece, segment, role.kv_head, query, queries, scales.score);
 
@@ -69,10 +71,13 @@ template <class C>
 __global__ void __launch_bounds__(kMostWarps* kWarpSize, 1)
     narrow_kernel(const __grid_constant__ Params given) {
   const std::conditional_t<C::kPlain, PlainParams, const Params&> params(given);
-  const Piece* pieces = params.schedule.pieces;
-  prefetch_table(params.args.table.pages, params.table_entries);
+  const Piece* pieces = params.opening.pieces;
+  prefetch_opening(params.opening, blockIdx.x * params.opening.workers + blockIdx.y);
   C::Target::allow_next_kernel();
   Piece piece = pieces[blockIdx.y];
+  const AttentionArgs& args = params.args;
+  C::Target::read_early(params.opening, params.grain, args.heads, args.table.pages, args.q.data,
+                        args.q.head_stride);
   const Role role(params);
   while (true) {
     Piece next{};

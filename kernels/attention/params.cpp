@@ -27,7 +27,11 @@ ChunkStrides chunk_strides(const AttentionArgs& args) {
     return count <= 1 || (stride == of_v && stride >= 0 && stride % elements == 0);
   };
   const auto chunks = [&](int64_t stride) { return static_cast<uint32_t>(stride / elements); };
-  return {chunks(k.page_stride), chunks(k.token_stride), chunks(k.head_stride),
+  return {k.data,
+          v.data,
+          chunks(k.page_stride),
+          chunks(k.token_stride),
+          chunks(k.head_stride),
           args.table.v_offset == 0 && args.pool_pages > 0 &&
               (last + args.qk_dim) / elements < UINT32_MAX &&
               fits(args.pool_pages, k.page_stride, v.page_stride) &&
@@ -141,8 +145,8 @@ Params make_params(const AttentionArgs& args, const Tuning& tuning, void* worksp
     if (runs_bytes > 0) rows.runs = reinterpret_cast<Row*>(rest);
     if (sharing.in_place) arrivals = reinterpret_cast<unsigned*>(rest + runs_bytes);
   }
-  return {.schedule = schedule,
-          .rows = rows,
+  return {.opening = {schedule, args.kv_heads / tuning.layout.heads(), args.table.pages,
+                      args.known_entries()},
           .layout = tuning.layout,
           .grain = tuning.grain,
           .group = Divisor(args.group()),
@@ -150,10 +154,11 @@ Params make_params(const AttentionArgs& args, const Tuning& tuning, void* worksp
           .chunks = chunk_strides(args),
           .inverse_softcap = args.softcap != 0.0f ? 1.0f / args.softcap : 0.0f,
           .biased = args.alibi_slopes != nullptr || args.tree_mask != nullptr,
-          .workspace_bytes = schedule.workspace_bytes + runs_bytes + arrivals_bytes(args, rows),
+          .rows = rows,
           .arrivals = arrivals,
-          .table_entries = args.known_entries(),
-          .args = args};
+          .args = args,
+          .schedule = schedule,
+          .workspace_bytes = schedule.workspace_bytes + runs_bytes + arrivals_bytes(args, rows)};
 }
 
 }  // namespace kvgate::kernels::attention

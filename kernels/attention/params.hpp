@@ -7,7 +7,7 @@
 #include "attention/shape.hpp"
 #include "common/attention.hpp"
 #include "split/divisor.hpp"
-#include "split/schedule.hpp"
+#include "split/opening.hpp"
 
 namespace kvgate::kernels::attention {
 
@@ -59,6 +59,7 @@ struct Rows {
 // The caches' strides in chunks of 16 bytes. They suffice if K and V have the same pages and
 // strides, and every row is within 2^32 chunks. A tile's addresses then take a third of the work.
 struct ChunkStrides {
+  const void *k, *v;  // Again, so that they lie among what a block reads first.
   uint32_t page, token, head;
   bool suffice;
 };
@@ -66,8 +67,7 @@ struct ChunkStrides {
 // The schedule's workers are rows of the grid: block x has the x-th run of KV heads, and block z
 // the z-th run of their queries. A partial result numbers its queries by token, then by head.
 struct Params {
-  Schedule schedule;
-  Rows rows;
+  Opening opening;
   BlockLayout layout;
   int grain;  // Keys in a tile of the schedule. Tiles count from a row's first visible key.
   Divisor group;
@@ -75,10 +75,11 @@ struct Params {
   ChunkStrides chunks;
   float inverse_softcap;
   bool biased;  // By ALiBi or a tree mask.
-  std::size_t workspace_bytes;
+  Rows rows;
   unsigned* arrivals;  // [rows, grid z, grid x], zero between runs. Null if a second kernel merges.
-  int64_t table_entries;  // As many as are known to exist.
   AttentionArgs args;
+  Schedule schedule;
+  std::size_t workspace_bytes;
 };
 
 // The same, for a call with none of the rarer features. Since the compiler sees that, the kernel

@@ -61,9 +61,9 @@ __global__ void __launch_bounds__(kPrefixThreads)
   }
 
   // The first pass ended before the second began.
-  const Blend<1> shared = blend_slots<1>(prefix, prefix_slots, in_prefix, way, ways);
+  const Blend<1> shared = Slots<1>(prefix, prefix_slots, in_prefix, way, ways).blend();
   Target::await_prior_kernel();
-  Blend<1> blend = blend_slots<1>(own, own_slots, at, way, ways);
+  Blend<1> blend = Slots<1>(own, own_slots, at, way, ways).blend();
   const float4 sums[1][1] = {{shared.sums[0]}};
   const float tops[] = {shared.top};
   blend.add(sums, tops, [&](int /*i*/) { return shared.weight; });

@@ -7,6 +7,8 @@
 namespace kvgate::kernels {
 
 struct LogitsArgs {
+  int64_t table_entries() const { return (batch - 1) * table_stride + table_width; }
+
   int device = 0;
   int batch = 0;
   int q_tokens = 0;

@@ -10,6 +10,7 @@ struct Sm80 {
   static constexpr bool kDependentLaunch = false;
   static __device__ void allow_next_kernel() {}
   static __device__ void await_prior_kernel() {}
+  static __device__ void read_early(const auto& /*opening*/, auto... /*fields*/) {}
 
   static constexpr float kE4m3Shortfall = Widening(KVGATE_E4M3, KVGATE_F16).shortfall;
   static __device__ uint2 widen_neighbours(uint32_t codes) {

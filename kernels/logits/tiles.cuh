@@ -55,8 +55,8 @@ class Loader {
       } else {
         Stage<kDim>::Tile::gather(tile_, row, valid);
       }
-      copy_word_async(tile_ + offsetof(Stage<kDim>, scales) + lane_index() * sizeof(float),
-                      page + args.page_size * kDim + token * sizeof(float), lane_index() < keys);
+      stream_word_async(tile_ + offsetof(Stage<kDim>, scales) + lane_index() * sizeof(float),
+                        page + args.page_size * kDim + token * sizeof(float), lane_index() < keys);
     }
     commit_async_copies();
     next_ += kStride;

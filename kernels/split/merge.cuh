@@ -107,33 +107,46 @@ struct Blend {
 template <int kQuads>
 inline constexpr int kSlotsAtOnce = kQuads == 1 ? 8 : 4;
 
-// Blends slots `way`, `way + ways`, ... of a row.
+// Slots `way`, `way + ways`, ... of a row. They can be found before their results are there.
 template <int kQuads>
-__device__ Blend<kQuads> blend_slots(const Schedule& schedule, SplitRow split, MergePlace at,
-                                     int way, int ways) {
-  constexpr int kCount = kSlotsAtOnce<kQuads>;
-  const float* outs = partial_out(schedule, split.first_slot, at.query) + at.column;
-  const float* lses = partial_lse(schedule, split.first_slot, at.query);
-  const uint32_t slot_values = schedule.shape.queries * schedule.shape.width;
-  Blend<kQuads> blend;
+class Slots {
+ public:
+  __device__ Slots(const Schedule& schedule, SplitRow split, MergePlace at, int way, int ways)
+      : outs_(worked_out(partial_out(schedule, split.first_slot + way, at.query) + at.column)),
+        lses_(worked_out(partial_lse(schedule, split.first_slot + way, at.query))),
+        left_(split.slots - way),
+        ways_(ways),
+        step_(not_hoisted(ways * schedule.shape.queries * schedule.shape.width)),
+        spacing_(at.spacing) {}
+
+  __device__ Blend<kQuads> blend() {
+    constexpr int kCount = kSlotsAtOnce<kQuads>;
+    Blend<kQuads> sum;
 #pragma unroll 1
-  for (int first = way; first < split.slots; first += kCount * ways) {
-    float4 values[kCount][kQuads];
-    float lse[kCount];
+    for (; left_ > 0; left_ -= kCount * ways_) {
+      float4 values[kCount][kQuads];
+      float lse[kCount];
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      const uint32_t slot = first + i * ways;
-      const bool exists = slot < static_cast<uint32_t>(split.slots);
-      const float* from = outs + uint64_t{slot} * slot_values;
+      for (int i = 0; i < kCount; ++i, outs_ += step_, lses_ += ways_) {
+        const bool exists = i * ways_ < left_;
+        lse[i] = exists ? __ldcg(lses_) : -INFINITY;
 #pragma unroll
-      for (int quad = 0; quad < kQuads; ++quad)
-        values[i][quad] = load_if(exists, from + quad * at.spacing);
-      lse[i] = exists ? __ldcg(lses + slot) : -INFINITY;
+        for (int quad = 0; quad < kQuads; ++quad)
+          values[i][quad] = load_if(exists, outs_ + quad * spacing_);
+      }
+      sum.add(values, lse);
     }
-    blend.add(values, lse);
+    return sum;
   }
-  return blend;
-}
+
+ private:
+  const float* outs_;
+  const float* lses_;
+  int left_;
+  int ways_;
+  int step_;
+  int spacing_;
+};
 
 // A thread owns kQuads times four columns. While threads are to spare, several share out those
 // columns' slots.
@@ -176,7 +189,7 @@ __device__ void merge_items(const Schedule& schedule, MergeSummary summary, cons
     locate();
 
     // Blend this thread's slots, then those of the other ways.
-    Blend blend = blend_slots<kQuads>(schedule, mine, at, way, ways);
+    Blend blend = Slots<kQuads>(schedule, mine, at, way, ways).blend();
 #pragma unroll 1
     for (int distance = lanes; distance < kWarpSize; distance *= 2) blend.join_lane(distance);
     if (writes) output.write(blend.normalised(at));

@@ -4,8 +4,8 @@
 
 #include "attention/wide_accumulator.cuh"
 #include "gpu/launch.hpp"
-#include "gpu/prefetch.cuh"
 #include "hopper/attention/wide_tiles.cuh"
+#include "split/pieces.cuh"
 
 namespace kvgate::kernels::hopper {
 
@@ -63,8 +63,8 @@ __device__ void attend_wide(const Params& params, const Piece& piece) {
 template <class C>
 __global__ void __launch_bounds__(kWarpgroupSize, kWideBlocksPerSm)
     wide_kernel(const __grid_constant__ Params params) {
-  const Piece* pieces = params.schedule.pieces;
-  prefetch_table(params.args.table.pages, params.table_entries);
+  const Piece* pieces = params.opening.pieces;
+  prefetch_opening(params.opening, blockIdx.x * params.opening.workers + blockIdx.y);
   allow_dependent_launch();
   Piece piece = pieces[blockIdx.y];
   while (true) {

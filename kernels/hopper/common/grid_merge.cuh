@@ -92,6 +92,7 @@ class GridMerge {
       MergePlace at{split.row, static_cast<int>(query_of(item) % schedule.shape.queries),
                     static_cast<int>((item & (parts - 1)) * 4), static_cast<int>(4 * parts)};
       const auto destination = output.of(at.row, at.query);
+      Slots<kQuads> slots(schedule, split, at, way, ways);
       const bool has_work = item < items && way < ways;
       item += gridDim.x * run;
       next = split_of(item);
@@ -99,7 +100,7 @@ class GridMerge {
 
       // Blend this thread's slots.
       if (has_work) {
-        const Blend blend = blend_slots<kQuads>(schedule, split, at, way, ways);
+        const Blend blend = slots.blend();
         if (ways == 1) {
           destination.write(blend.normalised(at));
           continue;

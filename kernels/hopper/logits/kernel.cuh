@@ -2,12 +2,12 @@
 #pragma once
 
 #include "common/logits.hpp"
-#include "gpu/prefetch.cuh"
 #include "logits/tiles.cuh"
 #include "ptx/sm80/mma.cuh"
 #include "ptx/sm90/barrier.cuh"
 #include "ptx/sm90/wgmma.cuh"
 #include "split/divisor.hpp"
+#include "split/pieces.cuh"
 #include "split/schedule.hpp"
 
 namespace kvgate::kernels::hopper {
@@ -21,9 +21,8 @@ inline constexpr int kMostTokens = 8;
 inline constexpr int kQueryRowBytes = 128;
 
 struct Params {
-  const Piece* pieces;
+  Opening opening;
   Divisor page_size;
-  int64_t table_entries;
   LogitsArgs args;
 };
 
@@ -159,10 +158,10 @@ __device__ void run_piece(const Params& params, const Piece& piece) {
 template <class C>
 __global__ void __launch_bounds__(kThreads, 1)
     logits_kernel(const __grid_constant__ Params params) {
-  prefetch_table(params.args.page_table, params.table_entries);
-  Piece piece = params.pieces[blockIdx.x];
+  prefetch_opening(params.opening, blockIdx.x);
+  Piece piece = params.opening.pieces[blockIdx.x];
   while (true) {
-    const Piece next = params.pieces[max(piece.next, 0)];
+    const Piece next = params.opening.pieces[max(piece.next, 0)];
     if (piece.row != kNone && piece.end_tile > piece.first_tile) run_piece<C>(params, piece);
     if (piece.next == kNone) return;
     piece = next;

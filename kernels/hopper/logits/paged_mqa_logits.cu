@@ -54,13 +54,13 @@ template <class C>
 void launch_config(const LogitsArgs& args, const Schedule& schedule, cudaStream_t stream) {
   using Shared = typename C::Shared;
   const std::size_t unused = (kMostTokens - args.q_tokens) * C::kHeads * kQueryRowBytes;
-  launch(logits_kernel<C>,
-         {.grid = dim3(schedule.workers),
-          .threads = kThreads,
-          .shared_bytes = sizeof(Shared) - unused,
-          .stream = stream},
-         Params{schedule.pieces, Divisor(args.page_size),
-                (args.batch - 1) * args.table_stride + args.table_width, args});
+  launch(
+      logits_kernel<C>,
+      {.grid = dim3(schedule.workers),
+       .threads = kThreads,
+       .shared_bytes = sizeof(Shared) - unused,
+       .stream = stream},
+      Params{{schedule, 1, args.page_table, args.table_entries()}, Divisor(args.page_size), args});
 }
 
 template <int kHeads>

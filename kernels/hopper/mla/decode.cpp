@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include "common/numbers.hpp"
 #include "hopper/common/device.hpp"
 #include "hopper/common/tensor_map.hpp"
 #include "hopper/mla/params.hpp"
@@ -78,7 +79,8 @@ constexpr std::array kBlockTimes{BlockTimes{kFewestQueries, 5.7f, 1.14f, 1.0f, 1
 Costs costs_of(const AttentionArgs& args, const BlockTimes& times, int team) {
   const bool packed = args.format != CacheFormat::plain;
   const bool wide_keys = args.k.dtype == args.out.dtype;
-  const float key_bytes = packed ? 656 : wide_keys ? 1152 : 576;
+  const float packed_bytes = args.format == CacheFormat::mla_656 ? 656 : 584;
+  const float key_bytes = packed ? packed_bytes : wide_keys ? 1152 : 576;
 
   // Each further block of a team reads the tile again, mostly from L2.
   return {
@@ -131,6 +133,15 @@ Merging merging(const Decode& decode, const Schedule& schedule) {
   return decode.persistent && schedule.may_split() ? Merging::in_grid : Merging::second_kernel;
 }
 
+// The bytes that `q` spans, or 0 if they would hold up the first tiles.
+int small_query_bytes(const AttentionArgs& args) {
+  constexpr int kMostBytes = 2 << 20;
+  const int64_t last_head = args.q.offset(args.batch - 1, args.q_tokens - 1, args.heads - 1);
+  const int64_t bytes = (last_head + args.qk_dim) * float_bytes(args.q.dtype);
+  const bool is_aligned = (reinterpret_cast<uintptr_t>(args.q.data) | bytes) % 16 == 0;
+  return is_aligned && bytes > 0 && bytes <= kMostBytes ? static_cast<int>(bytes) : 0;
+}
+
 // The box is one group of a tile: its columns, rows and blocks. The other axes choose a group.
 CUtensorMap make_cache_map(const AttentionArgs& args) {
   constexpr int kValueBytes = 2;
@@ -163,21 +174,31 @@ void run(const Decode& decode) {
   const Schedule schedule(shape, decode.workspace);
   if (schedule.workers == 0) return;
   const int sharers = loads_groups(args) && team % 2 == 0 && block_queries == kWideQueries ? 2 : 1;
-  const Params params{.cache_map = loads_groups(args) ? make_cache_map(args) : CUtensorMap{},
-                      .args = args,
-                      .schedule = schedule,
-                      .block_queries = block_queries,
-                      .team = team,
-                      .sharers = sharers,
-                      .merging = merging(decode, schedule),
-                      .cluster = sharers * merging_cluster(args),
-                      .by_team = Divisor(team),
-                      .by_heads = Divisor(args.heads),
-                      .by_tokens = Divisor(args.q_tokens),
-                      .by_page = Divisor(args.table.page_size),
-                      .by_extra_page = Divisor(std::max(args.extra.page_size, 1)),
-                      .uneven_keys = args.sparse ? 0 : args.q_tokens - (args.has_tree() ? 0 : 1),
-                      .table_entries = args.known_entries()};
+  const int query_bytes = small_query_bytes(args);
+  const auto query_lines =
+      static_cast<int>(divide_up(query_bytes, schedule.workers * team * kLineBytes));
+  const Params params{
+      .opening = {schedule, team, args.sparse ? args.slots.data : args.table.pages,
+                  args.known_entries()},
+      .cache_scale = args.k.scale.data,
+      .sharers = sharers,
+      .merging = merging(decode, schedule),
+      .cluster = sharers * merging_cluster(args),
+      .query_share = query_lines * kLineBytes,
+      .queries = static_cast<const char*>(args.q.data),
+      .query_bytes = query_bytes,
+      .by_team = Divisor(team),
+      .by_heads = Divisor(args.heads),
+      .by_tokens = Divisor(args.q_tokens),
+      .by_page = Divisor(args.table.page_size),
+      .block_queries = block_queries,
+      .row_queries = shape.queries,
+      .uneven_keys = args.sparse ? 0 : args.q_tokens - (args.has_tree() ? 0 : 1),
+      .has_counts = args.slots.counts != nullptr || args.extra.slots.counts != nullptr,
+      .by_extra_page = Divisor(std::max(args.extra.page_size, 1)),
+      .args = args,
+      .schedule = schedule,
+      .cache_map = loads_groups(args) ? make_cache_map(args) : CUtensorMap{}};
   if (loads_groups(args)) {
     launch_groups(params, decode.stream);
   } else if (args.k.dtype == args.out.dtype) {

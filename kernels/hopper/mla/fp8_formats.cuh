@@ -38,8 +38,8 @@ struct PlainFp8 : KeyRuns<576> {
   static constexpr int kKeyBlocks = kBlocks;
   static constexpr int kWeightsAt = divide_up(kTileBytes, kBlockBytes) * kBlockBytes;
   static constexpr float kShortfall = 1.0f;
-  static constexpr int kFirstUnsafeByte =
-      0;  // From here on, a key may hold a NaN among its values.
+  // From here on, a key may hold a NaN among its values.
+  static constexpr int kFirstUnsafeByte = 0;
 
   // Bytes 0 and 2, then 1 and 3.
   static __device__ uint2 widen_values(uint32_t codes) {

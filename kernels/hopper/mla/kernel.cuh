@@ -3,23 +3,25 @@
 #pragma once
 
 #include "gpu/launch.hpp"
-#include "gpu/prefetch.cuh"
 #include "hopper/common/device.hpp"
 #include "hopper/mla/transposed.cuh"
 #include "hopper/mla/wide.cuh"
+#include "split/pieces.cuh"
 
 namespace kvgate::kernels::hopper::mla {
 
 // Starts the misses that would otherwise follow one another.
 template <class Loader>
 __device__ void warm_up(const Params& params) {
-  const Schedule& schedule = params.schedule;
-  const AttentionArgs& args = params.args;
-  if (threadIdx.x == 1 * kWarpSize) prefetch_to_l2(schedule.pieces + first_piece(params));
   if (threadIdx.x >= kSummerThreads) return;  // One of these sets up the barriers meanwhile.
-  if (threadIdx.x == 4 * kWarpSize && args.k.scale.data != nullptr)
-    prefetch_to_l2(args.k.scale.data);
-  prefetch_table(args.sparse ? args.slots.data : args.table.pages, params.table_entries);
+  prefetch_opening(params.opening, blockIdx.x);
+  if (threadIdx.x == 7 * kWarpSize) {
+    const int first = static_cast<int>(blockIdx.x) * params.query_share;
+    if (first < params.query_bytes)
+      prefetch_bulk(params.queries + first, min(params.query_share, params.query_bytes - first));
+  }
+  if (threadIdx.x == 4 * kWarpSize && params.cache_scale != nullptr)
+    prefetch_to_l2(params.cache_scale);
   if (threadIdx.x == 2 * kWarpSize && !kHasWarps<Loader>) prefetch_tensor_map(params.cache_map);
 }
 
@@ -59,7 +61,7 @@ __global__ void __launch_bounds__(kThreads<Loader>, 1)
   const int warpgroup = warp_index() / kGroupWarps;
   if (warpgroup < kSummers) {
     set_registers<Math::kSummerRegisters, kAtLaunch>();
-    const Piece piece = in_cluster ? params.schedule.pieces[blockIdx.x] : Piece{};
+    const Piece piece = in_cluster ? params.opening.pieces[blockIdx.x] : Piece{};
     Math::sum(params, shared, warpgroup);
     shared.pipeline.merge.arrive();
     const MergedOutput<const Params&> output{params};
@@ -95,7 +97,7 @@ template <class Loader, class Math>
 void launch_math(const Params& params, cudaStream_t stream) {
   static_assert(sizeof(typename Math::Shared) <= kMaxSharedBytes);
   launch(mla_kernel<Loader, Math>,
-         {.grid = dim3(params.schedule.workers * params.team),
+         {.grid = dim3(params.schedule.workers * params.by_team.value()),
           .threads = kThreads<Loader>,
           .shared_bytes = sizeof(typename Math::Shared),
           .stream = stream,

@@ -40,14 +40,9 @@ class Feeder<GroupLoader, kFeedsQueries> {
  private:
   static_assert(kSummerWarps * kGroupRows == kTileKeys);
 
-  // All blocks start together and fill the memory bus. Were their second tiles queued among their
-  // first ones, the math would start late, and both stages would then be empty at once.
   static __device__ void give_head_start() {
-    constexpr uint32_t kCycles = 1000;
     named_barrier_sync(kSummersBarrier, kSummerThreads);
-    const auto start = static_cast<uint32_t>(clock());
-    while (static_cast<uint32_t>(clock()) - start < kCycles) {
-    }
+    let_first_tiles_pass(2500);
   }
 
   __device__ bool has_tile() const { return tile_ * kTileKeys < end_; }
@@ -67,7 +62,7 @@ class Feeder<GroupLoader, kFeedsQueries> {
   __device__ void advance() {
     bool looks_up = ++tile_ % kWarpSize == 0;
     while (!has_tile() && next_piece_ != kNone) {
-      const Piece piece = params_.schedule.pieces[next_piece_];
+      const Piece piece = params_.opening.pieces[next_piece_];
       next_piece_ = piece.next;
       if (piece.row == kNone) continue;
       row_ = piece.row;

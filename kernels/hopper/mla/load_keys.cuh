@@ -70,7 +70,6 @@ class RowKeys {
 
 // The next piece's queries go to L2 while the math is still some tiles short of it.
 __device__ inline void prefetch_queries(const Params& params, const Piece& piece) {
-  constexpr int kLineBytes = 128;
   const HeadRows& q = params.args.q;
   const int index = static_cast<int>(threadIdx.x % kWarpgroupSize / 2);
   const int element_bytes = q.dtype == KVGATE_E4M3 ? 1 : 2;
@@ -89,8 +88,12 @@ __device__ inline void prefetch_queries(const Params& params, const Piece& piece
 template <class Copy, class Pipeline>
 __device__ void load_tiles(const Params& params, Pipeline& pipeline) {
   typename Pipeline::Position at;
+  bool is_starting = true;
   const auto load = [&](const Copy& copy, uint32_t existing, auto half) {
     const auto in_half = static_cast<uint16_t>(existing >> half.value * kWarpKeys);
+    is_starting = is_starting && at.parity == 0;
+    if (is_starting && at.stage == 1) let_first_tiles_pass(1500);
+    if (is_starting && at.stage == 2) pipeline.loaded[0].wait(0);
     pipeline.freed[at.stage].wait(at.parity ^ 1);
     copy.template run<half.value>(pipeline.tile(at), pipeline.loaded[at.stage], in_half);
     __syncwarp();

@@ -6,13 +6,14 @@
 
 #include "common/attention.hpp"
 #include "split/divisor.hpp"
-#include "split/schedule.hpp"
+#include "split/opening.hpp"
 
 namespace kvgate::kernels::hopper::mla {
 
 inline constexpr int kTileKeys = 64;
 inline constexpr int kFewestQueries = 16;
 inline constexpr int kWideQueries = 64;
+inline constexpr int kLineBytes = 128;  // Of L2.
 
 // On a plain FP8 cache the weights are FP16. They are 2^this too large, so small ones keep their
 // bits.
@@ -31,17 +32,24 @@ enum class Merging { second_kernel, in_grid, in_cluster };
 // A row of the schedule is a request, or one query token of it if sparse. Its queries are its
 // tokens' heads, and a worker is a team of blocks that each take up to `block_queries` of them.
 struct Params {
-  CUtensorMap cache_map;  // Only if loads_groups().
+  Opening opening;
+  const float* cache_scale;  // As in `args`, and like the next few among what is read first.
+  int sharers;               // Blocks of a team that share their loads: 1 or 2.
+  Merging merging;
+  int cluster;      // Blocks that share their loads, or that merge a row.
+  int query_share;  // The bytes of `q` that each block brings to L2, if it is small.
+  const char* queries;
+  int query_bytes;
+  Divisor by_team;
+  Divisor by_heads, by_tokens, by_page;
+  int block_queries;
+  int row_queries;
+  int uneven_keys;  // At a row's end, that only some of its queries may see.
+  bool has_counts;  // Of the entries in sparse lists.
+  Divisor by_extra_page;
   AttentionArgs args;
   Schedule schedule;
-  int block_queries;
-  int team;
-  int sharers;  // Blocks of a team that share their loads: 1 or 2.
-  Merging merging;
-  int cluster;  // Blocks that share their loads, or that merge a row.
-  Divisor by_team, by_heads, by_tokens, by_page, by_extra_page;
-  int uneven_keys;        // At a row's end, that only some of its queries may see.
-  int64_t table_entries;  // Of the page table or the lists: as many as are known to exist.
+  CUtensorMap cache_map;  // Only if loads_groups().
 };
 
 inline bool loads_groups(const AttentionArgs& args) {

@@ -140,8 +140,7 @@ __device__ inline int first_piece(const Params& params) {
 
 // A plan cannot see how much of a sparse list is in use. A piece that lies beyond keeps one tile.
 __device__ inline Piece within_counts(const Params& params, Piece piece) {
-  if (params.args.slots.counts == nullptr && params.args.extra.slots.counts == nullptr)
-    return piece;
+  if (!params.has_counts) return piece;
   piece.length = params.args.listed_keys(params.by_tokens.quotient(piece.row));
   const int tiles = (piece.length + kTileKeys - 1) / kTileKeys;
   piece.end_tile = min(piece.end_tile, max(tiles, piece.first_tile + 1));
@@ -151,7 +150,7 @@ __device__ inline Piece within_counts(const Params& params, Piece piece) {
 template <class Visit>
 __device__ void for_each_piece(const Params& params, Visit visit) {
   for (int index = first_piece(params); index != kNone;) {
-    const Piece piece = params.schedule.pieces[index];
+    const Piece piece = params.opening.pieces[index];
     if (piece.row != kNone) visit(within_counts(params, piece));
     index = piece.next;
   }
@@ -161,7 +160,7 @@ __device__ void for_each_piece(const Params& params, Visit visit) {
 struct BlockQuery {
   __device__ BlockQuery(const Params& params, int row, int index)
       : in_row(place_in_team(params) * params.block_queries + index),
-        exists(in_row < params.schedule.shape.queries),
+        exists(in_row < params.row_queries),
         query(params, row, exists ? in_row : 0) {}
 
   int in_row;
@@ -169,9 +168,17 @@ struct BlockQuery {
   Query query;
 };
 
+// All blocks start together and fill the memory bus. Were their second tiles queued among their
+// first ones, the math would start late, and several stages would then be empty at once.
+__device__ inline void let_first_tiles_pass(uint32_t cycles) {
+  const auto start = static_cast<uint32_t>(clock());
+  while (static_cast<uint32_t>(clock()) - start < cycles) {
+  }
+}
+
 // Keys stay in L2 only if another block of the team has yet to read them.
 __device__ inline Eviction cache_eviction(const Params& params) {
-  return params.team == params.sharers ? Eviction::first : Eviction::normal;
+  return params.by_team.value() == params.sharers ? Eviction::first : Eviction::normal;
 }
 
 }  // namespace kvgate::kernels::hopper::mla

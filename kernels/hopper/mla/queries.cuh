@@ -13,7 +13,7 @@ namespace kvgate::kernels::hopper::mla {
 class Query {
  public:
   __device__ Query(const Params& params, int row, int in_row) {
-    const int index = row * params.schedule.shape.queries + in_row;
+    const int index = row * params.row_queries + in_row;
     const int token = params.by_heads.quotient(index);
     request_ = params.by_tokens.quotient(token);
     token_ = params.by_tokens.remainder(token);

@@ -5,7 +5,6 @@
 #include "attention/loader.cuh"
 #include "attention/wide_accumulator.cuh"
 #include "gpu/launch.hpp"
-#include "gpu/prefetch.cuh"
 #include "gpu/products.cuh"
 #include "gpu/sm80.cuh"
 #include "mma/attention/tuning.hpp"
@@ -140,8 +139,8 @@ __device__ void attend_wide(const Params& params, const Piece& piece) {
 template <class C>
 __global__ void __launch_bounds__(kWideWarps* kWarpSize, kWideBlocksPerSm)
     wide_kernel(const __grid_constant__ Params params) {
-  prefetch_table(params.args.table.pages, params.table_entries);
-  for_each_piece(params.schedule.pieces, static_cast<int>(blockIdx.y), [&](const Piece& piece) {
+  prefetch_opening(params.opening, blockIdx.x * params.opening.workers + blockIdx.y);
+  for_each_piece(params.opening.pieces, static_cast<int>(blockIdx.y), [&](const Piece& piece) {
     attend_wide<C>(params, piece);
     __syncthreads();
   });

@@ -1,7 +1,6 @@
 // The logits kernel. docs/mma.md describes its schedule.
 #pragma once
 
-#include "gpu/prefetch.cuh"
 #include "gpu/products.cuh"
 #include "gpu/sm80.cuh"
 #include "logits/tiles.cuh"
@@ -18,12 +17,11 @@ inline constexpr int kGroupHeads = 32;
 
 // A row of the schedule is a run of a request's query tokens: as many as shared memory holds.
 struct Params {
-  const Piece* pieces;
+  Opening opening;
   Divisor page_size;
   Divisor runs;    // Of a request.
   Divisor groups;  // Of a token's heads.
   int run_tokens;
-  int64_t table_entries;
   LogitsArgs args;
 };
 
@@ -165,7 +163,7 @@ __device__ void run_piece(const Params& params, const Piece& piece) {
   load_run(params, run, end, shared);
   __syncthreads();
   if (piece.next != kNone && warp_index() == kWarps - 1)
-    prefetch_run(params, params.pieces[piece.next].row);
+    prefetch_run(params, params.opening.pieces[piece.next].row);
 
   const int own_key = lane_index() % 4 * 8 + fragment_row();
   const int64_t first_logit = run.first_row * args.logits_stride + own_key;
@@ -216,8 +214,8 @@ __device__ void run_piece(const Params& params, const Piece& piece) {
 template <int kDim>
 __global__ void __launch_bounds__(kThreads, 1)
     logits_kernel(const __grid_constant__ Params params) {
-  prefetch_table(params.args.page_table, params.table_entries);
-  for_each_piece(params.pieces, static_cast<int>(blockIdx.x), [&](const Piece& piece) {
+  prefetch_opening(params.opening, blockIdx.x);
+  for_each_piece(params.opening.pieces, static_cast<int>(blockIdx.x), [&](const Piece& piece) {
     if (piece.end_tile > piece.first_tile) run_piece<kDim>(params, piece);
   });
 }

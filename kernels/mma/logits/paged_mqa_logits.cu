@@ -55,12 +55,11 @@ struct Job {
                   .resident_workers = context.gpu.multiprocessors,
                   .costs = {.piece = kPieceCost}},
                  context.workspace),
-        params{.pieces = schedule.pieces,
+        params{.opening = {schedule, 1, args.page_table, args.table_entries()},
                .page_size = Divisor(args.page_size),
                .runs = Divisor(runs),
                .groups = Divisor(groups),
                .run_tokens = run_tokens,
-               .table_entries = (args.batch - 1) * args.table_stride + args.table_width,
                .args = args} {}
 
   int most_tokens(const Gpu& gpu) const {

@@ -41,6 +41,11 @@ __device__ inline void copy_box(uint32_t to, const CUtensorMap& map, int4 at, Mb
       : "memory");
 }
 
+// The address and the size are multiples of 16.
+__device__ inline void prefetch_bulk(const void* from, uint32_t bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+}
+
 __device__ inline void prefetch_tensor_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
