@@ -53,7 +53,7 @@ __device__ void clear(void* first) {
   constexpr int kVectors = kBytes / sizeof(int4);
 #pragma unroll
   for (int done = 0; done < kVectors; done += kLeastThreads) {
-    if (threadIdx.x < min(kVectors - done, kLeastThreads))
+    if (static_cast<int>(threadIdx.x) < min(kVectors - done, kLeastThreads))
       static_cast<int4*>(first)[done + threadIdx.x] = {};
   }
 }

@@ -66,6 +66,11 @@ CROWDED = [
         for k in (3, 2048)
         for data in ("normal", "narrow", "ties", "rising", "extreme", "nan")
     ),
+    # Rows that start between vectors, and are shorter than what is loaded ahead of their length.
+    *(
+        f"topk/batch=4,len=70001:513:40003:30,capacity=80001,views=gapped,{axes}"
+        for axes in ("k=509,data=nan", "k=512,data=ties", "k=64,lookup=on")
+    ),
 ]
 
 # The prefix on either kernel, in one row or in several; and batches that share little or nothing.
