@@ -38,7 +38,7 @@ int64_t line_stride_of(const Pool& pool) {
   return pool.column_stride == 1 ? pool.row_stride : pool.column_stride;
 }
 
-const MatrixStep& with_supported_state(const MatrixStep& step) {
+Step with_supported_state(const MatrixStep& step) {
   step.require_columns();
   if (step.rows <= 0 || step.rows % 8 != 0 || step.columns <= 0 || step.columns % 8 != 0) {
     throw Unsupported("needs both sides of a state to be multiples of 8, not " +
@@ -53,7 +53,7 @@ const MatrixStep& with_supported_state(const MatrixStep& step) {
                   {pool.slot_stride, pool.head_stride, line_stride_of(pool)});
   if (step.heads > kMostGridSide)
     throw Unsupported("needs at most " + std::to_string(kMostGridSide) + " heads");
-  return step;
+  return static_cast<const Step&>(step);
 }
 
 int lanes_log2(int columns) {
@@ -65,7 +65,7 @@ int lanes_log2(int columns) {
 
 Params::Params(const MatrixStep& step, const Gates& gates)
     : heads(step.heads),
-      step(static_cast<const Step&>(with_supported_state(step))),
+      step(with_supported_state(step)),
       rows(step.rows),
       columns(step.columns),
       line_bytes(static_cast<int>(line_stride_of(step.pool) * float_bytes(step.pool.dtype))),
