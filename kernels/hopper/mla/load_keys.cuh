@@ -92,7 +92,7 @@ __device__ void load_tiles(const Params& params, Pipeline& pipeline) {
   const auto load = [&](const Copy& copy, uint32_t existing, auto half) {
     const auto in_half = static_cast<uint16_t>(existing >> half.value * kWarpKeys);
     is_starting = is_starting && at.parity == 0;
-    if (is_starting && at.stage == 1) let_first_tiles_pass(1500);
+    if (is_starting && at.stage == 1) let_first_tiles_pass(900);
     if (is_starting && at.stage == 2) pipeline.loaded[0].wait(0);
     pipeline.freed[at.stage].wait(at.parity ^ 1);
     copy.template run<half.value>(pipeline.tile(at), pipeline.loaded[at.stage], in_half);

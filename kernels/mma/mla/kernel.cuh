@@ -57,10 +57,17 @@ class Meetings {
   int crew_;
 };
 
+// Two crews refill a stage between their products, where it delays neither. These are the steps of
+// the values after which they find its keys and copy them: the quickest of those timed on an H100.
+struct Refill {
+  int find, copy;
+};
+
 template <class F, int kBlockQueries>
 __device__ void attend(const Params& params, const Piece& piece) {
   using Shared = Block<F, kBlockQueries>;
   constexpr int kStages = Shared::kStages, kCrews = Shared::kCrews;
+  constexpr Refill kRefill = F::kKeys == Keys::plain_16bit ? Refill{1, 5} : Refill{0, 2};
   const Row row(params, piece.row);
   const int block_first = params.team.remainder(static_cast<int>(blockIdx.x)) * kBlockQueries;
   if (block_first >= row.tokens.count * params.args.heads) return;
@@ -94,9 +101,8 @@ __device__ void attend(const Params& params, const Piece& piece) {
     if constexpr (kCrews == 2) wait_async_copies<kStages - 3>();
     meetings.after_scores();
     const bool outgrown = weighs && softmax.guess(ring[stage], tile);
-    const auto source = loader.source(tile + kStages - 1);
     if constexpr (kCrews == 1) {
-      loader.copy(source, last);
+      loader.copy(loader.source(tile + kStages - 1), last);
       wait_async_copies<kStages - 2>();
     }
     uint4 unparked = products.unpark();
@@ -104,7 +110,6 @@ __device__ void attend(const Params& params, const Piece& piece) {
 
     // After the last tile, the next is zeros.
     uint4 begun = products.begin(ring[next]);
-    if constexpr (kCrews == 2) loader.copy(source, last);
     if (__any_sync(kAllLanes, moves)) {
       if (weighs) softmax.correct(ring[stage], tile);
       meetings.alone();
@@ -114,7 +119,11 @@ __device__ void attend(const Params& params, const Piece& piece) {
     } else {
       softmax.keep_guess();
     }
-    products.advance(ring[stage], ring[next], begun, unparked);
+    Source<F::kKeys> source;
+    products.advance(ring[stage], ring[next], begun, unparked, [&](int step) {
+      if (kCrews == 2 && step == kRefill.find) source = loader.source(tile + kStages - 1);
+      if (kCrews == 2 && step == kRefill.copy) loader.copy(source, last);
+    });
     stage = next;
   }
 

@@ -50,8 +50,8 @@ class Products {
 
   // The same for the next tile, and adds this one's values. Each load is issued one ahead of its
   // use, since the compiler moves none across a store; with more, registers spill. The stores go
-  // between the products, where they cost least.
-  __device__ void advance(Stage<F> stage, Stage<F> next, uint4 begun, uint4 unparked) {
+  // between the products, where they cost least, and so does after(step) for each of the values.
+  __device__ void advance(Stage<F> stage, Stage<F> next, uint4 begun, uint4 unparked, auto after) {
     const Tile<F> keys = view(next), values = view(stage);
     Scores scores = {};
     uint4 weights[kOctets / 2];
@@ -72,6 +72,7 @@ class Products {
         for (int m = 0; m < kOctets / 2; ++m)
           mma_16x16x16<Element>(sums_[m][step], weights[m], operands);
         if (step == 0) publish(scores);
+        after(step);
       });
     }
   }
