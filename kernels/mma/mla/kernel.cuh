@@ -67,7 +67,7 @@ template <class F, int kBlockQueries>
 __device__ void attend(const Params& params, const Piece& piece) {
   using Shared = Block<F, kBlockQueries>;
   constexpr int kStages = Shared::kStages, kCrews = Shared::kCrews;
-  constexpr Refill kRefill = F::kKeys == Keys::plain_16bit ? Refill{1, 5} : Refill{0, 2};
+  constexpr Refill kRefill = F::kKeys == Keys::plain_16bit ? Refill{1, 5} : Refill{6, 7};
   const Row row(params, piece.row);
   const int block_first = params.team.remainder(static_cast<int>(blockIdx.x)) * kBlockQueries;
   if (block_first >= row.tokens.count * params.args.heads) return;
