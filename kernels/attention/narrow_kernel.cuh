@@ -72,7 +72,7 @@ __global__ void __launch_bounds__(kMostWarps* kWarpSize, 1)
     narrow_kernel(const __grid_constant__ Params given) {
   const std::conditional_t<C::kPlain, PlainParams, const Params&> params(given);
   const Piece* pieces = params.opening.pieces;
-  prefetch_opening(params.opening, blockIdx.x * params.opening.workers + blockIdx.y);
+  prefetch_opening_by_y(params.opening);
   C::Target::allow_next_kernel();
   Piece piece = pieces[blockIdx.y];
   const AttentionArgs& args = params.args;

@@ -64,7 +64,7 @@ template <class C>
 __global__ void __launch_bounds__(kWarpgroupSize, kWideBlocksPerSm)
     wide_kernel(const __grid_constant__ Params params) {
   const Piece* pieces = params.opening.pieces;
-  prefetch_opening(params.opening, blockIdx.x * params.opening.workers + blockIdx.y);
+  prefetch_opening_by_y(params.opening);
   allow_dependent_launch();
   Piece piece = pieces[blockIdx.y];
   while (true) {

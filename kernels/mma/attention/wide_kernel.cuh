@@ -139,7 +139,7 @@ __device__ void attend_wide(const Params& params, const Piece& piece) {
 template <class C>
 __global__ void __launch_bounds__(kWideWarps* kWarpSize, kWideBlocksPerSm)
     wide_kernel(const __grid_constant__ Params params) {
-  prefetch_opening(params.opening, blockIdx.x * params.opening.workers + blockIdx.y);
+  prefetch_opening_by_y(params.opening);
   for_each_piece(params.opening.pieces, static_cast<int>(blockIdx.y), [&](const Piece& piece) {
     attend_wide<C>(params, piece);
     __syncthreads();
