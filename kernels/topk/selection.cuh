@@ -106,8 +106,7 @@ class Selection {
   // With several runs its key comes later, so that a warp does not wait for one after another.
   __device__ void list_tie(int place) const {
     const int position = slice_.start + place;
-    const float score =
-        runs_ <= warps() && slice_.has_position(position) ? slice_.row[position] : NAN;
+    const float score = runs_ <= warps() ? slice_.score(place) : NAN;
     const int tie = cut_.tied_before + atomicAdd(&shared_.listed, 1);
     shared_.counts.ties.entries[tie] =
         uint64_t{key_of(score)} << 32 | ~static_cast<uint32_t>(position);
