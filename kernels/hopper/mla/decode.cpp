@@ -203,6 +203,8 @@ void run(const Decode& decode) {
     launch_groups(params, decode.stream);
   } else if (args.k.dtype == args.out.dtype) {
     launch_chunks(params, decode.stream);
+  } else if (args.q.dtype == KVGATE_E4M3) {
+    launch_fp8_queries(params, decode.stream);
   } else if (args.format == CacheFormat::plain) {
     launch_fp8(params, decode.stream);
   } else {

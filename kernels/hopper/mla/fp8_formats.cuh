@@ -25,6 +25,12 @@ struct KeyRuns {
   static __device__ uint32_t row_offset(uint32_t row) {
     return row % kGroupRows * kRunBytes + row / kGroupRows * kKeyBytes;
   }
+
+  // What a lane of the scorer gives ldmatrix, for the first 32 bytes of its warp's 16 rows.
+  static __device__ uint32_t scorer_row(uint32_t tile) {
+    return tile + row_offset(warp_in_group() * 16 + lane_index() % 16) +
+           lane_index() / 16 * kChunkBytes;
+  }
 };
 
 // Keys become FP16, which takes one instruction a pair. Values become the type `Value`, and may

@@ -1,4 +1,4 @@
-// The queries for an FP8 cache. The summers bring them to shared memory as FP16, in the order of
+// 16-bit queries for an FP8 cache. The summers bring them to shared memory as FP16, in the order of
 // columns in which a lane finds a key's codes.
 #pragma once
 
@@ -18,9 +18,6 @@ class HalfQueries : public SharedQueries<kQueries, Format::kKeyBlocks> {
   __device__ float bring(const Params& params, const Piece& piece) {
     // A query that does not exist repeats the row's first.
     const Query query = BlockQuery(params, piece.row, not_hoisted(index())).query;
-    if constexpr (kIsBf16 && Format::kScales == 0) {
-      if (params.args.q.dtype == KVGATE_E4M3) return widen(query.in<uint8_t>(params.args.q));
-    }
     const uint4* from =
         reinterpret_cast<const uint4*>(query.in<uint16_t>(params.args.q)) + 2 * step();
     uint4 low[kTurns] = {}, high[kTurns] = {};
@@ -65,19 +62,6 @@ class HalfQueries : public SharedQueries<kQueries, Format::kKeyBlocks> {
   __device__ void store(int block, uint4 first, uint4 second) {
     this->chunk(index(), block, 2 * step()) = first;
     this->chunk(index(), block, 2 * step() + 1) = second;
-  }
-
-  __device__ float widen(const uint8_t* row) {
-    uint4 codes[kTurns] = {};
-    for_each_block([&](int turn, int block) {
-      codes[turn] = __ldg(reinterpret_cast<const uint4*>(row) + block * mla::kSteps + step());
-    });
-    for_each_block([&](int turn, int block) {
-      const uint2 a = widen_e4m3<__half>(codes[turn].x), b = widen_e4m3<__half>(codes[turn].y);
-      const uint2 c = widen_e4m3<__half>(codes[turn].z), d = widen_e4m3<__half>(codes[turn].w);
-      store(block, {a.x, b.x, c.x, d.x}, {a.y, b.y, c.y, d.y});
-    });
-    return 1.0f;
   }
 
   // The warps meet in the queries' own memory, and again before they overwrite it.

@@ -5,6 +5,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "common/numbers.hpp"
 #include "hopper/mla/operands_16bit.cuh"
 #include "hopper/mla/operands_fp8.cuh"
 
@@ -72,7 +73,7 @@ class RowKeys {
 __device__ inline void prefetch_queries(const Params& params, const Piece& piece) {
   const HeadRows& q = params.args.q;
   const int index = static_cast<int>(threadIdx.x % kWarpgroupSize / 2);
-  const int element_bytes = q.dtype == KVGATE_E4M3 ? 1 : 2;
+  const int element_bytes = float_bytes(q.dtype);
   if (index >= params.block_queries) return;
   const char* row = static_cast<const char*>(q.data) +
                     BlockQuery(params, piece.row, index).query.offset(q) * element_bytes;

@@ -38,8 +38,7 @@ class OperandsFp8 {
                                     auto issued) {
     constexpr int kBatch = 2;
     constexpr int kFp8Steps = kFp8Blocks * kSteps;
-    const uint32_t row = tile + Format::row_offset(warp_in_group() * 16 + lane_index() % 16) +
-                         lane_index() / 16 * kChunkBytes;
+    const uint32_t row = Format::scorer_row(tile);
     const KeyScales<Format> scales(tile);
 
     // A load has two steps of codes, or one of RoPE. Two are kept ahead.

@@ -69,6 +69,7 @@ inline int most_block_queries(const AttentionArgs& args) {
 void launch_groups(const Params& params, cudaStream_t stream);
 void launch_chunks(const Params& params, cudaStream_t stream);
 void launch_fp8(const Params& params, cudaStream_t stream);
+void launch_fp8_queries(const Params& params, cudaStream_t stream);
 void launch_packed(const Params& params, cudaStream_t stream);
 void launch_plan(const AttentionArgs& args, const Schedule& schedule, cudaStream_t stream);
 void launch_merge(const Params& params, cudaStream_t stream);

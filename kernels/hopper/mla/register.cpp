@@ -23,6 +23,7 @@ class Kernel : Options {
     } else if (decode.args.k.dtype == KVGATE_E4M3) {
       needs.declaration =
           "probabilities=fp16,prescale=" + std::to_string(1 << kPlainFp8LogPrescale);
+      if (decode.args.q.dtype == KVGATE_E4M3) needs.declaration += ",scores=fp8_mma";
     }
     return needs;
   }
