@@ -19,7 +19,28 @@ int row_queries(const AttentionArgs& args) {
   return args.heads * (args.sparse ? 1 : args.q_tokens);
 }
 
-int rows(const AttentionArgs& args) { return args.batch * (args.sparse ? args.q_tokens : 1); }
+// Each request of a ragged batch may end in a run of a single token.
+int rows(const AttentionArgs& args) {
+  if (!args.is_ragged()) return args.batch * (args.sparse ? args.q_tokens : 1);
+  const int64_t most_padding = std::min<int64_t>(args.batch, args.tokens) * (args.q_tokens - 1);
+  return static_cast<int>((args.tokens + most_padding) / args.q_tokens);
+}
+
+// A ragged batch's requests are cut into runs of tokens that fill a block. From here on, `q_tokens`
+// is the most that a row has.
+Decode in_runs(Decode decode) {
+  AttentionArgs& args = decode.args;
+  if (args.is_ragged())
+    args.q_tokens = std::max(std::min(args.q_tokens, kWideQueries / std::max(args.heads, 1)), 1);
+  return decode;
+}
+
+// The runs follow the schedule in the workspace.
+TokenRun* runs_of(const Decode& decode, const Schedule& schedule) {
+  if (!decode.args.is_ragged()) return nullptr;
+  return reinterpret_cast<TokenRun*>(static_cast<char*>(decode.workspace) +
+                                     schedule.workspace_bytes);
+}
 
 int64_t most_tiles(const AttentionArgs& args) { return divide_up(args.most_keys(), kTileKeys); }
 
@@ -33,7 +54,8 @@ void require_supported(const AttentionArgs& args) {
   require(packed || args.k.dtype == args.out.dtype || args.k.dtype == KVGATE_E4M3,
           "the cache must have the type of out, or be E4M3, or have 656- or 584-byte tokens");
   require(!packed || args.q.dtype == KVGATE_BF16, "packed tokens need a BF16 q");
-  require(!args.is_ragged(), "packed queries are not implemented");
+  require(!args.is_ragged() || !(args.has_tree() || args.sparse),
+          "packed queries do not go with a tree mask or sparse lists");
   require(args.has_usual_latents(), "rows must have 512 + 64 values, or 656 or 584 bytes");
   require(args.pools_are_alike(), "both pools must have the same format");
   require(args.table.page_size > 0, "a page must hold at least one token");
@@ -136,7 +158,8 @@ Merging merging(const Decode& decode, const Schedule& schedule) {
 // The bytes that `q` spans, or 0 if they would hold up the first tiles.
 int small_query_bytes(const AttentionArgs& args) {
   constexpr int kMostBytes = 2 << 20;
-  const int64_t last_head = args.q.offset(args.batch - 1, args.q_tokens - 1, args.heads - 1);
+  const int tokens = args.is_ragged() ? static_cast<int>(args.tokens) : args.q_tokens;
+  const int64_t last_head = args.q.offset(args.batch - 1, tokens - 1, args.heads - 1);
   const int64_t bytes = (last_head + args.qk_dim) * float_bytes(args.q.dtype);
   const bool is_aligned = (reinterpret_cast<uintptr_t>(args.q.data) | bytes) % 16 == 0;
   return is_aligned && bytes > 0 && bytes <= kMostBytes ? static_cast<int>(bytes) : 0;
@@ -157,17 +180,22 @@ CUtensorMap make_cache_map(const AttentionArgs& args) {
 
 }  // namespace
 
-std::size_t workspace_bytes(const Decode& decode) {
+std::size_t workspace_bytes(const Decode& given) {
+  const Decode decode = in_runs(given);
   require_supported(decode.args);
-  return Schedule(choose_layout(decode).shape, nullptr).workspace_bytes;
+  return Schedule(choose_layout(decode).shape, nullptr).workspace_bytes +
+         (decode.args.is_ragged() ? sizeof(TokenRun) * rows(decode.args) : 0);
 }
 
-void plan(const Decode& decode) {
+void plan(const Decode& given) {
+  const Decode decode = in_runs(given);
   require_supported(decode.args);
-  launch_plan(decode.args, {choose_layout(decode).shape, decode.workspace}, decode.stream);
+  const Schedule schedule(choose_layout(decode).shape, decode.workspace);
+  launch_plan(decode.args, schedule, runs_of(decode, schedule), decode.stream);
 }
 
-void run(const Decode& decode) {
+void run(const Decode& given) {
+  const Decode decode = in_runs(given);
   const AttentionArgs& args = decode.args;
   require_supported(args);
   const auto [block_queries, team, shape] = choose_layout(decode);
@@ -191,6 +219,7 @@ void run(const Decode& decode) {
       .by_heads = Divisor(args.heads),
       .by_tokens = Divisor(args.q_tokens),
       .by_page = Divisor(args.table.page_size),
+      .runs = runs_of(decode, schedule),
       .block_queries = block_queries,
       .row_queries = shape.queries,
       .uneven_keys = args.sparse ? 0 : args.q_tokens - (args.has_tree() ? 0 : 1),

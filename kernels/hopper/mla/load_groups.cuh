@@ -73,7 +73,7 @@ class Feeder<GroupLoader, kFeedsQueries> {
     }
     if (!looks_up || !has_tile()) return;
     const int key = first_key(tile_ - tile_ % kWarpSize + lane_index());
-    page_ = key < end_ ? __ldg(params_.args.table.row(row_) + params_.by_page.quotient(key)) : 0;
+    page_ = key < end_ ? __ldg(pages_of(params_, row_) + params_.by_page.quotient(key)) : 0;
   }
 
   // The blocks of a pair take turns at the groups. For a group of fewer than 8 keys the box starts

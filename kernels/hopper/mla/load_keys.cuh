@@ -40,7 +40,7 @@ class RowKeys {
         first_keys_(kMayHaveTwo && params.args.sparse ? params.args.slots.length(request())
                                                       : INT32_MAX),
         list_(params.args.sparse ? params.args.slots.row(request(), token())
-                                 : params.args.table.row(row_)) {}
+                                 : pages_of(params, row_)) {}
 
   __device__ int entry(int key) const {
     const AttentionArgs& args = params_.args;

@@ -29,8 +29,17 @@ inline constexpr int kBlocks = kLatentBlocks + mla_rope_dim / kBlockColumns;
 // Where the pieces of split rows meet.
 enum class Merging { second_kernel, in_grid, in_cluster };
 
-// A row of the schedule is a request, or one query token of it if sparse. Its queries are its
-// tokens' heads, and a worker is a team of blocks that each take up to `block_queries` of them.
+// Some consecutive tokens of a request in a ragged batch. If a row has room for more, it begins
+// with padding, which is computed like its first token and never written.
+struct alignas(16) TokenRun {
+  int request;
+  TokenRange tokens;
+  int later;  // The request's tokens after these.
+};
+
+// A row of the schedule is a request, or one query token of it if sparse, or a run if ragged. Its
+// queries are its tokens' heads, and a worker is a team of blocks that each take up to
+// `block_queries` of them.
 struct Params {
   Opening opening;
   const float* cache_scale;  // As in `args`, and like the next few among what is read first.
@@ -42,12 +51,13 @@ struct Params {
   int query_bytes;
   Divisor by_team;
   Divisor by_heads, by_tokens, by_page;
+  const TokenRun* runs;  // Null unless the batch is ragged.
   int block_queries;
   int row_queries;
   int uneven_keys;  // At a row's end, that only some of its queries may see.
   bool has_counts;  // Of the entries in sparse lists.
   Divisor by_extra_page;
-  AttentionArgs args;
+  AttentionArgs args;  // Its q_tokens are those of a run, if there are runs.
   Schedule schedule;
   CUtensorMap cache_map;  // Only if loads_groups().
 };
@@ -71,7 +81,8 @@ void launch_chunks(const Params& params, cudaStream_t stream);
 void launch_fp8(const Params& params, cudaStream_t stream);
 void launch_fp8_queries(const Params& params, cudaStream_t stream);
 void launch_packed(const Params& params, cudaStream_t stream);
-void launch_plan(const AttentionArgs& args, const Schedule& schedule, cudaStream_t stream);
+void launch_plan(const AttentionArgs& args, const Schedule& schedule, TokenRun* runs,
+                 cudaStream_t stream);
 void launch_merge(const Params& params, cudaStream_t stream);
 
 }  // namespace kvgate::kernels::hopper::mla

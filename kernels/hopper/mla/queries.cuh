@@ -10,6 +10,11 @@
 
 namespace kvgate::kernels::hopper::mla {
 
+// The page table's entries for a dense row.
+__device__ inline const int32_t* pages_of(const Params& params, int row) {
+  return params.args.table.row(params.runs == nullptr ? row : params.runs[row].request);
+}
+
 class Query {
  public:
   __device__ Query(const Params& params, int row, int in_row) {
@@ -18,7 +23,14 @@ class Query {
     request_ = params.by_tokens.quotient(token);
     token_ = params.by_tokens.remainder(token);
     head_ = params.by_heads.remainder(index);
+    if (params.runs == nullptr) return;
+    const TokenRange run = params.runs[row].tokens;
+    token_ -= params.by_tokens.value() - run.count;
+    is_padding_ = token_ < 0;
+    token_ = run.first + max(token_, 0);
   }
+
+  __device__ bool is_padding() const { return is_padding_; }
 
   __device__ int64_t offset(const HeadRows& tensor) const {
     return tensor.offset(request_, token_, head_);
@@ -37,14 +49,15 @@ class Query {
   int request_;
   int token_;
   int head_;
+  bool is_padding_ = false;
 };
 
 // Where a query's results go. Here `lse` is in base 2.
 class Destination {
  public:
   __device__ Destination(const AttentionArgs& args, const Query& query)
-      : out_(query.in<uint16_t>(args.out)),
-        lse_(args.lse.data == nullptr ? nullptr : query.in<float>(args.lse)),
+      : out_(query.is_padding() ? nullptr : query.in<uint16_t>(args.out)),
+        lse_(query.is_padding() || args.lse.data == nullptr ? nullptr : query.in<float>(args.lse)),
         sink_(query.sink(args)),
         is_fp16_(args.out.dtype == KVGATE_F16) {}
 
@@ -66,6 +79,7 @@ class Destination {
 
   template <int kQuads>
   __device__ void write(const Merged<kQuads>& merged) const {
+    if (out_ == nullptr) return;
     const float share = share_beside_sink(merged.lse);
     const auto pack = [&](float low, float high) {
       return is_fp16_ ? pack_pair<__half>(low * share, high * share)

@@ -44,7 +44,7 @@ class Kernel : Options {
 constexpr Info kDense{
     "hopper", "mla_decode", KVGATE_CUDA,
     "lse,splits,graph,validates,fp16,multi_token,kv_e4m3,q_fp8,kv_656,kv_584,strided_cache,"
-    "strided_q,tree_mask,strided_table,interleaved_table,csr_table",
+    "strided_q,tree_mask,ragged_q,strided_table,interleaved_table,csr_table",
     "arithmetic=tensor_core,determinism=rerun"};
 constexpr Info kSparse{
     "hopper", "sparse_mla_decode", KVGATE_CUDA,

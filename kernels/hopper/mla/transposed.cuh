@@ -340,8 +340,9 @@ class Transposed {
     };
     if (piece.slot == kNone) {
       const HeadRows& out = params.args.out;
-      write_to(static_cast<Element*>(out.data),
-               [&](const BlockQuery& mine) { return mine.query.offset(out); });
+      write_to(static_cast<Element*>(out.data), [&](const BlockQuery& mine) {
+        return mine.query.is_padding() ? kNone : mine.query.offset(out);
+      });
     } else if (kMergesInCluster && params.merging == Merging::in_cluster) {
       named_barrier_sync(kSummersBarrier, kSummerThreads);
 #pragma unroll

@@ -296,7 +296,7 @@ class Wide {
         for (int i = 0; i < kChunks; i += 4) {
           const uint4 chunk =
               transpose_quad({packed(i), packed(i + 1), packed(i + 2), packed(i + 3)});
-          if (mine.exists) out[i + lane_index() % 4] = chunk;
+          if (mine.exists && !mine.query.is_padding()) out[i + lane_index() % 4] = chunk;
         }
       } else {
         // Neighbouring lanes trade halves of two chunks, so that each writes 16 bytes.
