@@ -20,7 +20,7 @@ struct Decode {
 std::size_t workspace_bytes(const Decode& decode);
 
 // Queues a kernel that reads the lengths and writes a schedule to the workspace. One plan serves
-// every run with the same shapes and lengths, such as a model's layers.
+// every run with the same shapes, lengths and q_indptr, such as a model's layers.
 void plan(const Decode& decode);
 
 // Queues the attention and, if rows may be split, the merge. Like plan(), it can be captured.

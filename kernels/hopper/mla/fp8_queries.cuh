@@ -10,8 +10,6 @@ inline constexpr int kCodeSteps = PlainFp8::kKeyBytes / kColumnStepBytes;
 
 template <int kQueries>
 struct Fp8Queries : SharedQueries<kQueries, divide_up(kCodeSteps, mla::kSteps)> {
-  static constexpr int kSteps = kCodeSteps;
-
   // As HalfQueries::bring.
   __device__ float bring(const Params& params, const Piece& piece) {
     constexpr int kTakers = kSummerThreads / kQueries;
@@ -36,11 +34,13 @@ struct Fp8Queries : SharedQueries<kQueries, divide_up(kCodeSteps, mla::kSteps)> 
 template <class Element, int kQueries>
 struct OperandsForFp8Queries : OperandsFp8<Element, PlainFp8, kQueries> {
   using Queries = Fp8Queries<kQueries>;
+  static constexpr int kStages = kQueries == kWideQueries ? 4 : 3;
+  static constexpr int kDelaySteps = 12;
 
   // Each batch of steps is loaded while the one before it is multiplied.
   static __device__ float2 multiply(float (&scores)[kQueries / 2], const Queries& queries,
                                     uint32_t tile, auto issued) {
-    constexpr int kBatch = 2;
+    constexpr int kBatch = 6;
     const uint32_t row = PlainFp8::scorer_row(tile);
 #pragma unroll
     for (int first = 0; first < kCodeSteps; first += kBatch) {

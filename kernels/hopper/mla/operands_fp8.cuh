@@ -19,6 +19,7 @@ class OperandsFp8 {
   using Fragment = float[kQueries / 2];
   using Queries = HalfQueries<Element, Format, kQueries>;
   static constexpr int kStages = 3;  // A fourth makes blocks end further apart, and so later.
+  static constexpr int kDelaySteps = Queries::kSteps - 8;  // See Transposed::kDelays.
   static constexpr float kValueFactor = Format::kShortfall;
   static constexpr int kLogPrescale = kScaled ? 0 : kPlainFp8LogPrescale;
 
@@ -36,7 +37,7 @@ class OperandsFp8 {
   // far). Returns a factor for the products of each of this thread's keys.
   static __device__ float2 multiply(Fragment& scores, const Queries& queries, uint32_t tile,
                                     auto issued) {
-    constexpr int kBatch = 2;
+    constexpr int kBatch = kQueries == kWideQueries && !kScaled ? 4 : 2;
     constexpr int kFp8Steps = kFp8Blocks * kSteps;
     const uint32_t row = Format::scorer_row(tile);
     const KeyScales<Format> scales(tile);

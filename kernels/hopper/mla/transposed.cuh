@@ -22,7 +22,6 @@ class Transposed {
   // With 64 queries the tensor cores are busy. A tile then goes to the summers only when most of
   // the next one's products have been issued, so that theirs fall during its softmax.
   static constexpr bool kDelays = kQueries == kWideQueries;
-  static constexpr int kDelaySteps = Operands::Queries::kSteps - 8;
 
  public:
   static constexpr bool kMergesInCluster = kQueries == kFewestQueries;
@@ -77,7 +76,7 @@ class Transposed {
         Fragment scores;
         const float2 key_factors =
             Operands::multiply(scores, shared.queries, pipeline.tile(at), [&](int steps) {
-              if constexpr (kDelays) arrive_if(owes && steps == kDelaySteps, previous);
+              if constexpr (kDelays) arrive_if(owes && steps == Operands::kDelaySteps, previous);
             });
         if (mask.hides_any()) hide(scores, mask);
 
