@@ -5,11 +5,12 @@
 
 namespace kvgate::kernels::attention {
 
-// The runs of a prefill chunk all read its request's keys, which should then stay in L2.
+// Keys stay in L2 if other blocks read them too: those with the row's other queries, or the other
+// runs of a prefill chunk.
 __device__ inline Eviction eviction_of(const Params& params, const Row& row) {
-  const bool shares =
+  const bool in_chunk =
       params.rows.are_runs && (row.later > 0 || 2 * row.tokens.count > params.rows.tokens);
-  return shares ? Eviction::normal : Eviction::first;
+  return in_chunk || params.rows.query_blocks > 1 ? Eviction::normal : Eviction::first;
 }
 
 template <class C>

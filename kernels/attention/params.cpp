@@ -100,7 +100,7 @@ Rows rows_of(const AttentionArgs& args, const BlockLayout& layout) {
   if (args.selected.count > 0)
     return {static_cast<int>(args.tokens), 1, blocks_for(1), ragged || args.q_tokens != 1};
 
-  // Two blocks that read the same keys at once find them in L2.
+  // Two blocks that read the same keys find them in L2.
   if (args.q_tokens <= 1 || int64_t{args.q_tokens} * group <= layout.queries() * (ragged ? 1 : 2))
     return {args.batch, args.q_tokens, std::max(blocks_for(args.q_tokens), 1), false};
 

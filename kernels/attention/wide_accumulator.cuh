@@ -144,13 +144,16 @@ class WideAccumulator {
     }
   }
 
-  // After the first few tiles a maximum seldom rises, and one vote is all that this costs.
+  // A maximum moves only once a weight would pass 2^kSlack, which FP16 has little room for. So on
+  // most tiles, one vote is all that this costs.
   __device__ void raise_maxima(const Scores& scores) {
     float highs[] = {scores[0], scores[1], scores[2], scores[3]};
 #pragma unroll
     for (int i = 4; i < C::kTileKeys / 2; ++i) highs[i % 4] = fmaxf(highs[i % 4], scores[i]);
     const float own[] = {fmaxf(highs[0], highs[1]), fmaxf(highs[2], highs[3])};
-    if (!__any_sync(kAllLanes, own[0] > rows_[0].maximum || own[1] > rows_[1].maximum)) return;
+    constexpr float kSlack = C::kPrescale == 1 ? 8 : 1;
+    const auto outgrows = [&](int r) { return own[r] - rows_[r].maximum > kSlack; };
+    if (!__any_sync(kAllLanes, outgrows(0) || outgrows(1))) return;
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       LaneSoftmax& row = rows_[r];
