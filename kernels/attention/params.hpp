@@ -17,15 +17,23 @@ struct BlockLayout {
   int log_turns = 0;
   int log_team_warps = 0;
   int warp_queries = 8;
-  bool wide = false;  // Then only `blocks` counts.
+  bool wide = false;  // Then the block is one team.
   int blocks = 0;     // That the GPU runs at once.
 
   KVGATE_PORTABLE int heads() const { return 1 << log_heads; }
   KVGATE_PORTABLE int turns() const { return 1 << log_turns; }
   KVGATE_PORTABLE int team_warps() const { return 1 << log_team_warps; }
-  KVGATE_PORTABLE int queries() const { return wide ? kWideQueries : warp_queries * team_warps(); }
+  KVGATE_PORTABLE int queries() const { return warp_queries * team_warps(); }
   KVGATE_PORTABLE int warps() const { return 1 << (log_heads + log_turns + log_team_warps); }
 };
+
+// Of the wide kernel, with kWideQueries for each of 2^log_warpgroups.
+inline BlockLayout wide_layout(int blocks, int log_warpgroups = 0) {
+  return {.log_team_warps = 2 + log_warpgroups,
+          .warp_queries = kWideQueries / 4,
+          .wide = true,
+          .blocks = blocks};
+}
 
 inline int row_bytes(const AttentionArgs& args) { return row_bytes(args.k.dtype, args.qk_dim); }
 
@@ -80,6 +88,7 @@ struct Params {
   AttentionArgs args;
   Schedule schedule;
   std::size_t workspace_bytes;
+  bool may_start_early = false;  // It needs nothing of the kernel before it, but must outlast it.
 };
 
 // The same, for a call with none of the rarer features. Since the compiler sees that, the kernel
@@ -101,6 +110,9 @@ struct PlainParams : Params {
     chunks.suffice = true;
   }
 };
+
+// A call has one pass over its keys, or two if its requests share a prefix.
+enum class Pass { only, own_keys, prefix };
 
 // What a library chooses for its GPU, from shapes alone.
 struct Tuning {

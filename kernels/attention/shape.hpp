@@ -54,7 +54,7 @@ constexpr int row_bytes(kvgate_dtype type, int dim) {
 // Keys in a tile. K and V together come to 8 KiB, unless 16 or 32 keys make that impossible.
 constexpr int tile_keys(int row_bytes) { return row_bytes <= 128 ? 32 : 16; }
 
-// The wide kernel's blocks take this many queries.
+// Four warps of the wide kernel take this many queries.
 inline constexpr int kWideQueries = 64;
 
 // Shared memory for one warp's ring of K and V tiles.

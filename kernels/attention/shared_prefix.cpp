@@ -5,7 +5,8 @@ namespace {
 
 constexpr std::size_t kWorkspaceAlignment = 256;
 
-// Every token of the batch as one of the first request's.
+}  // namespace
+
 AttentionArgs as_one_request(AttentionArgs args) {
   if (!args.is_ragged() && args.q_tokens == 1) args.q.token_stride = args.q.batch_stride;
   args.batch = 1;
@@ -16,8 +17,6 @@ AttentionArgs as_one_request(AttentionArgs args) {
   return args;
 }
 
-}  // namespace
-
 bool takes_two_passes(const AttentionArgs& args) {
   const bool one_stride = args.is_ragged() || args.q_tokens == 1 ||
                           args.q.batch_stride == args.q_tokens * args.q.token_stride;
@@ -27,10 +26,11 @@ bool takes_two_passes(const AttentionArgs& args) {
 }
 
 TwoPasses make_passes(const AttentionArgs& args,
-                      const std::function<Tuning(const AttentionArgs&)>& tune, void* workspace) {
+                      const std::function<Tuning(const AttentionArgs&, Pass)>& tune,
+                      void* workspace) {
   std::size_t used = kWorkspaceAlignment;
-  const auto pass = [&](const AttentionArgs& own) {
-    Tuning tuning = tune(own);
+  const auto pass = [&](const AttentionArgs& own, Pass which) {
+    Tuning tuning = tune(own, which);
     tuning.in_place.reset();
     tuning.costs.split = 0;
     tuning.keeps_partials = true;
@@ -39,8 +39,9 @@ TwoPasses make_passes(const AttentionArgs& args,
     used += (params.workspace_bytes / kWorkspaceAlignment + 1) * kWorkspaceAlignment;
     return params;
   };
-  const Params own = pass(args);
-  const Params prefix = pass(as_one_request(args));
+  const Params own = pass(args, Pass::own_keys);
+  Params prefix = pass(as_one_request(args), Pass::prefix);
+  prefix.may_start_early = true;
   return {prefix, own, static_cast<int*>(workspace), used};
 }
 

@@ -60,10 +60,12 @@ __global__ void __launch_bounds__(kPrefixThreads)
       prefix_slots = prefix.split_rows[token / prefix_row_tokens];
   }
 
-  // The first pass ended before the second began.
-  const Blend<1> shared = Slots<1>(prefix, prefix_slots, in_prefix, way, ways).blend();
+  // The prefix's pass does not end before the other has.
+  Slots<1> prefix_results(prefix, prefix_slots, in_prefix, way, ways);
+  Slots<1> own_results(own, own_slots, at, way, ways);
   Target::await_prior_kernel();
-  Blend<1> blend = Slots<1>(own, own_slots, at, way, ways).blend();
+  const Blend<1> shared = prefix_results.blend();
+  Blend<1> blend = own_results.blend();
   const float4 sums[1][1] = {{shared.sums[0]}};
   const float tops[] = {shared.top};
   blend.add(sums, tops, [&](int /*i*/) { return shared.weight; });

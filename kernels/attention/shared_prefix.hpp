@@ -16,8 +16,12 @@ struct TwoPasses {
 // Whether the caller asks for them, and every query would treat the prefix alike.
 bool takes_two_passes(const AttentionArgs& args);
 
+// The arguments of the prefix's pass: every token of the batch as one of the first request's.
+AttentionArgs as_one_request(AttentionArgs args);
+
 // With a null workspace, only sizes are set.
 TwoPasses make_passes(const AttentionArgs& args,
-                      const std::function<Tuning(const AttentionArgs&)>& tune, void* workspace);
+                      const std::function<Tuning(const AttentionArgs&, Pass)>& tune,
+                      void* workspace);
 
 }  // namespace kvgate::kernels::attention

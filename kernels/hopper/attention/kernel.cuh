@@ -19,6 +19,10 @@ void launch_for_queries(const Params& params, cudaStream_t stream) {
 
 template <kvgate_dtype kCache, int kDim>
 void launch_for_dim(const Params& params, cudaStream_t stream) {
+  if constexpr (has_paired_warpgroups(kDim)) {
+    if (params.layout.queries() > kWideQueries)
+      return launch_wide<WideConfig<kCache, kDim, 2>>(params, stream);
+  }
   if constexpr (has_wide_kernel(kDim)) {
     if (params.layout.wide) return launch_wide<WideConfig<kCache, kDim>>(params, stream);
   }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "attention/shared_prefix.hpp"
 #include "hopper/attention/tuning.hpp"
 #include "hopper/common/device.hpp"
 
@@ -25,18 +26,35 @@ int most_narrow_queries(const AttentionArgs& args, int64_t most_bytes) {
   return teams ? 32 : 16;
 }
 
+// A wide pass over a shared prefix is bound by math, so it runs beside the pass over the requests'
+// own keys. That one leaves it the shared memory of one block on each multiprocessor.
+int narrow_shared_bytes(const AttentionArgs& args, Pass pass) {
+  const bool shares =
+      pass == Pass::own_keys && choose_layout(as_one_request(args), Pass::prefix).wide;
+  return shares ? kMaxSharedBytes / kWideBlocksPerSm : kMaxSharedBytes;
+}
+
+// Two warpgroups fit there only by sharing their tiles. They then keep in step, so without that
+// other pass, two blocks are quicker. One or three warpgroups' worth of queries would leave too
+// many idle.
+BlockLayout wide_blocks(const AttentionArgs& args, Pass pass, int64_t queries) {
+  const int64_t warpgroups = divide_up(queries, kWideQueries);
+  const bool pairs = pass == Pass::prefix && has_paired_warpgroups(args.qk_dim) &&
+                     (warpgroups % 2 == 0 || warpgroups > 4);
+  return pairs ? wide_layout(streaming_sm_count(), 1)
+               : wide_layout(streaming_sm_count() * kWideBlocksPerSm);
+}
+
 }  // namespace
 
-BlockLayout choose_layout(const AttentionArgs& args) {
+BlockLayout choose_layout(const AttentionArgs& args, Pass pass) {
   const int64_t queries = int64_t{args.q_tokens} * args.group();
   const int64_t most_bytes =
       most_visible_keys(args) * 2 * row_bytes(args) * args.batch * args.kv_heads;
   const bool many = queries > most_narrow_queries(args, most_bytes);
-  if (many && has_wide_kernel(args.qk_dim)) {
-    return {.wide = true, .blocks = streaming_sm_count() * kWideBlocksPerSm};
-  }
+  if (many && has_wide_kernel(args.qk_dim)) return wide_blocks(args, pass, queries);
 
-  const unsigned fitting = kMaxSharedBytes / ring_bytes(row_bytes(args));
+  const unsigned fitting = narrow_shared_bytes(args, pass) / ring_bytes(row_bytes(args));
   BlockLayout layout;
   layout.warp_queries = queries <= 8 || many ? 8 : 16;
   layout.log_team_warps = queries <= 16 || many ? 0 : 1;

@@ -22,9 +22,11 @@ float bus_cost(const AttentionArgs& args, const BlockLayout& layout) {
 
 Costs wide_costs(const AttentionArgs& args, const BlockLayout& layout) {
   const bool fp8 = element_bytes(args.k.dtype) == 1;
+  const bool paired = layout.queries() > kWideQueries;
+  const float tile = (fp8 ? 0.98f : 0.91f) * (args.qk_dim == 64 ? 1.25f : 1);
   return {
-      .tile = (fp8 ? 0.98f : 0.91f) * (args.qk_dim == 64 ? 1.25f : 1),
-      .crowding = fp8 ? 1.45f : 1.25f,
+      .tile = paired ? 1.55f : tile,
+      .crowding = paired ? 1 : (fp8 ? 1.45f : 1.25f),
       .bus = bus_cost(args, layout),
       .piece = 3.0f,
       .split = 1.45f,
@@ -54,10 +56,10 @@ Costs narrow_costs(const AttentionArgs& args, const BlockLayout& layout, bool in
 
 }  // namespace
 
-Tuning tune_attention(const AttentionArgs& args) {
+Tuning tune_attention(const AttentionArgs& args, Pass pass) {
   require_hopper();
   require_supported(args);
-  const BlockLayout layout = choose_layout(args);
+  const BlockLayout layout = choose_layout(args, pass);
   const int grain = grain_keys(args, layout);
   if (layout.wide) return {layout, grain, wide_costs(args, layout)};
   return {layout, grain, narrow_costs(args, layout, false), narrow_costs(args, layout, true)};

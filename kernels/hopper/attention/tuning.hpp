@@ -16,10 +16,13 @@ constexpr bool has_double_warps(kvgate_dtype cache, int dim) {
 inline constexpr int kWideBlocksPerSm = 2;
 constexpr int wide_tile_keys(int dim) { return dim <= 128 ? 8192 / dim : 32; }
 
-attention::BlockLayout choose_layout(const AttentionArgs& args);
+// Whether it is also built for two warpgroups in a block.
+constexpr bool has_paired_warpgroups(int dim) { return dim == 128; }
+
+attention::BlockLayout choose_layout(const AttentionArgs& args, attention::Pass pass);
 
 // Throws Unsupported for arguments that have no kernel.
-attention::Tuning tune_attention(const AttentionArgs& args);
+attention::Tuning tune_attention(const AttentionArgs& args, attention::Pass pass);
 
 // Each type of cache has a source file of its own, so that they compile side by side.
 template <kvgate_dtype kCache>

@@ -1,5 +1,6 @@
-// The attention kernel for many queries on one KV head, which fill wgmma's 64 rows. A block is one
-// warpgroup, and the other block of its multiprocessor works whenever it waits.
+// The attention kernel for many queries on one KV head, which fill wgmma's 64 rows. A
+// multiprocessor has two warpgroups, so that one works whenever the other waits. They are two
+// blocks or, for a shared prefix, one block whose tiles they share.
 #pragma once
 
 #include "attention/wide_accumulator.cuh"
@@ -16,7 +17,7 @@ __device__ void attend_wide(const Params& params, const Piece& piece) {
   const Segment segment(params, piece);
   if (block_queries(params, segment) == 0) return;
   const int kv_head = static_cast<int>(blockIdx.x);
-  const int first = static_cast<int>(blockIdx.z) * kWideQueries + warp_index() * 8 * C::kQuerySteps;
+  const int first = static_cast<int>(blockIdx.z) * C::kQueries + warp_index() * 8 * C::kQuerySteps;
 
   // Start every load before waiting for any.
   WideTiles<C> tiles(params, piece, segment, kv_head);
@@ -61,8 +62,7 @@ __device__ void attend_wide(const Params& params, const Piece& piece) {
 }
 
 template <class C>
-__global__ void __launch_bounds__(kWarpgroupSize, kWideBlocksPerSm)
-    wide_kernel(const __grid_constant__ Params params) {
+__global__ void __maxnreg__(C::kRegisters) wide_kernel(const __grid_constant__ Params params) {
   const Piece* pieces = params.opening.pieces;
   prefetch_opening_by_y(params.opening);
   allow_dependent_launch();
@@ -70,10 +70,14 @@ __global__ void __launch_bounds__(kWarpgroupSize, kWideBlocksPerSm)
   while (true) {
     if (piece.next != kNone) prefetch_to_l2(pieces + piece.next);
     if (piece.row != kNone) attend_wide<C>(params, piece);
-    if (piece.next == kNone) return;
+    if (piece.next == kNone) break;
     piece = pieces[piece.next];
     __syncthreads();
   }
+
+  // One block keeps a grid that started early from ending first. The others make room.
+  if (blockIdx.x + 1 == gridDim.x && blockIdx.y + 1 == gridDim.y && blockIdx.z + 1 == gridDim.z)
+    wait_for_prior_kernel();
 }
 
 template <class C>
@@ -81,9 +85,10 @@ void launch_wide(const Params& params, cudaStream_t stream) {
   const AttentionArgs& args = params.args;
   launch(wide_kernel<C>,
          {.grid = dim3(args.kv_heads, params.schedule.workers, params.rows.query_blocks),
-          .threads = kWarpgroupSize,
+          .threads = C::kThreads,
           .shared_bytes = C::kSharedBytes,
-          .stream = stream},
+          .stream = stream,
+          .dependent = params.may_start_early},
          params);
 }
 

@@ -1,4 +1,4 @@
-// The wide kernel's tiles of K and V, as wgmma reads them. Each warp copies a quarter of the keys.
+// The wide kernel's tiles of K and V, as wgmma reads them. Each warp copies its share of the keys.
 #pragma once
 
 #include "attention/loader.cuh"
@@ -11,14 +11,19 @@ namespace kvgate::kernels::hopper {
 
 using namespace attention;
 
-inline constexpr int kWideWarps = kWarpgroupSize / kWarpSize;
-
-template <kvgate_dtype kCacheType, int kHeadDim>
+template <kvgate_dtype kCacheType, int kHeadDim, int kWarpgroups = 1>
 struct WideConfig : Formats<Sm90, kCacheType, kHeadDim> {
   using Base = Formats<Sm90, kCacheType, kHeadDim>;
-  static constexpr int kQuerySteps = kWideQueries / kWideWarps / 8;
+  static constexpr int kThreads = kWarpgroups * kWarpgroupSize;
+  static constexpr int kWarps = kThreads / kWarpSize;
+  static constexpr int kQueries = kWarpgroups * kWideQueries;
+  static constexpr int kQuerySteps = kQueries / kWarps / 8;
+
+  // Two warpgroups leave registers for four warps of the narrow kernel beside them.
+  static constexpr int kRegisters = kWarpgroups == 1 ? 255 : 184;
+
   static constexpr int kTileKeys = wide_tile_keys(kHeadDim);
-  static constexpr int kKeys = kTileKeys / kWideWarps;  // Of one warp.
+  static constexpr int kKeys = kTileKeys / kWarps;  // Of one warp.
 
   // A 16-bit cache lands where wgmma reads it. FP8 lands in a ring that each warp has to itself.
   using Operands = RowTile<kKeys, 2 * kHeadDim, kTileKeys>;
@@ -29,8 +34,7 @@ struct WideConfig : Formats<Sm90, kCacheType, kHeadDim> {
   static constexpr int kStages = Base::kFp8 ? 4 : 3;
   static constexpr int kStageBytes = Tile::kBytes + ValueTile::kBytes;
   static constexpr int kRingBytes = kStages * kStageBytes;
-  static constexpr int kSharedBytes =
-      Base::kFp8 ? kOperandBytes + kWideWarps * kRingBytes : kRingBytes;
+  static constexpr int kSharedBytes = Base::kFp8 ? kOperandBytes + kWarps * kRingBytes : kRingBytes;
 };
 
 // The whole block takes and publishes keys, then values, and so on. It takes while a product runs,

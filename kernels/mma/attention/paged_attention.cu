@@ -7,7 +7,7 @@ namespace kvgate::kernels::mma::paged_attention {
 namespace {
 
 auto tuner(const Context& context) {
-  return [gpu = context.gpu](const AttentionArgs& args) { return tune(args, gpu); };
+  return [gpu = context.gpu](const AttentionArgs& args, Pass /*pass*/) { return tune(args, gpu); };
 }
 
 }  // namespace

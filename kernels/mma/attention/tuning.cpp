@@ -21,7 +21,7 @@ BlockLayout choose_layout(const AttentionArgs& args, const Gpu& gpu) {
   const bool has_wide = has_wide_kernel(args.qk_dim);
   if (queries > 16 && has_wide) {
     const int fitting = gpu.blocks_that_fit(wide_shared_bytes(row_bytes(args)));
-    return {.wide = true, .blocks = multiprocessors * std::min(fitting, kWideBlocksPerSm)};
+    return wide_layout(multiprocessors * std::min(fitting, kWideBlocksPerSm));
   }
   const unsigned fitting = std::min(gpu.shared_bytes / ring_bytes(row_bytes(args)), kMostWarps);
   return spread_warps(
