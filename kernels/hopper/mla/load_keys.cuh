@@ -85,7 +85,7 @@ __device__ inline void prefetch_queries(const Params& params, const Piece& piece
 
 // A warp finds its keys of two tiles at once, one tile in each half of its lanes, and makes a
 // Copy(params, place) of them. Once a stage is free it calls run<half>(tile, loaded, existing), and
-// then arrives at `loaded`.
+// then every lane arrives at `loaded`, for what it has stored itself.
 template <class Copy, class Pipeline>
 __device__ void load_tiles(const Params& params, Pipeline& pipeline) {
   typename Pipeline::Position at;
@@ -97,11 +97,9 @@ __device__ void load_tiles(const Params& params, Pipeline& pipeline) {
     if (is_starting && at.stage == 2) pipeline.loaded[0].wait(0);
     pipeline.freed[at.stage].wait(at.parity ^ 1);
     copy.template run<half.value>(pipeline.tile(at), pipeline.loaded[at.stage], in_half);
-    __syncwarp();
-    if (elect_lane()) {
+    if (elect_lane())
       reinterpret_cast<uint16_t*>(&pipeline.existing[at.stage])[warp_in_group()] = in_half;
-      pipeline.loaded[at.stage].arrive();
-    }
+    pipeline.loaded[at.stage].arrive();
     at.advance();
   };
   bool is_first = true;
@@ -141,7 +139,7 @@ class ChunkLoader {
   using Operands = Operands16<Element, kQueries>;
   static constexpr Loading kLoading = Loading::chunks;
   static constexpr bool kMayHaveTwoPools = true;
-  static constexpr int kArrivals = kWarpgroupSize + kGroupWarps;
+  static constexpr int kArrivals = 2 * kWarpgroupSize;
 
   ChunkLoader() = default;
   __device__ ChunkLoader(const Params& params, KeyPlace place)
@@ -208,7 +206,7 @@ class Fp8Loader {
   template <class Element, int kQueries>
   using Operands = OperandsFp8<Element, Format, kQueries>;
   static constexpr Loading kLoading = Loading::keys;
-  static constexpr int kArrivals = 2 * kGroupWarps;
+  static constexpr int kArrivals = kGroupWarps + kWarpgroupSize;
   static constexpr bool kMayHaveTwoPools = Format::kScales > 0;
   static constexpr int kLeastRegisters = Format::kScales > 0 ? 40 : 24;
 

@@ -33,7 +33,7 @@ inline constexpr int kThreads = kMathThreads + (kHasWarps<Loader> ? kWarpgroupSi
 template <class Loader>
 inline constexpr int kLaunchRegisters = 65536 / kThreads<Loader> / 8 * 8;
 
-enum NamedBarrier { kScorerBarrier = 1, kSummersBarrier, kQueriesBarrier };
+enum NamedBarrier { kScorerBarrier = 1, kSummersBarrier };
 
 using SummersMerge = GridMerge<kSummerThreads, kSummersBarrier>;
 
@@ -66,6 +66,7 @@ struct Pipeline {
       scored[stage].init(kWarpgroupSize);
       freed[stage].init(kSummerThreads + kSummerWarps * (sharers - 1));
     }
+    queries_brought.init(kSummerThreads);
     rescale_read.init(kSummerThreads);
     norms_written.init(kWarpgroupSize);
     merge.init();
@@ -104,8 +105,9 @@ struct Pipeline {
   Mbarrier scored[kStages];
   Mbarrier freed[kStages];
 
-  // The factors that normalise a piece's sums replace its last tile's `rescale`. These two have a
-  // phase for each piece with tiles.
+  // These have a phase for each piece with tiles. The factors that normalise its sums replace its
+  // last tile's `rescale`.
+  Mbarrier queries_brought;  // If the summers bring them.
   Mbarrier rescale_read;
   Mbarrier norms_written;
 

@@ -58,7 +58,7 @@ class Transposed {
     uint32_t piece_parity = 0;
     for_each_piece(params, [&](const Piece& piece) {
       if (piece.first_tile == piece.end_tile) return finish_empty_row(params, piece);
-      const float score_factor = to_exponent * take_queries(params, piece, shared);
+      const float score_factor = to_exponent * take_queries(params, piece, shared, piece_parity);
       RunningSoftmax softmax[kHeld];
       bool owes = false;
       for (int tile = piece.first_tile; tile < piece.end_tile; ++tile, at.advance()) {
@@ -143,12 +143,13 @@ class Transposed {
       const float factor = shared.queries.bring(params, piece);
       if (threadIdx.x == 0) shared.query_factor = factor;
       fence_async_proxy();
-      named_barrier_arrive(kQueriesBarrier, kMathThreads);
+      shared.pipeline.queries_brought.arrive();
     }
   }
-  static __device__ float take_queries(const Params& params, const Piece& piece, Shared& shared) {
+  static __device__ float take_queries(const Params& params, const Piece& piece, Shared& shared,
+                                       uint32_t piece_parity) {
     if constexpr (Loader::kLoading == Loading::keys) {
-      named_barrier_sync(kQueriesBarrier, kMathThreads);
+      shared.pipeline.queries_brought.wait(piece_parity);
       return shared.query_factor;
     } else {
       shared.queries.load(params, piece);

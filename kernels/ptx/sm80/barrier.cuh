@@ -9,9 +9,6 @@ namespace kvgate::kernels {
 __device__ inline void named_barrier_sync(int id, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
-__device__ inline void named_barrier_arrive(int id, int threads) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
-}
 
 // A named barrier that also tells whether the condition holds in any of its threads.
 __device__ inline bool named_barrier_any(int id, int threads, bool condition) {
