@@ -18,7 +18,17 @@ struct RowExtent {
   KVGATE_PORTABLE int tiles() const { return end_tile - first_tile; }
 };
 
-// Each row has room for `splits` pieces, which go round the workers in order.
+// Each third of the workers begins at another of its rounds. A prefill chunk's rows, which are
+// bound by math, then run beside the decodes, which are bound by memory.
+KVGATE_PORTABLE int staggered(int index, int pieces, int workers) {
+  constexpr int kGroups = 3;
+  const int worker = index % workers;
+  const int rounds = (pieces - worker + workers - 1) / workers;
+  const int shift = worker * kGroups / workers * rounds / kGroups;
+  return (index / workers + shift) % rounds * workers + worker;
+}
+
+// Each row has room for `splits` pieces, which go round the workers.
 KVGATE_PORTABLE SplitRow cut_uniformly(const Schedule& schedule, int row, RowExtent extent,
                                        int splits, int longest) {
   // Unless the count is forced, take the fewest pieces that are no longer than the longest row's.
@@ -35,8 +45,9 @@ KVGATE_PORTABLE SplitRow cut_uniformly(const Schedule& schedule, int row, RowExt
   const int64_t span = larger(pieces, smaller(schedule.workers, schedule.shape.lone_workers()));
   for (int part = 0; part < splits; ++part) {
     const int index = row * splits + part;
-    const int next = index + schedule.workers;
-    schedule.pieces[index * span / pieces] = {
+    const int place = staggered(index, pieces, schedule.workers);
+    const int next = place + schedule.workers;
+    schedule.pieces[place * span / pieces] = {
         .row = part < count ? row : kNone,
         .first_tile = edge(part),
         .end_tile = edge(part + 1),

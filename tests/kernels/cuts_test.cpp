@@ -142,6 +142,14 @@ TEST(Cuts, UniformPiecesCoverEveryTileOnce) {
   }
 }
 
+TEST(Cuts, ABatchsLastRowsRunInEveryRound) {
+  constexpr int workers = 33, rounds = 3, rows = rounds * workers;
+  std::vector<int> in_round(rounds);
+  for (int row = rows - workers; row < rows; ++row)
+    ++in_round.at(staggered(row, rows, workers) / workers);
+  EXPECT_EQ(in_round, std::vector<int>(rounds, workers / rounds));
+}
+
 TEST(Cuts, DealtPiecesCoverEveryTileOnce) {
   for (int seed = 0, dealt = 0; dealt < seeds; ++seed) {
     std::mt19937 random(seed);
