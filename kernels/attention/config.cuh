@@ -107,9 +107,9 @@ struct LaneSoftmax {
 };
 
 // A piece of the schedule, in keys.
-struct Segment : Row {
+struct Segment : TokenRun {
   __device__ Segment(const Params& params, const Piece& piece)
-      : Row(params.rows.at(params.args, piece.row)),
+      : TokenRun(params.rows.at(params.args, piece.row)),
         position(first_position(params.args, *this, piece.length)),
         begin(params.args.first_key(position) + piece.first_tile * params.grain),
         end(min(begin + (piece.end_tile - piece.first_tile) * params.grain,

@@ -7,7 +7,7 @@ namespace kvgate::kernels::attention {
 
 // Keys stay in L2 if other blocks read them too: those with the row's other queries, or the other
 // runs of a prefill chunk.
-__device__ inline Eviction eviction_of(const Params& params, const Row& row) {
+__device__ inline Eviction eviction_of(const Params& params, const TokenRun& row) {
   const bool in_chunk =
       params.rows.are_runs && (row.later > 0 || 2 * row.tokens.count > params.rows.tokens);
   return in_chunk || params.rows.query_blocks > 1 ? Eviction::normal : Eviction::first;

@@ -98,17 +98,14 @@ Rows rows_of(const AttentionArgs& args, const BlockLayout& layout) {
   // Each token has pages of its own.
   const bool ragged = args.is_ragged();
   if (args.selected.count > 0)
-    return {static_cast<int>(args.tokens), 1, blocks_for(1), ragged || args.q_tokens != 1};
+    return {count_runs(args, 1), 1, blocks_for(1), ragged || args.q_tokens != 1};
 
   // Two blocks that read the same keys find them in L2.
   if (args.q_tokens <= 1 || int64_t{args.q_tokens} * group <= layout.queries() * (ragged ? 1 : 2))
     return {args.batch, args.q_tokens, std::max(blocks_for(args.q_tokens), 1), false};
 
-  // A ragged request's runs are numbered from its first token, so each may leave a number unused.
-  const int tokens = std::max(layout.queries() / group, 1);
-  const int64_t count =
-      ragged ? args.tokens / tokens + args.batch : args.batch * divide_up(args.q_tokens, tokens);
-  return {static_cast<int>(count), tokens, blocks_for(tokens), true};
+  const int tokens = run_tokens(args, layout.queries());
+  return {count_runs(args, tokens), tokens, blocks_for(tokens), true};
 }
 
 BlockLayout spread_warps(const AttentionArgs& args, BlockLayout layout,
@@ -138,11 +135,11 @@ Params make_params(const AttentionArgs& args, const Tuning& tuning, void* worksp
   const Schedule schedule(sharing.shape, workspace);
 
   // The runs and the counters follow the schedule.
-  const std::size_t runs_bytes = rows.are_runs ? sizeof(Row) * rows.count : 0;
+  const std::size_t runs_bytes = rows.are_runs ? sizeof(TokenRun) * rows.count : 0;
   unsigned* arrivals = nullptr;
   if (workspace != nullptr) {
     char* rest = static_cast<char*>(workspace) + schedule.workspace_bytes;
-    if (runs_bytes > 0) rows.runs = reinterpret_cast<Row*>(rest);
+    if (runs_bytes > 0) rows.runs = reinterpret_cast<TokenRun*>(rest);
     if (sharing.in_place) arrivals = reinterpret_cast<unsigned*>(rest + runs_bytes);
   }
   return {.opening = {schedule, args.kv_heads / tuning.layout.heads(), args.table.pages,

@@ -8,6 +8,7 @@
 #include "common/attention.hpp"
 #include "split/divisor.hpp"
 #include "split/opening.hpp"
+#include "split/token_runs.hpp"
 
 namespace kvgate::kernels::attention {
 
@@ -44,24 +45,17 @@ inline int64_t most_visible_keys(const AttentionArgs& args) {
   return span == 0 ? args.most_keys() : smaller(args.most_keys(), span + args.q_tokens - 1);
 }
 
-// Some consecutive query tokens of a request.
-struct alignas(16) Row {
-  int request;
-  TokenRange tokens;
-  int later;  // The request's tokens after these.
-};
-
 // A row of the schedule is a request's tokens or, if they are too many for a block, a run of them.
 struct Rows {
-  KVGATE_PORTABLE Row at(const AttentionArgs& args, int row) const {
-    return runs != nullptr ? runs[row] : Row{row, args.queries(row), 0};
+  KVGATE_PORTABLE TokenRun at(const AttentionArgs& args, int row) const {
+    return runs != nullptr ? runs[row] : TokenRun{row, args.queries(row), 0};
   }
 
   int count;
   int tokens;        // The most that one has.
   int query_blocks;  // That share out its queries on a KV head.
   bool are_runs;     // Or requests.
-  Row* runs = nullptr;
+  TokenRun* runs = nullptr;
 };
 
 // The caches' strides in chunks of 16 bytes. They suffice if K and V have the same pages and
@@ -162,7 +156,7 @@ KVGATE_PORTABLE int listed_keys(const Params& params, int length) {
 
 // The position of a row's first token, if it is to see keys up to `length`. A row sees no key after
 // its last token, unless a tree mask says so.
-KVGATE_PORTABLE int first_position(const AttentionArgs& args, const Row& row, int length) {
+KVGATE_PORTABLE int first_position(const AttentionArgs& args, const TokenRun& row, int length) {
   return length - row.tokens.count - (args.has_tree() ? row.later : 0);
 }
 

@@ -6,27 +6,9 @@
 #include "gpu/runtime.hpp"
 #include "split/merge.cuh"
 #include "split/planner.cuh"
+#include "split/token_runs.cuh"
 
 namespace kvgate::kernels::attention {
-
-// Cuts each request's tokens into runs. Target, here and below, gives each library kernels of its
-// own, which are built for its own architectures.
-template <class Target>
-__global__ void list_runs(const Rows rows, const AttentionArgs args) {
-  const int request = static_cast<int>(blockIdx.x);
-  const auto first_row = [&](int of) {
-    if (args.q_indptr == nullptr) return of * (rows.count / args.batch);
-    if (of == 0 || of == args.batch) return of == 0 ? 0 : rows.count;
-    return args.q_indptr[of] / rows.tokens + (args.selected.count > 0 ? 0 : of);
-  };
-  const TokenRange all = args.queries(request);
-  const int first = first_row(request), count = first_row(request + 1) - first;
-  for (int run = static_cast<int>(threadIdx.x); run < count; run += static_cast<int>(blockDim.x)) {
-    const int before = min(run * rows.tokens, all.count);
-    const int tokens = min(rows.tokens, all.count - before);
-    rows.runs[first + run] = {request, {all.first + before, tokens}, all.count - before - tokens};
-  }
-}
 
 // Which of two passes has the keys that all requests share. Whole `unit`s of those count.
 struct PrefixCut {
@@ -37,11 +19,12 @@ struct PrefixCut {
   bool has_prefix = false;
 };
 
-// The keys that a row's queries see, for the planner.
+// The keys that a row's queries see, for the planner. Target, here and below, gives each library
+// kernels of its own, which are built for its own architectures.
 template <class Target>
 struct VisibleKeys {
   __device__ RowExtent extent(int index) const {
-    const Row row = rows.at(args, index);
+    const TokenRun row = rows.at(args, index);
     if (row.tokens.count == 0) return {};
     // The prefix's queries stand right after it, so that each sees all of it.
     if (cut.has_prefix) return {0, cut.keys() / grain, cut.keys() + row.tokens.count};
@@ -67,7 +50,7 @@ struct MergedOutput {
   template <int kQuads>
   __device__ void write(const Merged<kQuads>& merged) const {
     const MergePlace& at = merged.at;
-    const Row row = rows.at(args, at.row);
+    const TokenRun row = rows.at(args, at.row);
     write_output(args,
                  {row.request, row.tokens.first + at.query / args.heads, at.query % args.heads,
                   at.column, at.spacing},
@@ -85,10 +68,8 @@ void plan(const Params& params, cudaStream_t stream, const PrefixCut& cut = {}) 
     check_cuda(cudaMemsetAsync(params.arrivals, 0, arrivals_bytes(args, params.rows), stream),
                "clearing the counters");
   }
-  if (params.rows.runs != nullptr) {
-    launch(list_runs<Target>, {.grid = dim3(args.batch), .threads = kWarpSize, .stream = stream},
-           params.rows, args);
-  }
+  if (params.rows.runs != nullptr)
+    launch_list_runs<Target>(args, params.rows.tokens, params.rows.runs, stream);
   launch_planner(params.schedule,
                  VisibleKeys<Target>{args, params.rows, params.grain, params.page_size, cut},
                  stream);

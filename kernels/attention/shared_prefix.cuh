@@ -47,7 +47,7 @@ __global__ void __launch_bounds__(kPrefixThreads)
                       0};
 
   // Find the query in both passes.
-  const Row row = output.rows.at(args, at.row);
+  const TokenRun row = output.rows.at(args, at.row);
   const bool exists = at.query < row.tokens.count * args.heads;
   SplitRow own_slots{}, prefix_slots{};
   MergePlace in_prefix = at;

@@ -53,6 +53,16 @@ CROWDED = [
         for shape in ("heads=32", "heads=40,tokens=3,mask=tree")
         for kv in ("bf16", "fp16", "fp8,q=fp8", "e5m2,q=fp16", "656", "584")
     ),
+    # Ragged queries: in runs of several tokens, of one, and as trees.
+    *(
+        f"mla_decode/batch=5,len=150:41:0:70:9,{axes}"
+        for axes in (
+            "tokens=1:23:0:4:9,heads=16",
+            "tokens=2:11:0:0:9,heads=12,kv=fp8,splits=2",
+            "tokens=1:3:0:0:2,heads=80",
+            "tokens=1:7:0:3:9,heads=16,mask=tree",
+        )
+    ),
     "sparse_mla_decode/batch=5,len=400,heads=64,k=150,kv=584,holes=on,sinks=on,data=peaked",
     # Two pools, with lists that end inside a piece; and more tiles than are looked up at once.
     "sparse_mla_decode/batch=3,len=400,k=150,kv=584,counts=on,extra_k=170,extra_page=2,splits=3",

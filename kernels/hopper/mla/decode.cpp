@@ -19,19 +19,16 @@ int row_queries(const AttentionArgs& args) {
   return args.heads * (args.sparse ? 1 : args.q_tokens);
 }
 
-// Each request of a ragged batch may end in a run of a single token.
 int rows(const AttentionArgs& args) {
-  if (!args.is_ragged()) return args.batch * (args.sparse ? args.q_tokens : 1);
-  const int64_t most_padding = std::min<int64_t>(args.batch, args.tokens) * (args.q_tokens - 1);
-  return static_cast<int>((args.tokens + most_padding) / args.q_tokens);
+  if (args.is_ragged()) return count_runs(args, args.q_tokens);
+  return args.batch * (args.sparse ? args.q_tokens : 1);
 }
 
 // A ragged batch's requests are cut into runs of tokens that fill a block. From here on, `q_tokens`
 // is the most that a row has.
 Decode in_runs(Decode decode) {
   AttentionArgs& args = decode.args;
-  if (args.is_ragged())
-    args.q_tokens = std::max(std::min(args.q_tokens, kWideQueries / std::max(args.heads, 1)), 1);
+  if (args.is_ragged()) args.q_tokens = run_tokens(args, kWideQueries);
   return decode;
 }
 

@@ -7,6 +7,7 @@
 #include "common/attention.hpp"
 #include "split/divisor.hpp"
 #include "split/opening.hpp"
+#include "split/token_runs.hpp"
 
 namespace kvgate::kernels::hopper::mla {
 
@@ -29,17 +30,10 @@ inline constexpr int kBlocks = kLatentBlocks + mla_rope_dim / kBlockColumns;
 // Where the pieces of split rows meet.
 enum class Merging { second_kernel, in_grid, in_cluster };
 
-// Some consecutive tokens of a request in a ragged batch. If a row has room for more, it begins
-// with padding, which is computed like its first token and never written.
-struct alignas(16) TokenRun {
-  int request;
-  TokenRange tokens;
-  int later;  // The request's tokens after these.
-};
-
 // A row of the schedule is a request, or one query token of it if sparse, or a run if ragged. Its
 // queries are its tokens' heads, and a worker is a team of blocks that each take up to
-// `block_queries` of them.
+// `block_queries` of them. A short run begins with padding, which is computed like its first token
+// and never written.
 struct Params {
   Opening opening;
   const float* cache_scale;  // As in `args`, and like the next few among what is read first.

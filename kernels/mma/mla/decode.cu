@@ -4,6 +4,7 @@
 #include "mma/mla/query.cuh"
 #include "split/merge.cuh"
 #include "split/planner.cuh"
+#include "split/token_runs.cuh"
 
 namespace kvgate::kernels::mma::mla {
 namespace {
@@ -11,12 +12,13 @@ namespace {
 // The keys of each row, for the planner.
 struct RowKeys {
   __device__ RowExtent extent(int row) const {
-    if (args.queries(args.sparse ? 0 : row).count == 0) return {};
-    const int length = args.sparse ? static_cast<int>(args.most_keys()) : args.table.length(row);
+    const AttentionArgs& args = params.args;
+    const int length =
+        args.sparse ? static_cast<int>(args.most_keys()) : Row(params, row).keys(args.table);
     return {0, static_cast<int>(divide_up(length, kTileKeys)), length};
   }
 
-  AttentionArgs args;
+  Params params;
 };
 
 // Where the merge kernel sends its results.
@@ -40,12 +42,14 @@ struct MergedOutput {
 }  // namespace
 
 std::size_t workspace_bytes(const AttentionArgs& args, const Context& context) {
-  return make_params(args, context.gpu, nullptr).schedule.workspace_bytes;
+  return make_params(args, context.gpu, nullptr).workspace_bytes;
 }
 
 void plan(const AttentionArgs& args, const Context& context) {
-  launch_planner(make_params(args, context.gpu, context.workspace).schedule, RowKeys{args},
-                 context.stream);
+  const Params params = make_params(args, context.gpu, context.workspace);
+  if (params.runs != nullptr)
+    launch_list_runs<Sm80>(params.args, params.args.q_tokens, params.runs, context.stream);
+  launch_planner(params.schedule, RowKeys{params}, context.stream);
 }
 
 void run(const AttentionArgs& args, const Context& context) {

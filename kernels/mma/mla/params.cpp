@@ -9,8 +9,18 @@
 namespace kvgate::kernels::mma::mla {
 namespace {
 
+constexpr int kMostBlockQueries = 64;
+
 int64_t row_queries(const AttentionArgs& args) {
   return int64_t{args.heads} * (args.sparse ? 1 : args.q_tokens);
+}
+
+// A tree's tokens may see later ones, so they stay together.
+bool has_runs(const AttentionArgs& args) { return args.is_ragged() && !args.has_tree(); }
+
+int64_t rows(const AttentionArgs& args) {
+  if (has_runs(args)) return count_runs(args, args.q_tokens);
+  return int64_t{args.batch} * (args.sparse ? args.q_tokens : 1);
 }
 
 void require(bool condition, const char* reason) {
@@ -24,8 +34,8 @@ void require_supported(const AttentionArgs& args) {
   require(args.has_usual_latents(), "rows must have 512 + 64 values, or 656 or 584 bytes");
   require(args.pools_are_alike(), "both pools must have the same format");
   require(args.table.page_size > 0, "a page must hold at least one token");
-  require(int64_t{args.batch} * args.q_tokens * args.heads <= INT32_MAX / mla_latent_dim * 4,
-          "the batch, padded to its longest request, must have under 2^24 queries");
+  require(rows(args) * row_queries(args) <= INT32_MAX / mla_latent_dim * 4,
+          "the batch, with its padding, must have under 2^24 queries");
 }
 
 Keys keys_of(const AttentionArgs& args) {
@@ -61,7 +71,7 @@ Choice with_blocks_of(int queries, const AttentionArgs& args, const Gpu& gpu) {
   const int key_bytes = value_bytes(keys) + scale_bytes(keys);
   const float slot_bytes = static_cast<float>(row_queries(args)) * mla_latent_dim * sizeof(float);
   const WorkShape shape{
-      .rows = args.batch * (args.sparse ? args.q_tokens : 1),
+      .rows = static_cast<int>(rows(args)),
       .most_tiles = divide_up(args.most_keys(), kTileKeys),
       .queries = static_cast<int>(row_queries(args)),
       .width = mla_latent_dim,
@@ -84,7 +94,7 @@ Choice with_blocks_of(int queries, const AttentionArgs& args, const Gpu& gpu) {
 // Smaller blocks start and end sooner, and fill the GPU with fewer splits. But each reads all keys.
 Choice choose(const AttentionArgs& args, const Gpu& gpu) {
   Choice best;
-  for (const int queries : {16, 32, 64}) {
+  for (const int queries : {16, 32, kMostBlockQueries}) {
     const Choice choice = with_blocks_of(queries, args, gpu);
     if (choice.time < best.time) best = choice;
     if (choice.team == 1) break;
@@ -94,11 +104,20 @@ Choice choose(const AttentionArgs& args, const Gpu& gpu) {
 
 }  // namespace
 
-Params make_params(const AttentionArgs& args, const Gpu& gpu, void* workspace) {
+Params make_params(const AttentionArgs& given, const Gpu& gpu, void* workspace) {
+  AttentionArgs args = given;
+  if (has_runs(args)) args.q_tokens = run_tokens(args, kMostBlockQueries);
   require_supported(args);
   const Choice choice = choose(args, gpu);
+  const Schedule schedule(choice.shape, workspace);
+
+  // The runs follow the schedule.
+  const std::size_t runs_bytes = has_runs(args) ? sizeof(TokenRun) * choice.shape.rows : 0;
+  TokenRun* runs = nullptr;
+  if (workspace != nullptr && runs_bytes > 0)
+    runs = reinterpret_cast<TokenRun*>(static_cast<char*>(workspace) + schedule.workspace_bytes);
   return {.args = args,
-          .schedule = {choice.shape, workspace},
+          .schedule = schedule,
           .keys = keys_of(args),
           .block_queries = choice.block_queries,
           .team = Divisor(choice.team),
@@ -107,7 +126,9 @@ Params make_params(const AttentionArgs& args, const Gpu& gpu, void* workspace) {
           .page_size = Divisor(args.table.page_size),
           .extra_page_size = Divisor(std::max(args.extra.page_size, 1)),
           .entry_keys = Divisor(args.sparse ? 1 : args.table.page_size),
-          .widening = {args.k.dtype, args.out.dtype}};
+          .widening = {args.k.dtype, args.out.dtype},
+          .runs = runs,
+          .workspace_bytes = schedule.workspace_bytes + runs_bytes};
 }
 
 }  // namespace kvgate::kernels::mma::mla

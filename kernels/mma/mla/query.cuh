@@ -5,19 +5,21 @@
 
 namespace kvgate::kernels::mma::mla {
 
-struct Row {
-  __device__ Row(const Params& params, int row)
-      : request(params.args.sparse ? params.tokens.quotient(row) : row),
-        tokens(params.args.sparse ? TokenRange{params.tokens.remainder(row), 1}
-                                  : params.args.queries(row)) {}
+struct Row : TokenRun {
+  __device__ Row(const Params& params, int row) : TokenRun(find(params, row)) {}
 
   // Where a piece's keys end. A plan cannot see how much of a sparse list is in use.
   __device__ int end_of(const Piece& piece, const AttentionArgs& args) const {
     return min(piece.end_tile * kTileKeys, args.sparse ? args.listed_keys(request) : piece.length);
   }
 
-  int request;
-  TokenRange tokens;
+ private:
+  // Without the explicit 0, nvcc 13.0 leaves `later` undefined on the last path.
+  static __device__ TokenRun find(const Params& params, int row) {
+    if (params.args.sparse)
+      return {params.tokens.quotient(row), {params.tokens.remainder(row), 1}, 0};
+    return params.runs != nullptr ? params.runs[row] : TokenRun{row, params.args.queries(row), 0};
+  }
 };
 
 // Which keys a query sees: none from `end` on, and from `first_draft` on those that its mask has.
