@@ -38,7 +38,7 @@ class Meetings {
 
   __device__ void after_scores() const {
     if (crew_ == 0) return alone();
-    named_barrier_any(kBoth, 2 * kCrewThreads, false);
+    unaligned_barrier_any(kBoth, 2 * kCrewThreads, false);
   }
 
   // Tells whether the condition holds in any thread of the crew.
@@ -46,7 +46,7 @@ class Meetings {
     if constexpr (kCrews == 1) {
       return __syncthreads_or(condition) != 0;
     } else {
-      return crew_ == 0 ? named_barrier_any(kBoth, 2 * kCrewThreads, condition)
+      return crew_ == 0 ? unaligned_barrier_any(kBoth, 2 * kCrewThreads, condition)
                         : named_barrier_any(kSecond, kCrewThreads, condition);
     }
   }

@@ -21,6 +21,18 @@ __device__ inline bool named_barrier_any(int id, int threads, bool condition) {
   return any != 0;
 }
 
+// The same, for warps that come to it from different places in the code. `bar` forbids that.
+__device__ inline bool unaligned_barrier_any(int id, int threads, bool condition) {
+  uint32_t any;
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %3, 0;"
+      "barrier.red.or.pred p, %1, %2, p; selp.u32 %0, 1, 0, p; }"
+      : "=r"(any)
+      : "r"(id), "r"(threads), "r"(int{condition})
+      : "memory");
+  return any != 0;
+}
+
 // With a computed id a block would reserve all 16 barriers, and a multiprocessor has enough for
 // only four such blocks.
 template <int kId>

@@ -17,6 +17,9 @@ void named_barrier_sync(int threads) {
 inline bool named_barrier_any(int id, int threads, bool condition) {
   return emulator::barrier(id, threads, condition);
 }
+inline bool unaligned_barrier_any(int id, int threads, bool condition) {
+  return emulator::barrier(id, threads, condition);
+}
 inline uint32_t count_arrival(uint32_t* counter, uint32_t last) {
   return std::exchange(*counter, *counter >= last ? 0 : *counter + 1);
 }
