@@ -141,18 +141,20 @@ void bound_any_data(AttentionRow& row, const Softmax& softmax, const Moments& mo
 
 void bound_census(AttentionRow& row, double largest_value, Index jumps,
                   const Arithmetic& arithmetic) {
-  const double one_key = largest_value / static_cast<double>(row.keys);
+  const auto keys = static_cast<double>(row.keys);
+  const double one_key = largest_value / keys;
   const double u_part = unit_roundoff(arithmetic.partials);
   // Every probability is 1, and is cast as the prescale itself.
   const double cast = round_to(arithmetic.probabilities, arithmetic.prescale) / arithmetic.prescale;
   const double relative = unit_roundoff(arithmetic.output) + arithmetic.cache_error() + u_part +
                           arithmetic.exp_error() + std::abs(cast - 1) + 0x1p-20;
   // Each run of keys adds at most one value to a partial sum, and a row may start inside a tile.
-  const double turns =
-      arithmetic.split_tile > 0 ? static_cast<double>(row.keys) / arithmetic.split_tile + 1 : 0;
+  const double turns = arithmetic.split_tile > 0 ? keys / arithmetic.split_tile + 1 : 0;
   const double breaks = static_cast<double>(jumps) + turns;
-  const double absolute =
-      underflow_errors(arithmetic) + (0x1p-21 * (most_splits + breaks) + u_part * breaks) * one_key;
+  // Warps that take turns at the keys have sums that walk at random, and FP32 LSEs weigh them.
+  const double walks = std::sqrt(keys) * std::log(keys);
+  const double absolute = underflow_errors(arithmetic) +
+                          (0x1p-21 * (most_splits + breaks + walks) + u_part * breaks) * one_key;
   for (std::size_t d = 0; d < row.out.size(); ++d) {
     row.bound[d] = relative * std::abs(row.out[d]) + absolute;
   }

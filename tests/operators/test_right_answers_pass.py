@@ -4,7 +4,9 @@ import os
 import random
 from collections.abc import Iterator
 
+import numpy as np
 import pytest
+from numpy_attention import merge, paged_rows, split_keys, through
 from numpy_operators import run
 from operator_calls import Call, InvalidCaseError, open_call
 
@@ -132,6 +134,19 @@ def test_splits_that_take_turns_pass_the_census_only_if_declared() -> None:
     undeclared = open_call(case, "partials=output")
     undeclared.declared["split_tile"] = "16"
     assert run(undeclared).judge().message != ""
+
+
+@pytest.mark.parametrize(
+    ("length", "warps", "tile"), [(262145, 2, "1"), (300007, 8, "1"), (1000003, 2, "16")]
+)
+def test_warps_that_take_turns_and_merge_by_fp32_lses_pass_the_census(length, warps, tile):
+    call = open_call(f"paged_attention/len={length},heads=1,kv_heads=1,dim=32,data=census")
+    (rows,) = paged_rows(call, 0)
+    parts = split_keys(length, warps, tile)
+    outs = through(np.array([rows.v[part].mean(axis=0) for part in parts]), np.float32)
+    lses = through(np.log2([len(part) for part in parts]), np.float32) * np.log(2)
+    call.tensors["out"][:], call.tensors["lse"][:] = merge(outs, lses)
+    assert call.judge().message == ""
 
 
 @pytest.mark.parametrize(
